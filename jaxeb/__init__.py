@@ -1,0 +1,1 @@
+"""Nonparametric empirical Bayes with certified confidence intervals."""

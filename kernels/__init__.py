@@ -1,0 +1,1 @@
+"""Pure array functions: likelihood matrices, projections, solvers and certificates."""
