@@ -1,0 +1,98 @@
+"""Turning user input into arrays, and checks that stay cheap at 1e8 rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.checks import concrete, is_traced, require
+
+Numbers = jax.Array | np.ndarray
+
+_BLOCK = 1 << 16
+
+
+def as_numbers(value: Any, name: str) -> Numbers:
+    """`value` as an array of real numbers: NumPy unless it is JAX's, and never a needless copy."""
+    if isinstance(value, list | tuple) and is_traced(value):
+        value = jnp.asarray(value)
+    if np.ma.isMaskedArray(value):
+        value = value.astype(float).filled(np.nan)
+    try:
+        array = value if isinstance(value, jax.Array) else np.asarray(value)
+        if array.dtype.kind in "OUST":
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}.") from None
+    if array.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers; got {array.dtype}.")
+    return array.astype(np.int8) if array.dtype == bool else array
+
+
+def as_floats(value: Any, name: str) -> Numbers:
+    """`as_numbers`, in float64."""
+    array = as_numbers(value, name)
+    return array if array.dtype == np.float64 else array.astype(np.float64)
+
+
+def namespace(*arrays: Any) -> Any:
+    """NumPy for host arrays, where an eager JAX operation would compile; otherwise jax.numpy."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arrays)) else np
+
+
+def common_shape(**arrays: Any) -> tuple[int, ...]:
+    """The broadcast shape of the named arrays, or an error that gives each one's shape."""
+    try:
+        return np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = " and ".join(f"{name} has shape {a.shape}" for name, a in arrays.items())
+        raise ValueError(f"Shapes do not broadcast: {shapes}.") from None
+
+
+class Rule(NamedTuple):
+    """An elementwise condition on an argument, for both the error and the validity flag."""
+
+    name: str
+    wording: str
+    holds: Callable[..., Any]
+    arrays: tuple[Numbers, ...]
+
+    def flag(self) -> Numbers:
+        return self.holds(*self.arrays)
+
+    def enforce(self) -> None:
+        """Raise if the values are known and break the rule. Temporaries stay in the cache."""
+        arrays = [array for array in map(known_on_host, self.arrays) if array is not None]
+        if len(arrays) < len(self.arrays):
+            return
+        blocks = np.nditer(arrays, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)
+        with np.errstate(invalid="ignore"):
+            if not all(self.holds(*b if len(arrays) > 1 else [b]).all() for b in blocks):
+                require(self.holds(*arrays), arrays[0], self.name, self.wording)
+
+
+def known_on_host(array: Numbers) -> np.ndarray | None:
+    """The values, unless they are traced or spread over other processes."""
+    if not is_traced(array) and isinstance(array, jax.Array) and not array.is_fully_addressable:
+        return None
+    return concrete(array)
+
+
+def finite(name: str, array: Numbers) -> Rule:
+    return Rule(
+        name, "be finite (not NaN or infinite)", lambda x: namespace(x).isfinite(x), (array,)
+    )
+
+
+def positive(name: str, array: Numbers) -> Rule:
+    return Rule(name, "be positive and finite", lambda x: (x > 0) & (x < np.inf), (array,))
+
+
+def non_negative(name: str, array: Numbers) -> Rule:
+    return Rule(name, "be non-negative and finite", lambda x: (x >= 0) & (x < np.inf), (array,))
+
+
+def whole(name: str, array: Numbers) -> Rule:
+    return Rule(name, "be whole numbers", lambda x: namespace(x).floor(x) == x, (array,))

@@ -1,0 +1,91 @@
+"""What every family of observations shares."""
+
+import abc
+import functools
+import math
+import operator
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import numpy as np
+
+from jaxeb.checks import require_x64
+from jaxeb.samples.arrays import (
+    Numbers,
+    Rule,
+    as_numbers,
+    common_shape,
+    known_on_host,
+    namespace,
+    non_negative,
+)
+
+_KEEP: Any = object()
+
+
+class Sample(eqx.Module):
+    """Observations `z`, each with its `noise`, and optionally how often each was seen.
+
+    A sample is both the data of an analysis and the points `at` which a target is taken.
+    Arrays are kept as they came, whatever their dtype, so a memory map stays one.
+    """
+
+    z: Numbers
+    noise: Numbers
+    counts: Numbers | None
+
+    discrete: eqx.AbstractClassVar[bool]
+    noise_name: eqx.AbstractClassVar[str]
+    parameter_name: ClassVar[str] = "mean"
+    parameter_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+
+    def __init__(self, z: Any, noise: Any, counts: Any = None):
+        require_x64()
+        self.z = as_numbers(z, "z")
+        self.noise = as_numbers(noise, self.noise_name)
+        self.counts = None if counts is None else as_numbers(counts, "counts")
+        self._check()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(np.shape(self.z), np.shape(self.noise))
+
+    def is_valid(self) -> Numbers:
+        """Which units obey the family's rules. Under a transform this replaces the errors."""
+        flags = [rule.flag() for rule in self._all_rules()]
+        return namespace(flags).broadcast_to(functools.reduce(operator.and_, flags), self.shape)
+
+    def replace(self, *, z: Any = _KEEP, noise: Any = _KEEP, counts: Any = _KEEP) -> Self:
+        """A sample of the same family with some arrays swapped, unchecked."""
+        given = {"z": z, "noise": noise, "counts": counts}
+        changes = {
+            name: None if value is None else as_numbers(value, name)
+            for name, value in given.items()
+            if value is not _KEEP
+        }
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self) | changes)
+        return copy
+
+    @abc.abstractmethod
+    def _rules(self) -> list[Rule]:
+        """The family's conditions on `z` and `noise`."""
+
+    def _all_rules(self) -> list[Rule]:
+        on_counts = [] if self.counts is None else [non_negative("counts", self.counts)]
+        return self._rules() + on_counts
+
+    def _check(self) -> None:
+        shape = common_shape(z=self.z, **{self.noise_name: self.noise})
+        if math.prod(shape) == 0:
+            raise ValueError("The sample is empty: z must hold at least one observation.")
+        if self.counts is not None and common_shape(z=self, counts=self.counts) != shape:
+            raise ValueError(
+                f"counts must have one value for each z: counts has shape {self.counts.shape} "
+                f"and z has shape {shape}."
+            )
+        for rule in self._all_rules():
+            rule.enforce()
+        counts = None if self.counts is None else known_on_host(self.counts)
+        if counts is not None and counts.max() == 0:
+            raise ValueError("The sample is empty: counts are all zero.")
