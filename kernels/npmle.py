@@ -1,0 +1,131 @@
+"""Maximum-likelihood mixture weights, with a certified gap and implicit derivatives."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .derivatives import first_order_only
+from .mixture_ascent import WORKING_COLUMNS, ascend, masked_cholesky, unit_diagonal
+
+DEFAULT_TOL = 1e-6
+# The gap is n times the logarithm of a mean, so it cannot be resolved below n times this.
+_ROUNDING = 1e-12
+
+
+class MixtureFit(NamedTuple):
+    """The weights, log-likelihood and gap are NaN where the input was invalid."""
+
+    weights: Float[Array, " K"]
+    log_likelihood: Float[Array, ""]
+    gap: Float[Array, ""]
+    """No weights have a log-likelihood higher by more than this. A diagnostic: no derivative."""
+    converged: Bool[Array, ""]
+    steps: Int[Array, ""]
+
+
+@jax.jit
+def mixture_weights(
+    likelihood: Float[ArrayLike, "rows K"],
+    counts: Float[ArrayLike, " rows"],
+    tol: Float[ArrayLike, ""] = DEFAULT_TOL,
+    max_steps: Int[ArrayLike, ""] = 2000,
+) -> MixtureFit:
+    """Maximise sum_i counts_i log (likelihood @ w)_i over the simplex.
+
+    Stops when the gap, n log max_k mean_i L_ik / f_i, is below `tol` or below the 1e-12 n that
+    rounding allows. Rows with a count of zero are ignored. Input is invalid if an entry is
+    negative or not finite, if nothing is counted, or if a counted row is all zero.
+    """
+    return _fit(jnp.asarray(likelihood, float), jnp.asarray(counts, float), tol, max_steps)
+
+
+@jax.custom_jvp
+def _fit(likelihood: Array, counts: Array, tol: ArrayLike, max_steps: ArrayLike) -> MixtureFit:
+    return _solve(likelihood, counts, tol, max_steps)
+
+
+# A batch is solved one member at a time: none waits for the slowest, and LAPACK is never batched.
+@sequential_vmap
+def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> MixtureFit:
+    n, counted, peak = counts.sum(), counts > 0, likelihood.max(axis=1)
+    usable = (peak > 0) & jnp.isfinite(peak) & (likelihood.min(axis=1) >= 0)
+    valid = jnp.all((counts == 0) | (counted & usable)) & (n > 0) & jnp.isfinite(n)
+    peak = jnp.where(counted, peak, 1)
+    scaled = jnp.where(counted[:, None], likelihood / peak[:, None], 1)
+    share = counts / n
+
+    allowed = jnp.maximum(tol / n, _ROUNDING)
+    weights, steps = ascend(scaled, share, allowed / 2, jnp.where(valid, max_steps, 0))
+    stopped_early = (steps >= max_steps) | (tol > DEFAULT_TOL)
+    weights = _or_best_component(scaled, share, weights, search=stopped_early)
+    marginal = scaled @ weights
+    gap = n * jnp.log(jnp.maximum(((share / marginal) @ scaled).max(), 1))
+    log_likelihood = counts @ (jnp.log(marginal) + jnp.log(peak))
+    spoil = jnp.where(valid, 0, jnp.nan)
+    converged = valid & (gap <= n * allowed)
+    return MixtureFit(weights + spoil, log_likelihood + spoil, gap + spoil, converged, steps)
+
+
+def _or_best_component(
+    likelihood: Float[Array, "rows K"],
+    share: Float[Array, " rows"],
+    weights: Float[Array, " K"],
+    search: Bool[Array, ""],
+) -> Float[Array, " K"]:
+    """`weights`, unless one component fits better. Without `search`, only the heaviest is tried."""
+    best = lax.cond(search, lambda: (share @ jnp.log(likelihood)).argmax(), weights.argmax)
+    better = share @ jnp.log(likelihood[:, best] / (likelihood @ weights)) > 0
+    return jnp.where(better, jnp.arange(len(weights)) == best, weights)
+
+
+@_fit.defjvp
+def _fit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[MixtureFit, ...]:
+    """Differentiate the optimality conditions: sum_i counts_i L_ik / f_i = n on the support."""
+    likelihood, counts, tol, max_steps = first_order_only(primals)
+    d_likelihood, d_counts = tangents[:2]
+    fit = _solve(likelihood, counts, tol, max_steps)
+
+    marginal = likelihood @ fit.weights
+    possible = marginal > 0
+    marginal = jnp.where(possible, marginal, 1)
+    ratios = jnp.where(possible[:, None] & (fit.weights > 0), likelihood / marginal[:, None], 0)
+    d_ratios = d_likelihood / marginal[:, None]
+    d_log_marginal = d_ratios @ fit.weights
+    d_log_likelihood = d_counts @ jnp.log(marginal) + counts @ d_log_marginal
+
+    residual = (d_counts - counts * d_log_marginal) @ ratios + counts @ d_ratios
+    residual -= d_counts @ possible.astype(float)
+    root = _inverse_hessian_root(ratios, counts, fit.weights)
+    d_weights = (root @ residual) @ root
+    constant = np.zeros((), jax.dtypes.float0)
+    return fit, MixtureFit(d_weights, d_log_likelihood, jnp.zeros(()), constant, constant)  # type: ignore[arg-type]
+
+
+@sequential_vmap
+def _inverse_hessian_root(
+    ratios: Float[Array, "rows K"], counts: Float[Array, " rows"], weights: Float[Array, " K"]
+) -> Float[Array, "K K"]:
+    """R such that R'R inverts the Hessian on the support, and is zero elsewhere."""
+    size = len(weights)
+    # A weight smaller than its multiplier is on its way to zero.
+    support = (weights > 0) & (weights > 1 - counts @ ratios / counts.sum())
+
+    def on_leading(width: int) -> Float[Array, "K K"]:
+        columns = jnp.argsort(~support)[:width]
+        design = ratios[:, columns] * jnp.sqrt(counts)[:, None]
+        hessian, scale = unit_diagonal(design.T @ design)
+        factor = masked_cholesky(hessian, support[columns])
+        right = jnp.diag(scale * support[columns])
+        root = jax.scipy.linalg.solve_triangular(factor, right, lower=True)
+        return jnp.zeros((size, size)).at[:width, columns].set(root)
+
+    if size <= WORKING_COLUMNS:
+        return on_leading(size)
+    narrow = support.sum() <= WORKING_COLUMNS
+    return lax.cond(narrow, partial(on_leading, WORKING_COLUMNS), partial(on_leading, size))
