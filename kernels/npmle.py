@@ -11,11 +11,14 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .derivatives import first_order_only
-from .mixture_ascent import WORKING_COLUMNS, ascend, masked_cholesky, unit_diagonal
+from .mixture.dense import solve_dense
+from .mixture.objective import masked_cholesky, unit_diagonal
+from .mixture.sparse import WORKING_COLUMNS, solve_sparse
 
 DEFAULT_TOL = 1e-6
 # The gap is n times the logarithm of a mean, so it cannot be resolved below n times this.
 _ROUNDING = 1e-12
+_SPARSE_STEPS = 100
 
 
 class MixtureFit(NamedTuple):
@@ -34,7 +37,7 @@ def mixture_weights(
     likelihood: Float[ArrayLike, "rows K"],
     counts: Float[ArrayLike, " rows"],
     tol: Float[ArrayLike, ""] = DEFAULT_TOL,
-    max_steps: Int[ArrayLike, ""] = 2000,
+    max_steps: Int[ArrayLike, ""] = 300,
 ) -> MixtureFit:
     """Maximise sum_i counts_i log (likelihood @ w)_i over the simplex.
 
@@ -61,27 +64,32 @@ def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> Mi
     share = counts / n
 
     allowed = jnp.maximum(tol / n, _ROUNDING)
-    weights, steps = ascend(scaled, share, allowed / 2, jnp.where(valid, max_steps, 0))
-    stopped_early = (steps >= max_steps) | (tol > DEFAULT_TOL)
-    weights = _or_best_component(scaled, share, weights, search=stopped_early)
-    marginal = scaled @ weights
-    gap = n * jnp.log(jnp.maximum(((share / marginal) @ scaled).max(), 1))
-    log_likelihood = counts @ (jnp.log(marginal) + jnp.log(peak))
+    budget = jnp.where(valid, max_steps, 0)
+    if likelihood.shape[1] <= WORKING_COLUMNS:
+        point, steps = solve_sparse(scaled, share, allowed, budget)
+    else:
+        point, steps = solve_sparse(scaled, share, allowed, jnp.minimum(budget, _SPARSE_STEPS))
+        point, more_steps = lax.cond(
+            (point.excess <= allowed) | (steps == budget),
+            lambda: (point, 0),
+            lambda: solve_dense(scaled, share, allowed, budget - steps),
+        )
+        steps += more_steps
+
+    # A fit that was cut short can be worse than a single component.
+    mean_log = share @ jnp.log(point.marginal)
+    singles = lax.cond(
+        point.excess > jnp.maximum(DEFAULT_TOL / n, _ROUNDING),
+        lambda: share @ jnp.log(scaled),
+        lambda: jnp.full_like(point.weights, -jnp.inf),
+    )
+    gain = jnp.maximum(singles.max() - mean_log, 0)
+    weights = jnp.where(gain > 0, jnp.arange(len(singles)) == singles.argmax(), point.weights)
+    log_likelihood = n * (mean_log + gain) + counts @ jnp.log(peak)
+    gap = n * jnp.maximum(jnp.log1p(point.excess) - gain, 0)
     spoil = jnp.where(valid, 0, jnp.nan)
     converged = valid & (gap <= n * allowed)
     return MixtureFit(weights + spoil, log_likelihood + spoil, gap + spoil, converged, steps)
-
-
-def _or_best_component(
-    likelihood: Float[Array, "rows K"],
-    share: Float[Array, " rows"],
-    weights: Float[Array, " K"],
-    search: Bool[Array, ""],
-) -> Float[Array, " K"]:
-    """`weights`, unless one component fits better. Without `search`, only the heaviest is tried."""
-    best = lax.cond(search, lambda: (share @ jnp.log(likelihood)).argmax(), weights.argmax)
-    better = share @ jnp.log(likelihood[:, best] / (likelihood @ weights)) > 0
-    return jnp.where(better, jnp.arange(len(weights)) == best, weights)
 
 
 @_fit.defjvp
@@ -119,7 +127,7 @@ def _inverse_hessian_root(
     def on_leading(width: int) -> Float[Array, "K K"]:
         columns = jnp.argsort(~support)[:width]
         design = ratios[:, columns] * jnp.sqrt(counts)[:, None]
-        hessian, scale = unit_diagonal(design.T @ design)
+        hessian, scale = unit_diagonal(design)
         factor = masked_cholesky(hessian, support[columns])
         right = jnp.diag(scale * support[columns])
         root = jax.scipy.linalg.solve_triangular(factor, right, lower=True)

@@ -1,0 +1,45 @@
+"""A primal-dual interior-point method on all the columns, for a support of any size."""
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Bool, Float, Int
+
+from .objective import Point, evaluate, hessian_rows, unit_diagonal
+
+_State = tuple[Point, Float[Array, " K"], Float[Array, ""], Int[Array, ""]]
+
+
+def solve_dense(
+    likelihood: Float[Array, "rows K"],
+    share: Float[Array, " rows"],
+    excess: Float[Array, ""],
+    max_steps: Int[Array, ""],
+) -> tuple[Point, Int[Array, ""]]:
+    """A point within `excess`, and the steps taken."""
+    size = likelihood.shape[1]
+
+    def unfinished(state: _State) -> Bool[Array, ""]:
+        point, _, _, steps = state
+        return (point.excess > excess) & (steps < max_steps)
+
+    def step(state: _State) -> _State:
+        (weights, marginal, score), slack, last_length, steps = state
+        barrier = (weights @ slack) / size * jnp.maximum(1 - last_length, 0.1)
+        barrier = jnp.maximum(barrier, 0.01 * excess / size)
+        rows, root_weights = hessian_rows(likelihood, share, marginal, size, steps)
+        hessian, scale = unit_diagonal(rows * root_weights, slack / weights)
+        factor = lax.linalg.cholesky(hessian, symmetrize_input=False)
+        move = scale * cho_solve(
+            (factor, True), scale * (score - 1 - size * barrier + barrier / weights)
+        )
+        slack_move = (barrier - slack * move) / weights - slack
+        length = 0.99 / jnp.maximum(jnp.maximum(-move / weights, -slack_move / slack).max(), 0.99)
+        weights = weights + length * move
+        slack += length * slack_move
+        return evaluate(likelihood, share, weights / weights.sum()), slack, length, steps + 1
+
+    uniform = evaluate(likelihood, share, jnp.full(size, 1 / size))
+    start = (uniform, jnp.ones(size), jnp.ones(()), jnp.array(0))
+    end, _, _, steps = lax.while_loop(unfinished, step, start)
+    return end, steps

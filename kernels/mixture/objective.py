@@ -1,0 +1,73 @@
+"""The mixture log-likelihood's gradient and Hessian."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+_LEAST_SAMPLE = 4096
+_SAMPLE_PER_COLUMN = 32
+_RIDGE = 1e-12
+
+
+class Point(NamedTuple):
+    """Weights that sum to one, their marginal f, and the score sum_i share_i L_ik / f_i."""
+
+    weights: Float[Array, " K"]
+    marginal: Float[Array, " rows"]
+    score: Float[Array, " K"]
+
+    @property
+    def excess(self) -> Float[Array, ""]:
+        """A bound on the mean log-likelihood still to be gained."""
+        return self.score.max() - 1
+
+
+def evaluate(
+    likelihood: Float[Array, "rows K"], share: Float[Array, " rows"], weights: Float[Array, " K"]
+) -> Point:
+    marginal = likelihood @ weights
+    return Point(weights, marginal, (share / marginal) @ likelihood)
+
+
+def scattered(size: int) -> Float[np.ndarray, " size"]:
+    """Numbers in [0, 1), every run of which is evenly spread."""
+    return np.arange(size) * (np.sqrt(5) - 1) / 2 % 1
+
+
+def hessian_rows(
+    likelihood: Float[Array, "rows K"],
+    share: Float[Array, " rows"],
+    marginal: Float[Array, " rows"],
+    columns: int,
+    step: Int[Array, ""],
+) -> tuple[Float[Array, "sample K"], Float[Array, "sample 1"]]:
+    """Enough rows for a Hessian on so many `columns`, and the roots of their weights in it."""
+    size = max(_LEAST_SAMPLE, _SAMPLE_PER_COLUMN * columns)
+    if len(share) <= 2 * size:
+        return likelihood, (jnp.sqrt(share) / marginal)[:, None]
+    # share / marginal bounds a row's leverage, so the lone rows that hold up a tail are drawn.
+    cumulative = jnp.cumsum(share / marginal)
+    spacing = cumulative[-1] / size
+    jitter = (scattered(size) + (step + 1) * np.sqrt(2)) % 1
+    drawn = jnp.searchsorted(cumulative, (np.arange(size) + jitter) * spacing)
+    return likelihood[drawn], jnp.sqrt(spacing / marginal[drawn])[:, None]
+
+
+def unit_diagonal(
+    design: Float[Array, "sample m"], extra: Float[Array, " m"] | float = 0.0
+) -> tuple[Float[Array, "m m"], Float[Array, " m"]]:
+    """design'design + diag(extra), scaled on both sides and made definite, and the scale."""
+    hessian = design.T @ design
+    identity = jnp.eye(len(hessian), dtype=bool)
+    diagonal = jnp.where(identity, hessian, 0).sum(axis=0) + extra
+    scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    return jnp.where(identity, 1 + _RIDGE, hessian * scale * scale[:, None]), scale
+
+
+def masked_cholesky(matrix: Float[Array, "m m"], keep: Bool[Array, " m"]) -> Float[Array, "m m"]:
+    """The lower factor of `matrix` on the rows and columns kept, with the identity elsewhere."""
+    masked = jnp.where(keep & keep[:, None], matrix, jnp.eye(len(keep)))
+    return lax.linalg.cholesky(masked, symmetrize_input=False)
