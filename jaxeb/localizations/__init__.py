@@ -1,0 +1,16 @@
+"""Confidence sets for the marginal distribution of the observations."""
+
+from jaxeb.localizations.base import Localization
+from jaxeb.localizations.chi_squared import ChiSquared
+from jaxeb.localizations.defaults import default_localization, default_pilot
+from jaxeb.localizations.density_band import DensityBand
+from jaxeb.localizations.dkw import DKW
+
+__all__ = [
+    "DKW",
+    "ChiSquared",
+    "DensityBand",
+    "Localization",
+    "default_localization",
+    "default_pilot",
+]

@@ -38,6 +38,7 @@ class Sample(eqx.Module):
     noise_name: eqx.AbstractClassVar[str]
     parameter_name: ClassVar[str] = "mean"
     parameter_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    whole_noise: ClassVar[bool] = False
 
     def __init__(self, z: Any, noise: Any, counts: Any = None):
         require_x64()
@@ -66,6 +67,13 @@ class Sample(eqx.Module):
         copy = object.__new__(type(self))
         vars(copy).update(vars(self) | changes)
         return copy
+
+    @abc.abstractmethod
+    def cdf_curvature(self, lowest_noise: Numbers) -> Numbers | float:
+        """A bound, for every μ, on how P(Z ≤ z) bends as the noise runs up to this sample's.
+
+        It bounds the second derivative in log noise, or the second difference if `whole_noise`.
+        """
 
     @abc.abstractmethod
     def _rules(self) -> list[Rule]:

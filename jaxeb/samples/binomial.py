@@ -3,7 +3,7 @@
 import operator
 from typing import Any, ClassVar
 
-from jaxeb.samples.arrays import Numbers, Rule, non_negative, positive, whole
+from jaxeb.samples.arrays import Numbers, Rule, namespace, non_negative, positive, whole
 from jaxeb.samples.base import Sample
 
 
@@ -14,6 +14,7 @@ class BinomialSample(Sample):
     noise_name: ClassVar[str] = "trials"
     parameter_name: ClassVar[str] = "success probability"
     parameter_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
+    whole_noise: ClassVar[bool] = True
 
     def __init__(self, z: Any, trials: Any, *, counts: Any = None):
         super().__init__(z, trials, counts)
@@ -21,6 +22,14 @@ class BinomialSample(Sample):
     @property
     def trials(self) -> Numbers:
         return self.noise
+
+    def cdf_curvature(self, lowest_noise: Numbers) -> Numbers:
+        # Centred on N > z trials, the second difference is (z + 1) / (N (N − z)) times
+        # P(Z = z + 1) |Nμ − z|, which is at most 1. It is 0 where z ≥ trials.
+        xp = namespace(self.z, lowest_noise)
+        centre = xp.maximum(lowest_noise, self.z) + 1
+        bound = (self.z + 1) / (centre * (centre - self.z))
+        return xp.where((self.z >= 0) & (self.z < self.trials), bound, 0.0)
 
     def _rules(self) -> list[Rule]:
         name = "The successes z"

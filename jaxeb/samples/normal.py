@@ -19,5 +19,9 @@ class NormalSample(Sample):
     def se(self) -> Numbers:
         return self.noise
 
+    def cdf_curvature(self, lowest_noise: Numbers) -> float:
+        # The largest value of |x (1 − x²) φ(x)| is 0.3101.
+        return 0.311
+
     def _rules(self) -> list[Rule]:
         return [finite("z", self.z), positive("The standard error se", self.se)]

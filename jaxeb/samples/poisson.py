@@ -3,7 +3,7 @@
 import math
 from typing import Any, ClassVar
 
-from jaxeb.samples.arrays import Numbers, Rule, non_negative, positive, whole
+from jaxeb.samples.arrays import Numbers, Rule, namespace, non_negative, positive, whole
 from jaxeb.samples.base import Sample
 
 
@@ -21,6 +21,10 @@ class PoissonSample(Sample):
     @property
     def exposure(self) -> Numbers:
         return self.noise
+
+    def cdf_curvature(self, lowest_noise: Numbers) -> Numbers:
+        # With m = z + 1 it is m P(Z = m) |m − λ|, and P(Z = m) |m − λ| peaks at 0.3090.
+        return 0.31 * namespace(self.z).maximum(self.z + 1, 0)
 
     def _rules(self) -> list[Rule]:
         name = "The Poisson counts z"

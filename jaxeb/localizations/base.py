@@ -1,0 +1,34 @@
+"""What every localization shares."""
+
+import abc
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool
+
+from jaxeb.kernels.sets import Band, ChiSquaredBall
+from jaxeb.samples.arrays import Numbers
+from jaxeb.summary import Cells
+
+
+class Localization(eqx.Module):
+    """A set of priors that holds the true one with probability at least 1 − alpha."""
+
+    bins: eqx.AbstractVar[Numbers | None]
+
+    @abc.abstractmethod
+    def describe(self) -> str:
+        """A few words for a result to name it by."""
+
+    @abc.abstractmethod
+    def constraint(self, cells: Cells, alpha: ArrayLike) -> Band | ChiSquaredBall:
+        """The set, as a condition on the weights of the class that `cells` was made for."""
+
+
+def padded_band(live: Bool[Array, " rows"], matrix: Array, centre: Array, radius: Array) -> Band:
+    """A band in which the rows that are not live constrain nothing."""
+    return Band(
+        jnp.where(live[:, None], matrix, 0.0),
+        jnp.where(live, centre, 0.0),
+        jnp.where(live, radius, 1.0),
+    )

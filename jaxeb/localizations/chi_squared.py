@@ -1,0 +1,129 @@
+"""Pearson's χ² set on the cell probabilities."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxeb.kernels.chi_squared import upper_quantile
+from jaxeb.kernels.sets import ChiSquaredBall
+from jaxeb.localizations.base import Localization
+from jaxeb.samples.arrays import Numbers
+from jaxeb.summary import Cells
+from jaxeb.summary.cuts import as_bins
+
+_MOST_CELLS = 24
+_GROUPS = 3
+# Not a whole number, so that whole counts are never on the edge of a merge.
+_FEWEST_UNITS = 14.5
+_UNITS_PER_ERROR = 100.0
+
+
+class ChiSquared(Localization):
+    """Pearson's statistic is at most its 1 − α quantile. The level is asymptotic.
+
+    `bins` gives exactly those cells, however thin. By default, neighbours are merged into at most
+    24 cells of 15 units or more, kept apart by noise where there are units enough.
+    """
+
+    bins: Numbers | None
+
+    def __init__(self, bins: Any = None):
+        self.bins = as_bins(bins)
+
+    def describe(self) -> str:
+        return "χ² set" + ("" if self.bins is None else f" on {self.bins.shape[-1] + 1:,} cells")
+
+    def constraint(self, cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
+        ball = _merged_ball if self.bins is None else _given_ball
+        return ball(cells.at_or_default(self.bins), alpha)
+
+
+@jax.jit
+def _given_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
+    cells = cells.pooled()
+    counts, probabilities = cells.counts[0], cells.probabilities[0]
+    possible = (counts > 0) | (probabilities.max(1) > 0)
+    threshold = upper_quantile(alpha, jnp.maximum(possible.sum() - 1, 1))
+    errors = jnp.pad(cells.cut_errors[0], 1)
+    return _ball(counts, probabilities, errors[:-1] + errors[1:], threshold)
+
+
+@jax.jit
+def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
+    strata, width = cells.counts.shape
+    # A cell must also be large beside the error in its probability.
+    worst_error = cells.n * cells.cut_errors.sum(0).max()
+    fewest = jnp.maximum(_FEWEST_UNITS, jnp.minimum(_UNITS_PER_ERROR * worst_error, cells.n / 50))
+    member = _noise_groups(cells, fewest)
+    counts, errors = member @ cells.counts, member @ cells.cut_errors
+    used = counts.sum(1) > 0
+    ends = jax.vmap(_thick_cuts, (0, None))(counts, fewest)
+    ends = jax.vmap(_thinned, (0, None))(ends, _MOST_CELLS // jnp.maximum(used.sum(), 1))
+
+    # With no thick cells, split the units as evenly as possible. The statistic then has mean 1,
+    # and Markov's inequality takes the place of the χ² approximation.
+    thin = ~ends.any()
+    below = jnp.cumsum(counts[0, :-1])
+    balance = jnp.where(below > 0, jnp.abs(below - 0.501 * cells.n), jnp.inf)
+    ends = ends.at[0, jnp.argmin(balance)].max(thin)
+
+    closes = jnp.append(ends, used[:, None], axis=1).reshape(-1)
+    size = min(_MOST_CELLS, strata * width)
+    index = jnp.minimum(jnp.cumsum(closes) - closes, closes.sum() - 1)
+    probabilities = jnp.tensordot(member, cells.probabilities, 1).reshape(closes.size, -1)
+    errors = jnp.pad(errors * ends, ((0, 0), (1, 1)))
+    merged = (
+        jax.ops.segment_sum(table, index, size)
+        for table in (counts.ravel(), probabilities, (errors[:, :-1] + errors[:, 1:]).ravel())
+    )
+    threshold = jnp.where(thin, 1 / alpha, upper_quantile(alpha, ends.sum()))
+    return _ball(next(merged), next(merged), next(merged), threshold)
+
+
+def _noise_groups(cells: Cells, fewest: Array) -> Float[Array, "groups strata"]:
+    """Which strata to pool: thirds of the units if each third can fill its cells, or else all."""
+    units = cells.counts.sum(1)
+    if units.size == 1:
+        return jnp.ones((1, 1))
+    third = jnp.floor(_GROUPS * (jnp.cumsum(units) - 0.501 * units) / cells.n)
+    third = jnp.clip(third, 0, _GROUPS - 1)
+    thick = _thick_cuts(cells.counts.sum(0), _GROUPS * fewest).sum() + 1
+    smallest = jnp.where(third[:, None] == third, units, 0.0).sum(1)
+    large = jnp.where(units > 0, smallest, jnp.inf).min() > fewest
+    apart = (thick >= _MOST_CELLS // _GROUPS) & large & ~cells.by_rate & ~cells.identical
+    return 1.0 * (jnp.where(apart, third, 0) == jnp.arange(_GROUPS)[:, None])
+
+
+def _thick_cuts(counts: Float[Array, " cells"], fewest: Array) -> Bool[Array, " cells-1"]:
+    """The cuts to keep, from the left, so that every cell has more than `fewest` units."""
+    below = jnp.cumsum(jax.lax.stop_gradient(counts))
+
+    def step(last: Array, units: Array) -> tuple[Array, Array]:
+        cut = (units - last > fewest) & (below[-1] - units > fewest)
+        return jnp.where(cut, units, last), cut
+
+    return jax.lax.scan(step, jnp.zeros(()), below[:-1])[1]
+
+
+def _thinned(ends: Bool[Array, " cuts"], most_cells: Array) -> Bool[Array, " cuts"]:
+    """An even selection of the cuts, which leaves at most `most_cells` cells."""
+    rank, cells = jnp.cumsum(ends), ends.sum() + 1
+    return ends & (rank * most_cells // cells > (rank - 1) * most_cells // cells)
+
+
+def _ball(counts: Array, probabilities: Array, errors: Array, threshold: Array) -> ChiSquaredBall:
+    """The set, widened to hold whatever it would with each probability moved by its error."""
+    n = counts.sum()
+    observed, seen = counts / n, counts > 0
+    # No prior in the exact set gives a cell that was seen less than `least`.
+    share, slack = jnp.where(seen, observed, 1.0), threshold / (2 * n)
+    least = share**2 / (share + slack + jnp.sqrt(slack * (2 * share + slack)))
+    relative = jnp.where(seen, errors / least, 0.0)
+    squared_shift = n * (errors * relative).sum()
+    moved = squared_shift > 0
+    shift = jnp.where(moved, jnp.sqrt(jnp.where(moved, squared_shift, 1.0)), 0.0)
+    shrink = jnp.maximum(1 - relative.max(), 1e-12)
+    widened = (jnp.sqrt(threshold) + shift) ** 2 / shrink + n * jnp.where(seen, 0.0, errors).sum()
+    return ChiSquaredBall(probabilities, observed, n, widened)

@@ -1,0 +1,140 @@
+"""A bootstrap band on the smoothed marginal density, or on the probabilities of counts."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxeb.checks import concrete, require
+from jaxeb.kernels.sets import Band
+from jaxeb.localizations.base import Localization, padded_band
+from jaxeb.samples.arrays import Numbers, as_floats
+from jaxeb.summary import Cells
+from jaxeb.summary.cuts import DEFAULT_CUTS
+
+_POINTS = 101
+_DRAWS = 2000
+# Just off 0.5%, so that whole counts are never on the edge of the default range.
+_TAIL = 0.00500123
+_SMALLEST_DRAWN_ALPHA = 0.004
+
+
+class DensityBand(Localization):
+    """A kernel estimate of the marginal density is within a bootstrap radius of its mean.
+
+    The band is held on [`lower`, `upper`], by default the central 99% of the data. The model is
+    smoothed by the same kernel, so there is no bias. For counts the band is on the probability of
+    each cell. `key` changes the bootstrap's fixed draws. The level is asymptotic.
+    """
+
+    lower: Numbers | None
+    upper: Numbers | None
+    key: Array | None
+    bins: None
+
+    def __init__(self, lower: Any = None, upper: Any = None, key: Array | None = None):
+        self.lower, self.upper = _end(lower, "lower"), _end(upper, "upper")
+        self.key, self.bins = key, None
+        if self.lower is not None and self.upper is not None:
+            require(self.lower < self.upper, self.lower, "lower", "be below upper")
+
+    def describe(self) -> str:
+        ends = [None if end is None else concrete(end) for end in (self.lower, self.upper)]
+        known = all(end is not None and end.ndim == 0 for end in ends)
+        return "density band" + (" on [{:g}, {:g}]".format(*ends) if known else "")
+
+    def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
+        return _band(self, cells.at_or_default(None), alpha)
+
+
+def _end(value: Any, name: str) -> Numbers | None:
+    if value is None:
+        return None
+    end = as_floats(value, name)
+    if end.ndim:
+        raise ValueError(f"{name} must be one number; got shape {end.shape}.")
+    require(abs(end) < np.inf, end, name, "be finite")
+    return end
+
+
+@eqx.filter_jit
+def _band(band: DensityBand, cells: Cells, alpha: ArrayLike) -> Band:
+    cells = cells.pooled()
+    weights, live = (_cell_rows if cells.discrete else _kernel_rows)(band, cells)
+    observed = cells.counts[0] / cells.n
+    radius = _radius(weights, observed, cells.n, jnp.asarray(alpha), band.key)
+    return padded_band(
+        live,
+        weights @ cells.probabilities[0],
+        weights @ observed,
+        radius + cells.error_of(weights[:, None, :]),
+    )
+
+
+def _cell_edges(cells: Cells) -> tuple[Array, Array]:
+    edges = jnp.concatenate([jnp.array([-jnp.inf]), cells.cuts, jnp.array([jnp.inf])])
+    return edges[:-1], edges[1:]
+
+
+def _cell_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " rows"]]:
+    """A row for each cell that meets the range."""
+    left, right = _cell_edges(cells)
+    live = left < right
+    if band.lower is not None:
+        live &= (right >= band.lower) | cells.by_rate
+    if band.upper is not None:
+        live &= (left < band.upper) | cells.by_rate
+    return jnp.diag(1.0 * live), live
+
+
+def _kernel_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " rows"]]:
+    """The flat-top kernel around each point of the range, at the middle of each bounded cell."""
+    left, right = _cell_edges(cells)
+    bounded = jnp.isfinite(left) & jnp.isfinite(right)
+    middle = jnp.where(bounded, left / 2 + right / 2, 0.0)
+    below = jnp.cumsum(cells.counts[0, :-1]) / cells.n
+    quantiles = jnp.array([(below < _TAIL).sum(), (below < 1 - _TAIL).sum()])
+    ends = cells.cuts[jnp.minimum(quantiles, jnp.isfinite(cells.cuts).sum() - 1)]
+    lower = ends[0] if band.lower is None else band.lower
+    upper = ends[1] if band.upper is None else band.upper
+
+    bandwidth = cells.noise / jnp.sqrt(jnp.log(jnp.maximum(cells.n, 2.0)))
+    # Over a range of many standard errors, a narrower kernel would miss the data between points.
+    bandwidth = jnp.maximum(bandwidth, (upper - lower) / _POINTS)
+    x = (jnp.linspace(lower, upper, _POINTS)[:, None] - middle) / (jnp.pi * bandwidth)
+    kernel = 1.05 / jnp.pi * jnp.sinc(1.05 * x) * jnp.sinc(0.05 * x)
+    # Densities per standard error, so that the rows do not depend on the units of z.
+    return jnp.where(bounded, kernel * cells.noise / bandwidth, 0.0), jnp.ones(_POINTS, bool)
+
+
+def _radius(
+    weights: Float[Array, "rows cells"], observed: Array, n: Array, alpha: Array, key: Array | None
+) -> Float[Array, ""]:
+    """The 1 − alpha quantile of the largest error over the rows, from Gaussian multipliers."""
+    # Each cell has its own draws however much padding follows it.
+    shape = (DEFAULT_CUTS + 1, _DRAWS)
+    if key is None:
+        draws: Any = np.random.default_rng(0).standard_normal((observed.size, _DRAWS))
+    else:
+        draws = jax.random.normal(key, shape)[: observed.size]
+    centre = weights @ observed
+    root = jnp.where(observed > 0, jnp.sqrt(jnp.where(observed > 0, observed, 1.0) / n), 0.0)
+    loadings = (weights - centre[:, None]) * root
+    variance = (loadings**2).sum(1) + 1e-12 * (weights.max() / n) ** 2 + 1e-200
+    scale = jnp.sqrt(variance.max())
+    largest = jnp.sort(jnp.abs(loadings @ draws).max(0)) / scale
+
+    # A weighted mean of neighbouring ranks is smooth in alpha, and steadier than one rank.
+    drawn = jnp.maximum(alpha, _SMALLEST_DRAWN_ALPHA)
+    tails = 1 - np.arange(1, _DRAWS + 1) / (_DRAWS + 1)
+    critical = largest @ jax.nn.softmax(-_DRAWS * (tails - drawn) ** 2 / (drawn * (1 - drawn)))
+    # Beyond the draws' reach, Ehrhard's inequality bounds the growth by a normal tail's.
+    critical = jnp.maximum(critical + ndtri(drawn) - ndtri(alpha), -ndtri(alpha / 2))
+
+    # As in Wilson's interval, a row's variance is that at the band's edge and not at its centre.
+    growth = critical**2 * jnp.maximum(weights.max(1) - 2 * centre, 0.0) / (2 * n)
+    return (growth + jnp.sqrt(growth**2 + critical**2 * variance)).max()

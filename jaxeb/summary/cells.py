@@ -1,0 +1,89 @@
+"""Observed counts beside their probabilities under each component of a prior class."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.summary.cuts import as_bins, on_scale, require_cuts, take
+
+
+class Cells(eqx.Module):
+    """A table of noise strata by cells (−∞, b₀], (b₀, b₁], …, (b_last, ∞).
+
+    Attributes:
+        counts: units in each stratum and cell.
+        probabilities: their expected share of all units, under each component.
+        cuts: the points b. Padding is +inf, and its cells have no count and no probability.
+        cut_errors: for every prior, a bound on the error that grouping the noise brings to a
+            stratum's probability up to each cut.
+        default_cuts: the cuts that were chosen from the data.
+        by_rate: whether the cuts are on z / noise, as they are for large counts.
+        noise: a typical standard error, exposure or number of trials.
+        identical: whether all units have the same noise.
+    """
+
+    counts: Float[Array, "strata cells"]
+    probabilities: Float[Array, "strata cells components"]
+    cuts: Numbers
+    cut_errors: Float[Array, "strata cells-1"]
+    default_cuts: Numbers
+    by_rate: Numbers
+    noise: Float[Array, ""]
+    identical: Array
+    discrete: bool = eqx.field(static=True)
+
+    @property
+    def n(self) -> Float[Array, ""]:
+        return self.counts.sum()
+
+    def at(self, bins: Any) -> "Cells":
+        """The cells that `bins` make, which must be among the cuts. None changes nothing."""
+        points = as_bins(bins)
+        if points is None:
+            return self
+        points = on_scale(points, self.discrete)
+        require_cuts(points, self.cuts, self.by_rate)
+        return self._coarsened(points)
+
+    def at_or_default(self, bins: Any) -> "Cells":
+        """As `at`, but None leaves out the cuts that only other uses of the summary asked for."""
+        return self._coarsened(self.default_cuts) if bins is None else self.at(bins)
+
+    def pooled(self) -> "Cells":
+        """The same cells with all the strata in one."""
+        return dataclasses.replace(
+            self,
+            counts=self.counts.sum(0, keepdims=True),
+            probabilities=self.probabilities.sum(0, keepdims=True),
+            cut_errors=self.cut_errors.sum(0, keepdims=True),
+        )
+
+    def error_of(self, q: Float[Array, "*batch strata cells"]) -> Float[Array, " *batch"]:
+        """For every prior, a bound on the error in E q(cell) that grouping the noise brings."""
+        return (jnp.abs(jnp.diff(q, axis=-1)) * self.cut_errors).sum((-2, -1))
+
+    def _coarsened(self, points: Numbers) -> "Cells":
+        xp = namespace(self.cuts, points)
+        # A traced point that is not a cut moves up to the next one, so the table stays true.
+        index = xp.searchsorted(self.cuts, points)
+        cuts = take(self.cuts, index)
+        return dataclasses.replace(
+            self,
+            counts=regroup(self.counts, self.cuts, cuts),
+            probabilities=regroup(self.probabilities, self.cuts, cuts),
+            cuts=cuts,
+            cut_errors=jnp.pad(self.cut_errors, ((0, 0), (0, 1)))[:, index],
+        )
+
+
+@jax.jit
+def regroup(table: Numbers, cuts: Numbers, coarse: Numbers) -> Array:
+    """Add the cells of `cuts`, along the second axis, into those of a subset of the cuts."""
+    group = jnp.searchsorted(coarse, jnp.append(cuts, jnp.inf), method="compare_all")
+    shape = (table.shape[0], coarse.size + 1, *table.shape[2:])
+    return jnp.zeros(shape).at[:, group].add(table)

@@ -1,0 +1,114 @@
+"""Where the pass over the data cuts the observations and the noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.summary.cuts import keep, normal_score_shares, piecewise_constant, take
+
+STRATA = 16
+_NOISE_QUANTILES = 512
+_VALUE_QUANTILES = 1280
+_LARGE_COUNT = 40
+_THIN_TAIL = 16
+
+# Rungs reach far beyond the rows that a layout was made from, for the rows that come later.
+_VALUE_RUNGS = np.sinh(np.linspace(-12.0, 12.0, 512))
+_NOISE_RUNGS = np.exp(np.sinh(np.arange(-63, 64) / 16) / 2)
+_WHOLE_RUNGS = np.arange(-256.0, 256.0)
+
+
+class Layout(NamedTuple):
+    """Fine cells of z and narrow levels of noise. Summaries with the same layout add up.
+
+    A unit is in level l if `noise_edges[l - 1] < noise <= noise_edges[l]`. Its cell is that of
+    `z * rescale[l]` among `cuts`: z itself, or with `by_rate` nearly z / noise.
+    """
+
+    cuts: Numbers
+    candidates: Numbers
+    bins: Numbers
+    noise_edges: Numbers
+    stratum: Numbers
+    rescale: Numbers
+    by_rate: Numbers
+
+
+def plan_layout(family: type[Sample], z: Numbers, noise: Numbers, bins: Numbers, n: int) -> Layout:
+    """A layout that suits these rows, which are all or some of `n`."""
+    edges, stratum = _plan_noise(noise)
+    return _plan_values(z, noise, edges, stratum, bins, family.discrete, z.size < n)
+
+
+@piecewise_constant
+def _plan_noise(noise: Numbers) -> tuple[Numbers, Numbers]:
+    """A level for each distinct noise if they are few, and otherwise narrow bins of its log."""
+    xp = namespace(noise)
+    ordered = xp.sort(noise.reshape(-1))
+    gaps = xp.diff(xp.log(ordered), append=xp.log(ordered[-1:]))
+    # Equal steps of gap^(2/3) give the least variance within levels.
+    length = xp.cumsum(gaps ** (2 / 3))
+    steps = (np.arange(_NOISE_QUANTILES - 1) + np.pi / 6) / (_NOISE_QUANTILES - 1)
+    narrow = xp.append(take(ordered, xp.searchsorted(length, steps * length[-1])), ordered[-1])
+    distinct = take(keep(ordered), np.arange(_NOISE_QUANTILES + 1))
+    own = xp.where(distinct[-1] == np.inf, distinct[:-1], narrow)
+    edges = keep(xp.concatenate([own, ordered[ordered.size // 2] * _NOISE_RUNGS]))
+
+    rows = xp.searchsorted(ordered, edges, side="right")
+    twice_middle = xp.append(xp.zeros(1, int), rows) + xp.append(rows, ordered.size)
+    return edges, xp.minimum(STRATA * twice_middle // (2 * ordered.size), STRATA - 1)
+
+
+@piecewise_constant
+def _plan_values(
+    z: Numbers,
+    noise: Numbers,
+    edges: Numbers,
+    stratum: Numbers,
+    bins: Numbers,
+    discrete: bool,
+    partial: bool,
+) -> Layout:
+    xp = namespace(z, edges)
+    by_rate = xp.asarray(False)
+    rescale = xp.ones(edges.size + 1)
+    if discrete and noise.ndim > 0 and bins.size == 0:
+        by_rate = ((z > _LARGE_COUNT).mean() > 0.1) & (noise.min() < noise.max())
+        top = xp.where(edges < np.inf, edges, 0).max()
+        rescale = xp.where(by_rate, 1 / xp.minimum(xp.append(edges, np.inf), top), 1.0)
+        z = z * rescale[xp.searchsorted(edges, noise)]
+
+    ordered = xp.sort(z)
+    candidates = xp.concatenate([_midpoints(ordered), _rungs(ordered, partial)])
+    if discrete:
+        whole = xp.maximum(ordered[z.size // 2], -_WHOLE_RUNGS[0]) + _WHOLE_RUNGS
+        candidates = xp.concatenate(
+            [xp.where(by_rate, candidates, xp.floor(candidates)), xp.where(by_rate, np.inf, whole)]
+        )
+    candidates = keep(candidates, candidates >= 0 if discrete else True)
+    cuts = keep(xp.concatenate([candidates, bins])) if bins.size else candidates
+    return Layout(cuts, candidates, bins, edges, stratum, rescale, by_rate)
+
+
+def _midpoints(ordered: Numbers) -> Numbers:
+    """Points half-way between neighbouring distinct values: all of them, or those at quantiles."""
+    xp = namespace(ordered)
+    distinct = take(keep(ordered), np.arange(_VALUE_QUANTILES + 1))
+    ranks = ordered.size * normal_score_shares(float(ordered.size), _VALUE_QUANTILES)
+    values = xp.where(distinct[-1] == np.inf, distinct[:-1], ordered[ranks.astype(int)])
+    return values / 2 + take(ordered, xp.searchsorted(ordered, values, side="right")) / 2
+
+
+def _rungs(ordered: Numbers, partial: bool) -> Numbers:
+    """Points beyond the range in which the rows are a guide, ever further apart."""
+    xp = namespace(ordered)
+    rows = ordered.size
+    centre = ordered[rows // 2]
+    spread = ordered[3 * rows // 4] - ordered[rows // 4]
+    for fallback in (ordered[-1] - ordered[0], xp.abs(centre), 1.0):
+        spread = xp.where(spread > 0, spread, fallback)
+    rungs = centre + spread * _VALUE_RUNGS
+    tail = _THIN_TAIL if partial else 0
+    return xp.where((rungs < ordered[tail]) | (rungs > ordered[-1 - tail]), rungs, np.inf)

@@ -1,0 +1,116 @@
+"""From a sample, or a stream of them, to a summary."""
+
+import contextlib
+import itertools
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxeb.checks import is_traced, require_x64
+from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.samples import Sample
+from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
+from jaxeb.summary.layout import plan_layout
+from jaxeb.summary.passes import placed, subsample, tallies
+from jaxeb.summary.summary import Summary
+from jaxeb.summary.tally import add
+
+_QUIET_ROWS = 1 << 24
+_NO_BINS = np.zeros(0)
+
+
+def summarize(
+    data: Sample | Iterable[Sample] | Summary,
+    *,
+    bins: Any = None,
+    like: Summary | None = None,
+    mesh: Mesh | None = None,
+) -> Summary:
+    """Reduce data, in one pass, to the counts that every interval is built from.
+
+    Args:
+        data: a sample, or an iterable of samples that need not fit in memory together.
+            A summary is returned as it is.
+        bins: cut points on z that must be available exactly, beside the default ones.
+        like: a summary whose layout to use, so that the two can be added with `+`.
+        mesh: devices to shard the rows over. Every process passes the same data.
+    """
+    require_x64()
+    bins = as_bins(bins, increasing=False)
+    if isinstance(data, Summary):
+        if bins is not None:
+            require_cuts(on_scale(bins, data.discrete), data.cuts, data.layout.by_rate)
+        return data
+
+    chunks = map(_checked, data if isinstance(data, Iterable) else [data])
+    first = next(chunks, None)
+    if first is None:
+        raise ValueError("The sample is empty: data yielded no chunks.")
+    template = first.replace(z=0.0, noise=1.0, counts=None) if like is None else like.template
+    extra = _NO_BINS if bins is None else on_scale(bins, first.discrete)
+    n = math.prod(first.shape)
+    if like is None:
+        layout = plan_layout(type(first), *subsample(first), extra, n)
+    else:
+        layout = like.layout
+        require_cuts(extra, layout.bins, layout.by_rate)
+
+    total = None
+    with _progress(n if isinstance(data, Sample) else None) as advance:
+        for chunk in itertools.chain([first], chunks):
+            if type(chunk) is not type(template):
+                raise ValueError(
+                    f"One summary holds one family: got a {type(chunk).__name__} "
+                    f"after a {type(template).__name__}."
+                )
+            for part, rows in tallies(layout, chunk, mesh):
+                total = part if total is None else add(layout, total, part)
+                advance(0 if is_traced(part) else rows)
+    assert total is not None
+    return Summary(template, layout, total)
+
+
+def _checked(sample: Any) -> Sample:
+    if not isinstance(sample, Sample):
+        raise ValueError(
+            "data must be a sample such as NormalSample(z), an iterable of samples or a summary; "
+            f"found a {type(sample).__name__}."
+        )
+    if is_traced(sample.z):
+        message = (
+            "Cannot differentiate an interval in the observations z: they are binned, so it is "
+            "piecewise constant in them. npmle differentiates in z, and tabulated data can be "
+            "differentiated through counts=."
+        )
+        sample = sample.replace(z=refuse_derivative(sample.z, message))
+    if sample.whole_noise and is_traced(sample.noise):
+        message = f"Cannot differentiate in {sample.noise_name}, which are whole numbers."
+        sample = sample.replace(noise=refuse_derivative(sample.noise, message))
+    return placed(sample)
+
+
+@contextlib.contextmanager
+def _progress(total: int | None) -> Iterator[Callable[[int], None]]:
+    """A counter of rows, which becomes a bar on a terminal once the pass proves long."""
+    with contextlib.ExitStack() as stack:
+        done, bar = 0, None
+
+        def advance(rows: int) -> None:
+            nonlocal done, bar
+            done += rows
+            if bar is None and done > _QUIET_ROWS and sys.stderr.isatty():
+                from rich.console import Console
+                from rich.progress import MofNCompleteColumn, Progress
+
+                columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+                console = Console(stderr=True)
+                bar = stack.enter_context(Progress(*columns, console=console, transient=True))
+                bar.add_task("Reading rows", total=total)
+            if bar is not None:
+                bar.update(bar.task_ids[0], completed=done)
+
+        yield advance

@@ -1,0 +1,109 @@
+"""Everything that the intervals need to know of the data."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.checks import concrete, require_x64
+from jaxeb.priors import PriorClass
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.summary.cells import Cells, regroup
+from jaxeb.summary.cuts import choose_cuts
+from jaxeb.summary.layout import Layout
+from jaxeb.summary.levels import cumulative_shares, typical_noise
+from jaxeb.summary.tally import Tally, add
+
+
+class Summary(eqx.Module):
+    """Counts of units by observation and noise. Make one with `summarize`.
+
+    The pass counts into about 2,000 fine cells. The default cuts are chosen among those afterwards,
+    so they suit all the data and not only the rows that the layout was made from.
+    """
+
+    template: Sample
+    layout: Layout
+    tally: Tally
+    default_cuts: Numbers
+    cuts: Numbers
+
+    def __init__(self, template: Sample, layout: Layout, tally: Tally):
+        self.template, self.layout, self.tally = template, layout, tally
+        self.default_cuts, self.cuts = choose_cuts(
+            tally.counts, layout.cuts, layout.candidates, layout.bins, template.discrete
+        )
+
+    @property
+    def n(self) -> Numbers:
+        """The number of units."""
+        return self.tally.counts.sum()
+
+    @property
+    def valid(self) -> Numbers:
+        """False if bad values, or no units at all, were seen under a transform."""
+        bins = self.layout.bins
+        return self.tally.valid & (self.n > 0) & namespace(bins).isfinite(bins).all()
+
+    @property
+    def discrete(self) -> bool:
+        return self.template.discrete
+
+    @property
+    def equal_noise(self) -> bool:
+        """Whether the noise was given as one number for all units."""
+        return self.tally.lowest.shape[-1] == 1
+
+    def cells(self, priors: PriorClass) -> Cells:
+        """The counts beside each component's probabilities of the same cells."""
+        require_x64()
+        counts, probabilities, errors, noise, identical = _tables(self, priors)
+        return Cells(
+            counts=counts,
+            probabilities=probabilities,
+            cuts=self.cuts,
+            cut_errors=errors,
+            default_cuts=self.default_cuts,
+            by_rate=self.layout.by_rate,
+            noise=noise,
+            identical=identical,
+            discrete=self.discrete,
+        )
+
+    def __add__(self, other: "Summary") -> "Summary":
+        if not isinstance(other, Summary):
+            return NotImplemented
+        same = type(self.template) is type(other.template) and _same(self.layout, other.layout)
+        known = concrete(same)
+        if known is not None and not known:
+            raise ValueError(
+                "Cannot add summaries of different families or layouts: make the second with "
+                "summarize(data, like=first)."
+            )
+        total = add(self.layout, self.tally, other.tally)
+        return Summary(self.template, self.layout, total._replace(valid=total.valid & same))
+
+    def __radd__(self, other: int) -> "Summary":
+        """So that the built-in `sum`, which starts from 0, works."""
+        return self if other == 0 else NotImplemented
+
+
+def _same(a: Layout, b: Layout) -> Numbers:
+    xp = namespace(a, b)
+    if any(np.shape(x) != np.shape(y) for x, y in zip(a, b, strict=True)):
+        return np.asarray(False)
+    return xp.all(xp.stack(list(map(xp.array_equal, a, b))))
+
+
+@eqx.filter_jit
+def _tables(summary: Summary, priors: PriorClass) -> tuple[jax.Array, ...]:
+    template, layout, tally = summary.template, summary.layout, summary.tally
+    below, errors = cumulative_shares(template, layout, tally, summary.cuts, priors)
+    return (
+        regroup(tally.counts, layout.cuts, summary.cuts),
+        jnp.maximum(jnp.diff(below, axis=1, prepend=0.0), 0.0),
+        errors,
+        typical_noise(template, tally),
+        tally.lowest.min() == tally.highest.max(),
+    )

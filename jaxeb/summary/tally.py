@@ -1,0 +1,111 @@
+"""Counting rows into a layout, in NumPy or in JAX."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.summary.layout import STRATA, Layout
+
+
+class Tally(NamedTuple):
+    """Units by stratum and fine cell, and what is known of the noise in each level.
+
+    `moments` holds the sums of 1, x and x² over a level's units, where x is the log of the noise,
+    or the noise itself if that is whole. A level with no rows has `lowest > highest`.
+    With equal noise there is one stratum and one level.
+    """
+
+    counts: Numbers
+    moments: Numbers
+    lowest: Numbers
+    highest: Numbers
+    valid: Numbers
+
+
+def tally(layout: Layout, rows: Sample) -> Tally:
+    """The tally of a sample whose `z` is a vector, and whose noise is one number or a vector."""
+    xp = namespace(layout, rows)
+    z, noise = xp.asarray(rows.z, float), xp.asarray(rows.noise, float)
+    weights = xp.asarray(1.0 if rows.counts is None else rows.counts, float)
+    valid = xp.all(rows.is_valid())
+    cells = layout.cuts.size + 1
+    level = xp.searchsorted(layout.noise_edges, noise)
+    x = noise if rows.whole_noise else xp.log(noise)
+
+    if noise.ndim == 0:
+        counts = _histogram(layout.cuts, z, layout.rescale, level, weights)
+        moments = counts.sum() * xp.stack([xp.ones_like(x), x, x * x])
+        return Tally(counts[None], moments[:, None], noise[None], noise[None], valid)
+
+    cell = xp.searchsorted(layout.cuts, z * xp.asarray(layout.rescale)[level])
+    place = xp.asarray(layout.stratum)[level] * cells + cell
+    levels = layout.stratum.size
+    return Tally(
+        _scatter("add", place, weights, STRATA * cells).reshape(STRATA, cells),
+        xp.stack([_scatter("add", level, weights * power, levels) for power in (1.0, x, x * x)]),
+        _scatter("min", level, noise, levels),
+        _scatter("max", level, noise, levels),
+        valid,
+    )
+
+
+def add(layout: Layout, a: Tally, b: Tally) -> Tally:
+    """The tally of both sets of rows. It has one level only while both have the same noise."""
+    xp = namespace(a, b)
+    # Traced noise cannot set a shape: it stays in one level, whose spread `Cells` accounts for.
+    differ = xp is np and not np.array_equal(a.lowest, b.lowest)
+    if differ or a.lowest.size != b.lowest.size:
+        a, b = _with_levels(layout, a), _with_levels(layout, b)
+        xp = namespace(a, b)
+    return Tally(
+        a.counts + b.counts,
+        a.moments + b.moments,
+        xp.minimum(a.lowest, b.lowest),
+        xp.maximum(a.highest, b.highest),
+        a.valid & b.valid,
+    )
+
+
+def _with_levels(layout: Layout, part: Tally) -> Tally:
+    """An equal-noise tally, placed among all the layout's levels and strata."""
+    if part.lowest.size > 1:
+        return part
+    xp = namespace(layout, part)
+    level = xp.searchsorted(layout.noise_edges, part.highest[0])
+    here = xp.arange(layout.stratum.size) == level
+    return Tally(
+        part.counts * (xp.arange(STRATA) == xp.asarray(layout.stratum)[level])[:, None],
+        part.moments * here,
+        xp.where(here, part.lowest, np.inf),
+        xp.where(here, part.highest, -np.inf),
+        part.valid,
+    )
+
+
+def _histogram(
+    cuts: Numbers, z: Numbers, rescale: Numbers, level: Numbers, weights: Numbers
+) -> Numbers:
+    xp = namespace(z)
+    values = z * xp.asarray(rescale)[level]
+    if xp is np and weights.ndim == 0:
+        # Sorting a block is several times faster than a binary search for each row.
+        values.sort()
+        return weights * np.diff(np.searchsorted(values, cuts, "right"), prepend=0, append=z.size)
+    return _scatter("add", xp.searchsorted(cuts, values), weights, cuts.size + 1)
+
+
+_REDUCTIONS = {"add": (np.add, 0.0), "min": (np.minimum, np.inf), "max": (np.maximum, -np.inf)}
+
+
+def _scatter(how: str, index: Numbers, values: Any, size: int) -> Numbers:
+    ufunc, start = _REDUCTIONS[how]
+    result = namespace(index, values).full(size, start)
+    if isinstance(result, jax.Array):
+        return getattr(result.at[index], how)(
+            values if how == "add" else jax.lax.stop_gradient(values)
+        )
+    ufunc.at(result, index, values)
+    return result
