@@ -18,6 +18,7 @@ from .mixture.sparse import WORKING_COLUMNS, solve_sparse
 DEFAULT_TOL = 1e-6
 # The gap is n times the logarithm of a mean, so it cannot be resolved below n times this.
 _ROUNDING = 1e-12
+_ROUNDING_PER_ROW = 2e-17
 _SPARSE_STEPS = 100
 
 
@@ -41,7 +42,7 @@ def mixture_weights(
 ) -> MixtureFit:
     """Maximise sum_i counts_i log (likelihood @ w)_i over the simplex.
 
-    Stops when the gap, n log max_k mean_i L_ik / f_i, is below `tol` or below the 1e-12 n that
+    Stops when the gap, n log max_k mean_i L_ik / f_i, is below `tol` or the 1e-12 n or so that
     rounding allows. Rows with a count of zero are ignored. Input is invalid if an entry is
     negative or not finite, if nothing is counted, or if a counted row is all zero.
     """
@@ -63,7 +64,8 @@ def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> Mi
     scaled = jnp.where(counted[:, None], likelihood / peak[:, None], 1)
     share = counts / n
 
-    allowed = jnp.maximum(tol / n, _ROUNDING)
+    floor = max(_ROUNDING, _ROUNDING_PER_ROW * len(counts))
+    allowed = jnp.maximum(tol / n, floor)
     budget = jnp.where(valid, max_steps, 0)
     if likelihood.shape[1] <= WORKING_COLUMNS:
         point, steps = solve_sparse(scaled, share, allowed, budget)
@@ -79,7 +81,7 @@ def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> Mi
     # A fit that was cut short can be worse than a single component.
     mean_log = share @ jnp.log(point.marginal)
     singles = lax.cond(
-        point.excess > jnp.maximum(DEFAULT_TOL / n, _ROUNDING),
+        point.excess > jnp.maximum(DEFAULT_TOL / n, floor),
         lambda: share @ jnp.log(scaled),
         lambda: jnp.full_like(point.weights, -jnp.inf),
     )

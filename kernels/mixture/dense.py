@@ -5,7 +5,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from .objective import Point, evaluate, hessian_rows, unit_diagonal
+from .objective import Point, evaluate, unit_diagonal
 
 _State = tuple[Point, Float[Array, " K"], Float[Array, ""], Int[Array, ""]]
 
@@ -27,8 +27,8 @@ def solve_dense(
         (weights, marginal, score), slack, last_length, steps = state
         barrier = (weights @ slack) / size * jnp.maximum(1 - last_length, 0.1)
         barrier = jnp.maximum(barrier, 0.01 * excess / size)
-        rows, root_weights = hessian_rows(likelihood, share, marginal, size, steps)
-        hessian, scale = unit_diagonal(rows * root_weights, slack / weights)
+        design = likelihood * (jnp.sqrt(share) / marginal)[:, None]
+        hessian, scale = unit_diagonal(design, slack / weights)
         factor = lax.linalg.cholesky(hessian, symmetrize_input=False)
         move = scale * cho_solve(
             (factor, True), scale * (score - 1 - size * barrier + barrier / weights)

@@ -3,12 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-_LEAST_SAMPLE = 4096
-_SAMPLE_PER_COLUMN = 32
 _RIDGE = 1e-12
 
 
@@ -30,30 +27,6 @@ def evaluate(
 ) -> Point:
     marginal = likelihood @ weights
     return Point(weights, marginal, (share / marginal) @ likelihood)
-
-
-def scattered(size: int) -> Float[np.ndarray, " size"]:
-    """Numbers in [0, 1), every run of which is evenly spread."""
-    return np.arange(size) * (np.sqrt(5) - 1) / 2 % 1
-
-
-def hessian_rows(
-    likelihood: Float[Array, "rows K"],
-    share: Float[Array, " rows"],
-    marginal: Float[Array, " rows"],
-    columns: int,
-    step: Int[Array, ""],
-) -> tuple[Float[Array, "sample K"], Float[Array, "sample 1"]]:
-    """Enough rows for a Hessian on so many `columns`, and the roots of their weights in it."""
-    size = max(_LEAST_SAMPLE, _SAMPLE_PER_COLUMN * columns)
-    if len(share) <= 2 * size:
-        return likelihood, (jnp.sqrt(share) / marginal)[:, None]
-    # share / marginal bounds a row's leverage, so the lone rows that hold up a tail are drawn.
-    cumulative = jnp.cumsum(share / marginal)
-    spacing = cumulative[-1] / size
-    jitter = (scattered(size) + (step + 1) * np.sqrt(2)) % 1
-    drawn = jnp.searchsorted(cumulative, (np.arange(size) + jitter) * spacing)
-    return likelihood[drawn], jnp.sqrt(spacing / marginal[drawn])[:, None]
 
 
 def unit_diagonal(

@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from .objective import Point, evaluate, hessian_rows, masked_cholesky, scattered, unit_diagonal
+from .objective import Point, evaluate, masked_cholesky, unit_diagonal
 
 WORKING_COLUMNS = 63
 _LEAST_SPARE_COLUMNS = 4
+_SAMPLED_ROWS = 4096
 # A quadratic model of the logarithm overshoots towards zero, and climbs back only by doubling.
 _LARGEST_FALL = 0.9
 
@@ -70,11 +72,11 @@ def _newton_target(
     inside = chosen.any(axis=0)
     outside = jnp.where(inside, 0, weights)
 
-    rows, root_weights = hessian_rows(likelihood, share, marginal, len(columns), now.steps)
-    hessian, scale = unit_diagonal(
-        jnp.column_stack([rows[:, columns], rows @ outside]) * root_weights
-    )
+    rows, root_weights = _hessian_rows(likelihood, share, marginal, now.steps)
+    design = jnp.column_stack([rows[:, columns], rows @ outside]) * root_weights
     gradient = jnp.append(1 - score[columns], (1 - score) @ outside)
+    # A column of zeros has no curvature. This much lets it reach zero in one step.
+    hessian, scale = unit_diagonal(design, 1e-6 * gradient**2)
     centre = jnp.append(weights[columns], 1)
     free = jnp.append(now.support[columns], True)
 
@@ -91,8 +93,30 @@ def _working_set(now: _State) -> Int[Array, " m"]:
     padded = jnp.pad(score, 1)
     peak = (score > padded[:-2]) & (score >= padded[2:]) & (score > 1)
     # The first step has no support to refine, so it takes columns from all over the grid.
-    urgency = jnp.where(now.steps == 0, scattered(len(score)), score / (1 + score))
+    urgency = jnp.where(now.steps == 0, _scattered(len(score)), score / (1 + score))
     return lax.top_k(urgency + peak + 2 * now.support, WORKING_COLUMNS)[1]
+
+
+def _hessian_rows(
+    likelihood: Float[Array, "rows K"],
+    share: Float[Array, " rows"],
+    marginal: Float[Array, " rows"],
+    step: Int[Array, ""],
+) -> tuple[Float[Array, "sample K"], Float[Array, "sample 1"]]:
+    """All the rows or a fresh sample of them, and the roots of their weights in the Hessian."""
+    if len(share) <= 2 * _SAMPLED_ROWS:
+        return likelihood, (jnp.sqrt(share) / marginal)[:, None]
+    # share / marginal bounds a row's leverage, so the lone rows that hold up a tail are drawn.
+    cumulative = jnp.cumsum(share / marginal)
+    spacing = cumulative[-1] / _SAMPLED_ROWS
+    jitter = (_scattered(_SAMPLED_ROWS) + (step + 1) * np.sqrt(2)) % 1
+    drawn = jnp.searchsorted(cumulative, (np.arange(_SAMPLED_ROWS) + jitter) * spacing)
+    return likelihood[drawn], jnp.sqrt(spacing / marginal[drawn])[:, None]
+
+
+def _scattered(size: int) -> Float[np.ndarray, " size"]:
+    """Numbers in [0, 1), every run of which is evenly spread."""
+    return np.arange(size) * (np.sqrt(5) - 1) / 2 % 1
 
 
 def _nonnegative_minimum(
