@@ -58,7 +58,7 @@ def _fit(likelihood: Array, counts: Array, tol: ArrayLike, max_steps: ArrayLike)
 @sequential_vmap
 def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> MixtureFit:
     n, counted, peak = counts.sum(), counts > 0, likelihood.max(axis=1)
-    usable = (peak > 0) & jnp.isfinite(peak) & (likelihood.min(axis=1) >= 0)
+    usable = (peak > 0) & jnp.isfinite(peak) & (likelihood >= 0).all(axis=1)
     valid = jnp.all((counts == 0) | (counted & usable)) & (n > 0) & jnp.isfinite(n)
     peak = jnp.where(counted, peak, 1)
     scaled = jnp.where(counted[:, None], likelihood / peak[:, None], 1)
@@ -89,6 +89,7 @@ def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> Mi
     weights = jnp.where(gain > 0, jnp.arange(len(singles)) == singles.argmax(), point.weights)
     log_likelihood = n * (mean_log + gain) + counts @ jnp.log(peak)
     gap = n * jnp.maximum(jnp.log1p(point.excess) - gain, 0)
+    valid &= jnp.isfinite(log_likelihood)
     spoil = jnp.where(valid, 0, jnp.nan)
     converged = valid & (gap <= n * allowed)
     return MixtureFit(weights + spoil, log_likelihood + spoil, gap + spoil, converged, steps)
