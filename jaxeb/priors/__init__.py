@@ -1,0 +1,21 @@
+"""Classes of priors: all mixtures of a fixed set of components."""
+
+from jaxeb.priors.base import Prior, PriorClass
+from jaxeb.priors.beta import BetaMixtures
+from jaxeb.priors.defaults import default_priors
+from jaxeb.priors.discrete import DiscretePriors
+from jaxeb.priors.gamma import GammaMixtures
+from jaxeb.priors.normal import NormalLocationMixtures, NormalScaleMixtures
+from jaxeb.priors.uniform import UniformMixtures
+
+__all__ = [
+    "BetaMixtures",
+    "DiscretePriors",
+    "GammaMixtures",
+    "NormalLocationMixtures",
+    "NormalScaleMixtures",
+    "Prior",
+    "PriorClass",
+    "UniformMixtures",
+    "default_priors",
+]

@@ -1,0 +1,51 @@
+"""The normal likelihood and its closed forms."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxeb.kernels.special import LOG_ROOT_TWO_PI, normal_cdf
+from jaxeb.models.base import Pair, closed_form, likelihood_of
+from jaxeb.models.flat import InvertibleLikelihood, UniformPair
+from jaxeb.priors.distribution import Values
+from jaxeb.priors.normal import Normal
+from jaxeb.priors.uniform import Uniform
+from jaxeb.samples import NormalSample
+
+
+@likelihood_of(NormalSample)
+class NormalLikelihood(InvertibleLikelihood):
+    def log_density(self, mu: Values) -> Values:
+        return -0.5 * ((self.z - mu) / self.noise) ** 2 - (jnp.log(self.noise) + LOG_ROOT_TWO_PI)
+
+    def cdf(self, mu: Values) -> Values:
+        return normal_cdf((self.z - mu) / self.noise)
+
+    def certain(self) -> tuple[Array, Array]:
+        return self.z == -jnp.inf, self.z == jnp.inf
+
+    def as_law(self) -> tuple[Normal, Values]:
+        return self.threshold(), jnp.zeros(())
+
+    def threshold(self) -> Normal:
+        return Normal(self.z, self.noise)
+
+
+@closed_form(NormalLikelihood, Normal)
+class NormalNormal(Pair):
+    def log_marginal(self) -> Values:
+        return self._widened().log_density(self.prior.location)
+
+    def marginal_cdf(self) -> Values:
+        return self._widened().cdf(self.prior.location)
+
+    def posterior(self) -> Normal:
+        share = self.prior.scale / self._widened().noise
+        location = self.prior.location + share**2 * (self.likelihood.z - self.prior.location)
+        return Normal(location, share * self.likelihood.noise)
+
+    def _widened(self) -> NormalLikelihood:
+        spread = jnp.sqrt(self.likelihood.noise**2 + self.prior.scale**2)
+        return NormalLikelihood(self.likelihood.z, spread)
+
+
+closed_form(NormalLikelihood, Uniform)(UniformPair)

@@ -1,0 +1,60 @@
+"""Point masses on a grid."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxeb.priors.base import PriorClass, parameters, spans
+from jaxeb.priors.distribution import Distribution, Function, Values
+from jaxeb.samples.arrays import Numbers, Rule, finite
+
+
+class Point(Distribution):
+    location: Values
+
+    def mean(self) -> Values:
+        return self.location
+
+    def variance(self) -> Values:
+        return jnp.zeros_like(self.location)
+
+    def expect(self, h: Function) -> Values:
+        return h(self.location)
+
+    def atoms(self) -> tuple[bool, Array]:
+        return True, self.location
+
+    def log_density(self, x: Values) -> Values:
+        return jnp.array(-jnp.inf)
+
+    def log_between(self, lower: Values, upper: Values) -> Values:
+        return jnp.array(-jnp.inf)
+
+    def cdf(self, x: Values) -> Values:
+        return jnp.where(self.location <= x, 1.0, 0.0)
+
+
+class DiscretePriors(PriorClass):
+    """Every prior on the points `support`. On a fine grid this assumes almost nothing."""
+
+    support: Numbers
+    has_density: ClassVar[bool] = False
+
+    def __init__(self, support: Any):
+        (self.support,) = parameters(support=support)
+
+    def components(self) -> Point:
+        # A point such as 1e-16 in a linspace is meant to be 0, and its sign must not count.
+        stray = jnp.where(jnp.abs(self.support) <= self.slack(), self.support, 0.0)
+        return Point(self.support - jax.lax.stop_gradient(stray))
+
+    def extent(self) -> tuple[Numbers, Numbers]:
+        return self.support, self.support
+
+    def _rules(self) -> list[Rule]:
+        return [finite("support", self.support)]
+
+    def _details(self) -> str:
+        return spans(support=self.support)

@@ -1,0 +1,123 @@
+"""Mixtures of normal laws."""
+
+import math
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxeb.kernels.quadrature import gauss_legendre, in_front
+from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf, normal_tail
+from jaxeb.priors.base import PriorClass, all_positive, parameters, spans
+from jaxeb.priors.distribution import Continuous, Function, Values
+from jaxeb.samples.arrays import Numbers, Rule, finite, non_negative, positive
+
+_REACH = 13.0
+
+
+class Normal(Continuous):
+    """A scale of 0 is a point mass."""
+
+    location: Values
+    scale: Values
+
+    def mean(self) -> Values:
+        return self.location
+
+    def variance(self) -> Values:
+        return self.scale**2
+
+    def moment(self, order: Array) -> Values:
+        points, weights = np.polynomial.hermite_e.hermegauss(32)
+        ndim = max(self.location.ndim, self.scale.ndim, order.ndim)
+        powers = self.from_coordinate(jnp.asarray(in_front(points, ndim))) ** order
+        return (in_front(weights / weights.sum(), ndim) * powers).sum(0)
+
+    def expect(self, h: Function) -> Values:
+        # The nodes stay put and the weights move, so a jump in h has a derivative too.
+        # The two panels meet at μ = 0, where most kinks and jumps lie.
+        fixed = jax.lax.stop_gradient(Normal(self.location, self._width()))
+        joint = jnp.clip(fixed.to_coordinate(jnp.zeros(())), -_REACH, _REACH)
+        ends = in_front(np.array([-_REACH, _REACH]), joint.ndim)
+        points, weights = (in_front(x, 1 + joint.ndim) for x in gauss_legendre(64))
+        nodes = fixed.from_coordinate(joint + (ends - joint) * points)
+        masses = weights * jnp.abs(ends - joint) * fixed.scale * jnp.exp(self.log_density(nodes))
+        spread = (masses * h(nodes)).sum((0, 1)) / masses.sum((0, 1))
+        is_atom = self.scale == 0
+        return jnp.where(is_atom, h(jnp.where(is_atom, self.location, nodes[0, 0])), spread)
+
+    def atoms(self) -> tuple[Array, Array]:
+        return self.scale == 0, self.location
+
+    def log_density(self, x: Values) -> Values:
+        return self.log_coordinate_density(self.to_coordinate(x)) - jnp.log(self._width())
+
+    def cdf(self, x: Values) -> Values:
+        return jnp.where(self.scale == 0, self.location <= x, normal_cdf(self.to_coordinate(x)))
+
+    def tail(self, x: Values) -> Tail:
+        return normal_tail(self.to_coordinate(x))
+
+    def stein_kernel(self, x: Values) -> Values:
+        return self.scale**2
+
+    def from_coordinate(self, t: Values) -> Values:
+        return self.location + self.scale * t
+
+    def to_coordinate(self, x: Values) -> Values:
+        return (x - self.location) / self._width()
+
+    def log_coordinate_density(self, t: Values) -> Values:
+        return -0.5 * t**2 - LOG_ROOT_TWO_PI
+
+    def _width(self) -> Values:
+        return jnp.where(self.scale == 0, 1.0, self.scale)
+
+
+class NormalLocationMixtures(PriorClass):
+    """Mixtures of N(location, scale²): smooth priors with no feature narrower than `scale`."""
+
+    locations: Numbers
+    scale: Numbers
+    has_density: ClassVar[bool] = True
+
+    def __init__(self, locations: Any, scale: Any):
+        self.locations, self.scale = parameters(locations=locations, scale=scale)
+
+    def components(self) -> Normal:
+        return Normal(jnp.asarray(self.locations), jnp.asarray(self.scale))
+
+    def extent(self) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def _rules(self) -> list[Rule]:
+        return [finite("locations", self.locations), positive("scale", self.scale)]
+
+    def _details(self) -> str:
+        return spans(locations=self.locations, scale=self.scale)
+
+
+class NormalScaleMixtures(PriorClass):
+    """Mixtures of N(0, scale²): symmetric, unimodal priors. A scale of 0 is a point mass."""
+
+    scales: Numbers
+    has_density: bool = eqx.field(static=True)
+
+    def __init__(self, scales: Any):
+        (self.scales,) = parameters(scales=scales)
+        self.has_density = all_positive(self.scales)
+
+    def components(self) -> Normal:
+        return Normal(jnp.zeros(self.size), jnp.asarray(self.scales))
+
+    def extent(self) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def _rules(self) -> list[Rule]:
+        return [non_negative("scales", self.scales)]
+
+    def _details(self) -> str:
+        return spans(scales=self.scales)

@@ -1,0 +1,198 @@
+"""What every target shares."""
+
+import abc
+import functools
+import math
+import operator
+from typing import ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxeb.checks import require_x64
+from jaxeb.kernels.blocks import map_rows
+from jaxeb.models import is_compatible, require_compatible
+from jaxeb.models.marginal import pair, rows_per_block
+from jaxeb.priors import Prior, PriorClass
+from jaxeb.priors.distribution import Distribution, Values
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, Rule, common_shape, namespace
+
+
+class Ratio(NamedTuple):
+    """Σ w e^log_weights values / Σ w e^log_weights, as a function of the prior's weights w."""
+
+    values: Float[Array, "*shape K"]
+    log_weights: Float[Array, "*shape K"]
+
+
+class Target(eqx.Module):
+    """An array of functionals of the prior. Its arrays broadcast against each other."""
+
+    label: eqx.AbstractVar[str]
+    needs_density: ClassVar[bool] = False
+
+    def __check_init__(self) -> None:
+        require_x64()
+        if math.prod(common_shape(**self._arrays())) == 0:
+            raise ValueError(f"{type(self).__name__} is empty: an argument has no entries.")
+        for rule in self._rules():
+            rule.enforce()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(self)))
+
+    def __call__(self, prior: Prior) -> Float[Array, "*shape"]:
+        """The target's value under one prior. It is NaN at a z that the prior cannot produce."""
+        if not isinstance(prior, Prior):
+            raise ValueError(
+                "A target takes one prior, such as `fit.prior` or `priors.with_weights(w)`; "
+                f"got {type(prior).__name__}."
+            )
+        self.require_defined(prior.priors)
+        return _evaluate(self, prior)
+
+    def ratio(self, priors: PriorClass) -> Ratio:
+        """The target over the whole class, as a ratio of two linear functions of the weights."""
+        self.require_defined(priors)
+        return _ratio(self, priors)
+
+    def require_defined(self, priors: PriorClass) -> None:
+        """Refuse a class under which this target means nothing."""
+        require_x64()
+        for sample in self._samples():
+            require_compatible(sample, priors)
+        if self.needs_density and not priors.has_density:
+            raise ValueError(
+                f"{type(self).__name__} needs priors with a density, but {priors.describe()} has "
+                "point masses. Use a smooth class, such as default_priors(data, smooth=True)."
+            )
+
+    def is_valid(self) -> Numbers:
+        """Which entries have legal arguments. Under a transform this replaces the errors."""
+        flags = [rule.flag() for rule in self._rules()] + [s.is_valid() for s in self._samples()]
+        valid = functools.reduce(operator.and_, flags, np.array(True))
+        return namespace(valid).broadcast_to(valid, self.shape)
+
+    def columns(self) -> dict[str, Numbers]:
+        """The arguments, for tables. The first is the one to plot against."""
+        arrays = sorted(self._arrays().items(), key=lambda item: item[1].size == 1)
+        return {name: namespace(a).broadcast_to(a, self.shape) for name, a in arrays}
+
+    def flatten(self) -> Self:
+        """The same targets in one row, with every array at full length."""
+        return jax.tree.map(lambda a: namespace(a).broadcast_to(a, self.shape).reshape(-1), self)
+
+    def sweep(self) -> tuple[Numbers, Numbers]:
+        """A group and a position, such that targets sorted by both vary smoothly."""
+        columns = [column.astype(float) for column in self.columns().values()]
+        position, group = (*columns, np.zeros(self.shape), np.zeros(self.shape))[:2]
+        xp = namespace(columns)
+        return xp.where(xp.isinf(group), 0.0, group), xp.where(xp.isinf(position), 0.0, position)
+
+    def _arrays(self) -> dict[str, Numbers]:
+        """Every array of the target, by the name that the user knows."""
+        arrays = {}
+        for sample in self._samples():
+            arrays |= {"z": sample.z, sample.noise_name: sample.noise}
+        return arrays | {name: a for name, a in vars(self).items() if eqx.is_array(a)}
+
+    def _samples(self) -> list[Sample]:
+        return [value for value in vars(self).values() if isinstance(value, Sample)]
+
+    def _rules(self) -> list[Rule]:
+        return []
+
+    @abc.abstractmethod
+    def _terms(self, priors: PriorClass) -> Ratio:
+        """For a flat target: arrays that broadcast to (B, K)."""
+
+    def _value(self, prior: Prior) -> Values:
+        """For a flat target: an array that broadcasts to (B,)."""
+        values, log_weights = self._terms(prior.priors)
+        return (shares(prior.weights, log_weights) * values).sum(-1)
+
+
+class LinearTarget(Target):
+    """A mean over the prior: Σ w values."""
+
+    @abc.abstractmethod
+    def _values(self, priors: PriorClass) -> Values: ...
+
+    def _terms(self, priors: PriorClass) -> Ratio:
+        return Ratio(self._values(priors), jnp.zeros(priors.size))
+
+
+class PosteriorTarget(Target):
+    """A feature of the law of μ given Z = z, at each unit of the sample `at`."""
+
+    at: Sample
+
+    def _posterior(self, priors: PriorClass) -> tuple[Distribution, Values]:
+        """Each component's posterior, and the log marginal that weighs it."""
+        model = pair(self.at, priors)
+        return model.posterior(), model.log_marginal()
+
+    def _terms(self, priors: PriorClass) -> Ratio:
+        posterior, log_weights = self._posterior(priors)
+        values = self._values(posterior, priors)
+        return Ratio(jnp.where(log_weights == -jnp.inf, 0.0, values), log_weights)
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        raise ValueError(
+            f"{type(self).__name__} is not a ratio of linear functions of the prior, so it has "
+            "no confidence interval of its own. Call it on a prior for a plug-in estimate."
+        )
+
+    def sweep(self) -> tuple[Numbers, Numbers]:
+        if math.prod(self.at.shape) == 1 and math.prod(self.shape) > 1:
+            return super().sweep()
+        columns = self.columns()
+        return columns[self.at.noise_name].astype(float), columns["z"].astype(float)
+
+
+def points(at: Sample) -> Sample:
+    """The argument `at` of a target, which has no use for counts."""
+    if not isinstance(at, Sample):
+        raise ValueError(f"at must be a sample, such as NormalSample(z); got {type(at).__name__}.")
+    return at.replace(counts=None)
+
+
+def shares(weights: Numbers, log_weights: Values) -> Values:
+    """The posterior probability of each component, with a derivative at a weight of 0 too."""
+    top = jnp.where(weights > 0, log_weights, -jnp.inf).max(-1, keepdims=True)
+    masses = weights * jnp.exp(jnp.minimum(log_weights - jax.lax.stop_gradient(top), 300.0))
+    return masses / masses.sum(-1, keepdims=True)
+
+
+def _is_defined(target: Target, priors: PriorClass) -> Array:
+    defined = jnp.asarray(priors.is_valid())
+    for sample in target._samples():
+        defined &= is_compatible(sample, priors)
+    if target.needs_density:
+        defined &= ~jnp.any(priors.components().atoms()[0])
+    return defined
+
+
+@jax.jit
+def _ratio(target: Target, priors: PriorClass) -> Ratio:
+    flat = target.flatten()
+    values, log_weights = (
+        jnp.broadcast_to(x, (*flat.shape, priors.size)).reshape(*target.shape, priors.size)
+        for x in flat._terms(priors)
+    )
+    return Ratio(jnp.where(_is_defined(target, priors), values, jnp.nan), log_weights)
+
+
+@jax.jit
+def _evaluate(target: Target, prior: Prior) -> Array:
+    def of_rows(rows: Target) -> Array:
+        return jnp.broadcast_to(rows._value(prior), rows.shape)
+
+    values = map_rows(of_rows, target.flatten(), rows_per_block(prior.priors))
+    valid = target.is_valid() & _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
+    return jnp.where(valid, values.reshape(target.shape), jnp.nan)

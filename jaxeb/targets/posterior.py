@@ -1,0 +1,114 @@
+"""Posterior targets that are ratios of linear functions of the prior."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxeb.priors import PriorClass
+from jaxeb.priors.distribution import Distribution, Values
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, Rule, as_floats, as_numbers, finite, whole
+from jaxeb.targets.arguments import checked_function, elementwise, interval_rules
+from jaxeb.targets.base import PosteriorTarget, points
+
+# The Gauss–Hermite rule behind normal moments is exact up to here.
+_HIGHEST_MOMENT = 63
+
+
+class PosteriorMean(PosteriorTarget):
+    """E[μ | z]."""
+
+    label: ClassVar[str] = "E[μ | z]"
+
+    def __init__(self, at: Sample):
+        self.at = points(at)
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        return posterior.mean()
+
+
+class PosteriorProbability(PosteriorTarget):
+    """P(lower ≤ μ ≤ upper | z). Both ends are closed, so an atom on either counts."""
+
+    lower: Numbers
+    upper: Numbers
+    label: ClassVar[str] = "P(lower ≤ μ ≤ upper | z)"
+
+    def __init__(self, at: Sample, lower: Any = -math.inf, upper: Any = math.inf):
+        self.at = points(at)
+        self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")
+
+    def _rules(self) -> list[Rule]:
+        return interval_rules(self.lower, self.upper)
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        lower, upper = jnp.expand_dims(self.lower, -1), jnp.expand_dims(self.upper, -1)
+        return jnp.exp(posterior.log_probability(lower, upper, priors.slack()))
+
+
+class PosteriorExpectation(PosteriorTarget):
+    """E[h(μ) | z], for a JAX function `h` of one number.
+
+    Components with a density are integrated numerically, so `h` should be smooth away from 0.
+    For an indicator, `PosteriorProbability` is exact.
+    """
+
+    h: Callable = eqx.field(static=True)
+    label: ClassVar[str] = "E[h(μ) | z]"
+
+    def __init__(self, at: Sample, h: Callable):
+        self.at, self.h = points(at), checked_function(h)
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        return posterior.expect(elementwise(self.h))
+
+
+class PosteriorMoment(PosteriorTarget):
+    """E[μ^m | z], for a whole number `m`."""
+
+    m: Numbers
+    label: ClassVar[str] = "E[μ^m | z]"
+
+    def __init__(self, at: Sample, m: Any):
+        self.at, self.m = points(at), as_numbers(m, "m")
+
+    def _rules(self) -> list[Rule]:
+        wording = f"lie between 0 and {_HIGHEST_MOMENT}"
+        in_range = Rule("m", wording, lambda m: (m >= 0) & (m <= _HIGHEST_MOMENT), (self.m,))
+        return [in_range, whole("m", self.m)]
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        return posterior.moment(jnp.asarray(self.m, int)[:, None])
+
+
+class PosteriorDensity(PosteriorTarget):
+    """The density of μ given z, at `mu`. The class must have no point masses."""
+
+    mu: Numbers
+    label: ClassVar[str] = "p(μ | z)"
+    needs_density: ClassVar[bool] = True
+
+    def __init__(self, at: Sample, mu: Any):
+        self.at, self.mu = points(at), as_floats(mu, "mu")
+
+    def _rules(self) -> list[Rule]:
+        return [finite("mu", self.mu)]
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        return jnp.exp(posterior.log_density(jnp.expand_dims(self.mu, -1)))
+
+
+class LocalFalseDiscoveryRate(PosteriorTarget):
+    """P(μ = 0 | z). It is 0 unless the prior has a point mass at 0."""
+
+    label: ClassVar[str] = "P(μ = 0 | z)"
+
+    def __init__(self, at: Sample):
+        self.at = points(at)
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        is_atom, location = priors.components().atoms()
+        return jnp.where(is_atom & (jnp.abs(location) <= priors.slack()), 1.0, 0.0)

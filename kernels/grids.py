@@ -1,0 +1,99 @@
+"""Placing a fixed number of grid points where noisy observations need them (NumPy, on the host).
+
+Two points h apart imitate an atom between them to O(h²/s²) under noise s, and m units can
+detect an error of 1/√m. So m units with noise s ask for a spacing of s / m^¼ around them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+SIZES = (128, 256, 512)
+
+# Each unit asks for points within this many standard deviations.
+_MARGIN = 4.0
+# The spacing may be this many times the one asked for, before a larger size is taken.
+_COARSEST = 2.0
+
+Vector = Float[np.ndarray, " units"]
+
+
+class Units(NamedTuple):
+    """Observations on a scale where their noise is roughly normal."""
+
+    value: Vector
+    spread: Vector
+    weight: Vector
+
+    def typical_spread(self) -> float:
+        """The spread that nine units in ten do not exceed."""
+        order = np.argsort(self.spread)
+        cumulative = np.cumsum(self.weight[order])
+        return float(self.spread[order][np.searchsorted(cumulative, 0.9 * cumulative[-1])])
+
+
+def adaptive_grid(units: Units, lower: float, upper: float) -> Float[np.ndarray, " size"]:
+    """Increasing points in [lower, upper], with 0 among them if it is near the data."""
+    edges, demand, crowd = _demand(units, lower, upper)
+    size = next((size for size in SIZES if demand.sum() <= _COARSEST * size), SIZES[-1])
+    # Spare points go to the bulk, so that an outlier keeps only the few it asked for.
+    bonus = demand * crowd
+    points = demand + max(size - demand.sum(), 0) * bonus / bonus.sum()
+    cumulative = np.concatenate([[0], np.cumsum(points)]) / points.sum()
+
+    zero_covered = (demand[(edges[:-1] <= 0) & (edges[1:] >= 0)] > 0).any()
+    zero_near = max(edges[0], -edges[-1]) <= edges[-1] - edges[0]
+    extra = [0.0] if zero_near and not zero_covered else []
+    while True:
+        grid = np.union1d(_spread_out(edges, cumulative, size - len(extra), zero_covered), extra)
+        # When points are scarce, a lone unit can be passed over: give it one of its own.
+        misfit = _distance_to(grid, units.value) / units.spread
+        if misfit.max() <= 1.5 or len(extra) >= size // 8:
+            return grid
+        extra.append(units.value[misfit.argmax()])
+
+
+def _demand(units: Units, lower: float, upper: float) -> tuple[Vector, Vector, Vector]:
+    """Cut the line where a unit's reach ends; give each piece's points and its weight of units."""
+    typical = units.typical_spread()
+    # A very noisy unit says little about the range, so it must not widen it.
+    margin = _MARGIN * np.minimum(units.spread, typical)
+    lower, upper = (
+        max(lower, (units.value - margin).min()),
+        min(upper, (units.value + margin).max()),
+    )
+    reach = np.clip(units.value + np.array([[-_MARGIN], [_MARGIN]]) * units.spread, lower, upper)
+    edges, ranks = np.unique(reach, return_inverse=True)
+    start, stop = ranks.reshape(2, -1)
+
+    def covering(weights: Vector) -> Vector:
+        steps = np.bincount(start, weights, edges.size) - np.bincount(stop, weights, edges.size)
+        return np.maximum(np.cumsum(steps)[:-1], 0)
+
+    # Running sums cancel, so units of very different precision are summed apart.
+    relative = units.spread / typical
+    band = np.floor(np.log10(relative))
+    precision = sum(
+        covering((band == b) * units.weight / relative**4) * (covering(1.0 * (band == b)) > 0)
+        for b in np.unique(band)
+    )
+    return edges, precision**0.25 * np.diff(edges) / typical, covering(units.weight)
+
+
+def _spread_out(edges: Vector, cumulative: Vector, count: int, through_zero: bool) -> Vector:
+    """`count` points with equal demand between neighbours."""
+    if not (through_zero and edges[0] < 0 < edges[-1]):
+        return np.interp(np.linspace(0, 1, count), cumulative, edges)
+    at_zero = np.interp(0.0, edges, cumulative)
+    # The offset keeps rounding from deciding the tie that symmetric data make.
+    index = int(np.clip(at_zero * (count - 1) + 0.501, 1, count - 2))
+    levels = np.interp(np.arange(count), [0, index, count - 1], [0, at_zero, 1])
+    grid = np.interp(levels, cumulative, edges)
+    grid[index] = 0.0
+    return grid
+
+
+def _distance_to(grid: Vector, values: Vector) -> Vector:
+    right = np.clip(np.searchsorted(grid, values), 1, grid.size - 1)
+    return np.minimum(np.abs(values - grid[right - 1]), np.abs(values - grid[right]))

@@ -1,0 +1,104 @@
+"""Batched quadrature of single-peaked functions, in log space, however narrow the peak."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from . import logspace
+
+_NODES_PER_SIDE = 40
+# Falls from the peak, in log units: the first gives the peak's width, the second its end.
+_FALLS = np.array([1.0, 50.0])
+_SIDES = np.array([-1.0, 1.0])
+
+
+class Quadrature(NamedTuple):
+    """∫ h e^f ≈ e^log_integral · Σ weights · h(nodes). The weights sum to 1, or are all 0."""
+
+    nodes: Float[Array, "nodes ..."]
+    weights: Float[Array, "nodes ..."]
+    log_integral: Float[Array, "..."]
+
+
+@functools.cache
+def gauss_legendre(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+def in_front(values: np.ndarray, ndim: int) -> np.ndarray:
+    """`values` as leading axes, to broadcast against a batch of `ndim` axes."""
+    return values.reshape(values.shape + (1,) * ndim)
+
+
+def bisect(
+    is_below: Callable[[Array], Array], lower: Array, upper: Array, steps: int
+) -> tuple[Array, Array]:
+    """Narrow each bracket around the point where `is_below` turns false."""
+
+    def halve(_, bracket):
+        middle = (bracket[0] + bracket[1]) / 2
+        below = is_below(middle)
+        return jnp.where(below, middle, bracket[0]), jnp.where(below, bracket[1], middle)
+
+    return jax.lax.fori_loop(0, steps, halve, (lower, upper))
+
+
+def peak_quadrature(
+    log_f: Callable[[Array], Array], lower: Float[ArrayLike, "..."], upper: Float[ArrayLike, "..."]
+) -> Quadrature:
+    """A rule for e^log_f on finite [lower, upper], where `log_f` is elementwise and unimodal.
+
+    Each side of the peak gets Gauss–Legendre nodes, stretched by sinh so that a long tail
+    does not starve the peak. Only ends that cut the integrand off carry derivatives.
+    """
+    shape = jnp.broadcast_shapes(jnp.shape(lower), jnp.shape(upper))
+    shape = jnp.broadcast_shapes(shape, jax.eval_shape(log_f, jnp.zeros(shape)).shape)
+    ends = jnp.stack([jnp.broadcast_to(lower, shape), jnp.broadcast_to(upper, shape)])
+    sides = in_front(_SIDES, len(shape))
+    mode, width, reach = _locate(log_f, jax.lax.stop_gradient(ends), sides)
+
+    room = sides * (ends - mode)
+    scale = jnp.minimum(2 * width, 0.5)
+    span = jnp.arcsinh(jnp.where(room <= reach, room, reach) / scale)
+    points, weights = (in_front(x, 1 + len(shape)) for x in gauss_legendre(_NODES_PER_SIDE))
+    nodes = (mode + sides * scale * jnp.sinh(span * points)).reshape(-1, *shape)
+    lengths = (weights * span * scale * jnp.cosh(span * points)).reshape(-1, *shape)
+
+    heights = log_f(nodes)
+    top = jax.lax.stop_gradient(heights.max(0))
+    top = jnp.where(top == -jnp.inf, 0.0, top)
+    masses = lengths * jnp.exp(heights - top)
+    total = masses.sum(0)
+    total = jnp.where(total < 0, 0.0, total)
+    return Quadrature(nodes, masses / jnp.where(total == 0, 1.0, total), top + logspace.log(total))
+
+
+def _locate(
+    log_f: Callable[[Array], Array], ends: Array, sides: np.ndarray
+) -> tuple[Array, Array, Array]:
+    """The mode, and on each side the distances at which `log_f` has fallen by `_FALLS`."""
+
+    def rising(u):
+        return jax.jvp(log_f, (jnp.sinh(u),), (jnp.ones_like(u),))[1] > 0
+
+    left, right = bisect(rising, jnp.arcsinh(ends[0]), jnp.arcsinh(ends[1]), steps=46)
+    mode = jnp.clip(jnp.sinh((left + right) / 2), ends[0], ends[1])
+    levels = log_f(mode) - in_front(_FALLS, ends.ndim)
+    room = sides * (ends - mode)
+
+    def above_level(log_distance):
+        distance = jnp.exp(log_distance)
+        return (distance < room) & (log_f(mode + sides * distance) > levels)
+
+    nearest = jnp.full((2, *ends.shape), math.log(1e-14))
+    _, log_distance = bisect(above_level, nearest, nearest + math.log(1e21), steps=10)
+    width, reach = jnp.exp(log_distance)
+    return jax.lax.stop_gradient((mode, width, reach))
