@@ -1,0 +1,206 @@
+"""The nonparametric maximum-likelihood estimate (NPMLE) of the prior."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxeb.checks import concrete, is_traced, require, require_x64
+from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
+from jaxeb.models import is_compatible, log_marginal, require_compatible
+from jaxeb.priors import Prior, PriorClass
+from jaxeb.priors.defaults import default_priors
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import as_floats
+from jaxeb.status import Status
+from jaxeb.summary import Summary, summarize
+
+_MOST_ENTRIES = 50_000_000
+_BLOCK = 1 << 20
+
+
+class Fit(eqx.Module):
+    """The prior of highest likelihood in a class.
+
+    Attributes:
+        prior: the estimate. A target called on it gives a plug-in estimate.
+        log_likelihood: of the observations, or of their cells if `binned`.
+        gap: no prior in the class has a log-likelihood higher by more than this. It is a
+            diagnostic, and has no derivative.
+        status: `OK`, `LOOSE`, or `INVALID`, in which case the numbers are NaN.
+        binned: whether the fit is to counts in cells and not to each observation.
+    """
+
+    prior: Prior
+    log_likelihood: Float[Array, ""]
+    gap: Float[Array, ""]
+    status: Int[Array, ""]
+    binned: bool = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        title = "NPMLE of binned data" if self.binned else "NPMLE"
+        if is_traced(self) or np.shape(self.status) != ():
+            return f"{title}, traced or batched, of shape {np.shape(self.status)}"
+        weights = np.asarray(self.prior.weights)
+        return (
+            f"{title} over {self.prior.priors.describe()}\n"
+            f"  log-likelihood  {self.log_likelihood:.4f}, within {self.gap:.1e} of the maximum\n"
+            f"  components      {np.sum(weights > 1e-10)} of {weights.size} have weight\n"
+            f"  status          {Status(int(self.status)).name}"
+        )
+
+
+def npmle(
+    data: Sample | Iterable[Sample] | Summary,
+    priors: PriorClass | None = None,
+    *,
+    tol: Float[ArrayLike, ""] = DEFAULT_TOL,
+    binned: bool | None = None,
+) -> Fit:
+    """Estimate the prior by maximum likelihood.
+
+    The log-likelihood and the weights have first derivatives in the observations, their noise
+    and counts, and the class's parameters. A binned fit has none in the observations.
+
+    Args:
+        data: a sample, an iterable of samples, or a summary.
+        priors: the class to search. The default is chosen from the data.
+        tol: the log-likelihood that may be left to gain. Rounding sets a floor near 1e-12 n.
+        binned: whether to fit the likelihood of the cells of `summarize(data)`, whose cost does
+            not grow with n. By default, only where rows × components would pass 5e7. A summary
+            or an iterable is always binned.
+    """
+    require_x64()
+    tol = as_floats(tol, "tol")
+    require(tol >= 0, tol, "tol", "be zero or positive")
+    if not isinstance(data, Sample):
+        if binned is False:
+            raise ValueError("binned=False needs data that is one sample, with all its rows.")
+        data = summarize(data)
+    if priors is None:
+        priors = default_priors(data)
+    require_compatible(data if isinstance(data, Sample) else data.template, priors)
+
+    fit = None
+    if isinstance(data, Sample) and not binned:
+        most_rows = _MOST_ENTRIES / priors.size if binned is None else math.inf
+        fit = _exact_fit(data, priors, tol, most_rows)
+    if fit is None:
+        fit = _binned_fit(data, priors, tol)
+    if concrete(fit.status) == Status.LOOSE:
+        warnings.warn(
+            f"The NPMLE did not reach tol={tol}: its log-likelihood may be up to "
+            f"{concrete(fit.gap):.3g} below the maximum. A coarser grid is easier to fit.",
+            stacklevel=2,
+        )
+    return fit
+
+
+def _exact_fit(data: Sample, priors: PriorClass, tol: ArrayLike, most_rows: float) -> Fit | None:
+    """The fit to each observation, or None if there are too many distinct ones."""
+    rows = _tabulated(data, most_rows) if data.discrete and not is_traced(data) else data
+    if math.prod(rows.shape) > most_rows:
+        return None
+    rows = _padded(rows)
+    fit, impossible = _fit_rows(rows, priors, tol)
+    if concrete(fit.status) == Status.INVALID:
+        _refuse_impossible(data, rows, impossible, priors)
+    return fit
+
+
+def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> Fit:
+    if isinstance(data, Sample) and is_traced(data.z):
+        message = "Cannot differentiate a binned NPMLE in the observations z: pass binned=False."
+        data = data.replace(z=refuse_derivative(data.z, message))
+    fit, impossible = _fit_cells(summarize(data), priors, tol)
+    if units := concrete(impossible):
+        raise ValueError(
+            f"{units:,.0f} observations lie in cells that have no probability under any component "
+            f"of {priors.describe()}. Widen the class."
+        )
+    return fit
+
+
+@jax.jit
+def _fit_rows(rows: Sample, priors: PriorClass, tol: ArrayLike) -> tuple[Fit, Bool[Array, " rows"]]:
+    """The fit, and which rows no component can produce."""
+    log_likelihood = log_marginal(rows, priors)
+    peak = jax.lax.stop_gradient(log_likelihood).max(axis=1)
+    impossible = peak == -jnp.inf
+    peak = jnp.where(impossible, 0, peak)
+    valid = rows.is_valid().all() & is_compatible(rows, priors)
+    counts = jnp.where(valid, rows.counts, jnp.nan)
+    mixture = mixture_weights(jnp.exp(log_likelihood - peak[:, None]), counts, tol)
+    mixture = mixture._replace(log_likelihood=mixture.log_likelihood + counts @ peak)
+    return _as_fit(mixture, priors, binned=False), impossible
+
+
+@jax.jit
+def _fit_cells(
+    summary: Summary, priors: PriorClass, tol: ArrayLike
+) -> tuple[Fit, Float[Array, ""]]:
+    """The fit, and how many units are in cells that no component can reach."""
+    cells = summary.cells(priors)
+    probabilities, counts = cells.probabilities.reshape(-1, priors.size), cells.counts.ravel()
+    impossible = jnp.where(probabilities.max(axis=1) == 0, counts, 0).sum()
+    counts = jnp.where(summary.valid & is_compatible(summary.template, priors), counts, jnp.nan)
+    return _as_fit(mixture_weights(probabilities, counts, tol), priors, binned=True), impossible
+
+
+def _as_fit(mixture: MixtureFit, priors: PriorClass, binned: bool) -> Fit:
+    unconverged = jnp.where(jnp.isnan(mixture.gap), int(Status.INVALID), int(Status.LOOSE))
+    status = jnp.where(mixture.converged, int(Status.OK), unconverged)
+    prior = priors.with_weights(mixture.weights)
+    return Fit(prior, mixture.log_likelihood, mixture.gap, status, binned)
+
+
+def _tabulated(data: Sample, most_rows: float) -> Sample:
+    """The distinct rows with their counts; or `data`, as soon as they prove too many."""
+    columns = np.broadcast_arrays(data.z, data.noise, 1.0 if data.counts is None else data.counts)
+    table: Any = np.zeros((3, 0))
+    for start in range(0, math.prod(data.shape), _BLOCK):
+        block = [column.flat[start : start + _BLOCK] for column in columns]
+        z, noise, counts = np.hstack([table, block])
+        values, levels = np.unique(z), np.unique(noise)
+        code = np.searchsorted(values, z) * levels.size + np.searchsorted(levels, noise)
+        codes = np.unique(code)
+        if codes.size > most_rows:
+            return data
+        value, level = np.divmod(codes, levels.size)
+        table = values[value], levels[level], np.bincount(np.searchsorted(codes, code), counts)
+    return data.replace(z=table[0], noise=table[1], counts=table[2])
+
+
+def _padded(data: Sample) -> Sample:
+    """Flat float rows, filled out with uncounted ones to a size that similar data share."""
+    size = math.prod(data.shape)
+    octave = max(64, 1 << (size - 1).bit_length())
+    extra = -size % min(octave, max(2048, octave // 16))
+    xp = jnp if is_traced(data) else np
+
+    def column(values: Any, mode: str) -> Any:
+        return xp.pad(
+            xp.broadcast_to(xp.asarray(values, float), data.shape).ravel(), (0, extra), mode
+        )
+
+    counts = column(1.0 if data.counts is None else data.counts, "constant")
+    return data.replace(z=column(data.z, "edge"), noise=column(data.noise, "edge"), counts=counts)
+
+
+def _refuse_impossible(
+    data: Sample, rows: Sample, impossible: Bool[Array, " rows"], priors: PriorClass
+) -> None:
+    """Name the rows of `data` that are among the `impossible` ones of `rows`."""
+    # One complex number stands for the pair of an observation and its noise.
+    pairs, known = (concrete(sample.z + 1j * sample.noise) for sample in (data, rows))
+    counted = True if data.counts is None else concrete(data.counts > 0)
+    refused = np.isin(pairs, known[np.asarray(impossible)]) & counted
+    rule = f"be possible under some component of {priors.describe()}"
+    require(~np.atleast_1d(refused), data.z, "z", rule)
