@@ -1,25 +1,38 @@
 """The upper quantile of the χ² distribution, traceable in both arguments."""
 
+import math
+
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaincc
-from jax.scipy.stats import chi2
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 _BISECTIONS = 52
 
 
-def upper_quantile(alpha: ArrayLike, freedom: ArrayLike) -> Float[Array, ""]:
-    """The x with P(χ² > x) = alpha. It has a derivative in `alpha`; `freedom` is a count."""
-    fixed, freedom = jax.lax.stop_gradient((jnp.asarray(alpha, float), jnp.asarray(freedom, float)))
+def upper_quantile(alpha: ArrayLike, freedom: ArrayLike, most_freedom: int) -> Float[Array, ""]:
+    """The x with P(χ² > x) = alpha, for whole `freedom` from 1 to `most_freedom`.
+
+    The tail is a finite sum of densities, which compiles far faster than the gamma integral.
+    """
+    fixed = jax.lax.stop_gradient(jnp.asarray(alpha, float))
+    orders = np.arange(1, most_freedom + 1)
+    log_gammas = np.array([math.lgamma(order / 2) for order in orders])
+    summed = (orders > 1) & (orders <= freedom) & (orders % 2 == jnp.remainder(freedom, 2))
+
+    def doubled_densities(x: Array) -> Array:
+        return jnp.exp((orders / 2 - 1) * jnp.log(x / 2) - x / 2 - log_gammas)
 
     def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, width = bracket
-        middle = low + width / 2
-        return jnp.where(gammaincc(freedom / 2, middle / 2) > fixed, middle, low), width / 2
+        x = low + width / 2
+        tail = jnp.remainder(freedom, 2) * jax.lax.erfc(jnp.sqrt(x / 2))
+        tail += doubled_densities(x).sum(where=summed)
+        return jnp.where(tail > fixed, x, low), width / 2
 
     # Laurent and Massart's tail bound puts the quantile below this.
     top = 2 * freedom - 3 * jnp.log(fixed)
     low, width = jax.lax.fori_loop(0, _BISECTIONS, halve, (jnp.zeros_like(top), top))
     quantile = low + width
-    return quantile - (alpha - fixed) / chi2.pdf(quantile, freedom)
+    density = doubled_densities(quantile).sum(where=orders == freedom) / 2
+    return quantile - (alpha - fixed) / density

@@ -45,7 +45,7 @@ def _given_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     cells = cells.pooled()
     counts, probabilities = cells.counts[0], cells.probabilities[0]
     possible = (counts > 0) | (probabilities.max(1) > 0)
-    threshold = upper_quantile(alpha, jnp.maximum(possible.sum() - 1, 1))
+    threshold = upper_quantile(alpha, jnp.maximum(possible.sum() - 1, 1), counts.size)
     errors = jnp.pad(cells.cut_errors[0], 1)
     return _ball(counts, probabilities, errors[:-1] + errors[1:], threshold)
 
@@ -78,7 +78,7 @@ def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
         jax.ops.segment_sum(table, index, size)
         for table in (counts.ravel(), probabilities, (errors[:, :-1] + errors[:, 1:]).ravel())
     )
-    threshold = jnp.where(thin, 1 / alpha, upper_quantile(alpha, ends.sum()))
+    threshold = jnp.where(thin, 1 / alpha, upper_quantile(alpha, jnp.maximum(ends.sum(), 1), size))
     return _ball(next(merged), next(merged), next(merged), threshold)
 
 

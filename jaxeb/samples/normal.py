@@ -20,8 +20,8 @@ class NormalSample(Sample):
         return self.noise
 
     def cdf_curvature(self, lowest_noise: Numbers) -> float:
-        # The largest value of |x (1 − x²) φ(x)| is 0.3101.
-        return 0.311
+        # The largest value of |x (1 − x²) φ(x)| is 0.3258.
+        return 0.326
 
     def _rules(self) -> list[Rule]:
         return [finite("z", self.z), positive("The standard error se", self.se)]

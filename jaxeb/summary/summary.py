@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.checks import concrete, require_x64
+from jaxeb.checks import concrete
+from jaxeb.models import require_compatible
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, namespace
@@ -57,7 +58,7 @@ class Summary(eqx.Module):
 
     def cells(self, priors: PriorClass) -> Cells:
         """The counts beside each component's probabilities of the same cells."""
-        require_x64()
+        require_compatible(self.template, priors)
         counts, probabilities, errors, noise, identical = _tables(self, priors)
         return Cells(
             counts=counts,
