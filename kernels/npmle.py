@@ -58,7 +58,8 @@ def _fit(likelihood: Array, counts: Array, tol: ArrayLike, max_steps: ArrayLike)
 @sequential_vmap
 def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> MixtureFit:
     n, counted, peak = counts.sum(), counts > 0, likelihood.max(axis=1)
-    usable = (peak > 0) & jnp.isfinite(peak) & (likelihood >= 0).all(axis=1)
+    # XLA's max and min can skip a NaN, which a sum cannot.
+    usable = (peak > 0) & (likelihood.min(axis=1) >= 0) & jnp.isfinite(likelihood.sum(axis=1))
     valid = jnp.all((counts == 0) | (counted & usable)) & (n > 0) & jnp.isfinite(n)
     peak = jnp.where(counted, peak, 1)
     scaled = jnp.where(counted[:, None], likelihood / peak[:, None], 1)
