@@ -74,12 +74,15 @@ def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     index = jnp.minimum(jnp.cumsum(closes) - closes, closes.sum() - 1)
     probabilities = jnp.tensordot(member, cells.probabilities, 1).reshape(closes.size, -1)
     errors = jnp.pad(errors * ends, ((0, 0), (1, 1)))
-    merged = (
+    counts, probabilities, errors = (
         jax.ops.segment_sum(table, index, size)
         for table in (counts.ravel(), probabilities, (errors[:, :-1] + errors[:, 1:]).ravel())
     )
-    threshold = jnp.where(thin, 1 / alpha, upper_quantile(alpha, jnp.maximum(ends.sum(), 1), size))
-    return _ball(next(merged), next(merged), next(merged), threshold)
+    # Cells cut at quantiles have fixed counts and random probabilities, which lengthens the
+    # statistic's tail. In simulations this factor restores the level down to 15 units a cell.
+    sparseness = (1 / jnp.where(counts > 0, counts, jnp.inf)).sum() / closes.sum()
+    threshold = (1 + 2 * sparseness) * upper_quantile(alpha, jnp.maximum(ends.sum(), 1), size)
+    return _ball(counts, probabilities, errors, jnp.where(thin, 1 / alpha, threshold))
 
 
 def _noise_groups(cells: Cells, fewest: Array) -> Float[Array, "groups strata"]:

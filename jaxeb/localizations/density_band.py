@@ -43,7 +43,9 @@ class DensityBand(Localization):
             require(self.lower < self.upper, self.lower, "lower", "be below upper")
 
     def describe(self) -> str:
-        ends = [None if end is None else concrete(end) for end in (self.lower, self.upper)]
+        ends: list[Any] = [
+            None if end is None else concrete(end) for end in (self.lower, self.upper)
+        ]
         known = all(end is not None and end.ndim == 0 for end in ends)
         return "density band" + (" on [{:g}, {:g}]".format(*ends) if known else "")
 
@@ -54,7 +56,7 @@ class DensityBand(Localization):
 def _end(value: Any, name: str) -> Numbers | None:
     if value is None:
         return None
-    end = as_floats(value, name)
+    end: Any = as_floats(value, name)
     if end.ndim:
         raise ValueError(f"{name} must be one number; got shape {end.shape}.")
     require(abs(end) < np.inf, end, name, "be finite")

@@ -19,7 +19,7 @@ def as_numbers(value: Any, name: str) -> Numbers:
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
     if np.ma.isMaskedArray(value):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(np.ma.asarray(value, float), np.nan)
     try:
         array = value if isinstance(value, jax.Array) else np.asarray(value)
         if array.dtype.kind in "OUST":

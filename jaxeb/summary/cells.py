@@ -48,7 +48,7 @@ class Cells(eqx.Module):
             return self
         points = on_scale(points, self.discrete)
         require_cuts(points, self.cuts, self.by_rate)
-        return self._coarsened(points)
+        return self._coarsened(namespace(points).sort(points))
 
     def at_or_default(self, bins: Any) -> "Cells":
         """As `at`, but None leaves out the cuts that only other uses of the summary asked for."""
@@ -67,10 +67,10 @@ class Cells(eqx.Module):
         """For every prior, a bound on the error in E q(cell) that grouping the noise brings."""
         return (jnp.abs(jnp.diff(q, axis=-1)) * self.cut_errors).sum((-2, -1))
 
+    @jax.jit
     def _coarsened(self, points: Numbers) -> "Cells":
-        xp = namespace(self.cuts, points)
         # A traced point that is not a cut moves up to the next one, so the table stays true.
-        index = xp.searchsorted(self.cuts, points)
+        index = jnp.searchsorted(self.cuts, points, method="compare_all")
         cuts = take(self.cuts, index)
         return dataclasses.replace(
             self,
@@ -81,7 +81,6 @@ class Cells(eqx.Module):
         )
 
 
-@jax.jit
 def regroup(table: Numbers, cuts: Numbers, coarse: Numbers) -> Array:
     """Add the cells of `cuts`, along the second axis, into those of a subset of the cuts."""
     group = jnp.searchsorted(coarse, jnp.append(cuts, jnp.inf), method="compare_all")

@@ -30,7 +30,7 @@ def piecewise_constant(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         arrays, static = eqx.partition(arguments, eqx.is_array)
         known = jax.tree.map(concrete, arrays)
-        if jax.tree.structure(known) != jax.tree.structure(arrays):
+        if len(jax.tree.leaves(known)) < len(jax.tree.leaves(arrays)):
             return compiled(*eqx.combine(jax.lax.stop_gradient(arrays), static))
         with np.errstate(all="ignore"):
             return function(*eqx.combine(known, static))

@@ -1,73 +1,81 @@
 """Distribution functions averaged over the levels of noise, and the error of that grouping."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxeb.models import marginal_cdf
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers
-from jaxeb.summary.layout import Layout
+from jaxeb.summary.layout import STRATA, Layout
 from jaxeb.summary.tally import Tally
 
 _LEVELS_AT_ONCE = 8
 
 
-class _Levels(NamedTuple):
+class Levels(NamedTuple):
     """Each level as one or two noise values, with the share of all units that each stands for."""
 
+    template: Sample
     noise: Float[Array, "levels nodes"]
     share: Float[Array, "levels nodes"]
+    needed: Bool[Array, "levels nodes"]
     variance: Float[Array, " levels"]
     lowest: Float[Array, " levels"]
     highest: Float[Array, " levels"]
+    stratum: Int[Array, " levels"]
+    rescale: Float[Array, " levels"]
 
+    def cumulative_shares(
+        self, cuts: Numbers, priors: PriorClass
+    ) -> Float[Array, "strata cells components"]:
+        """The expected share of all units that lies in each stratum, up to each cut and +inf."""
+        points = jnp.append(cuts, jnp.inf)
+        thresholds = self._thresholds(points)
 
-def cumulative_shares(
-    template: Sample, layout: Layout, tally: Tally, cuts: Numbers, priors: PriorClass
-) -> tuple[Float[Array, "strata cells components"], Float[Array, "strata cuts"]]:
-    """The expected share of units in each stratum up to each cut and +inf, and its error bound."""
-    levels = _describe(template, tally)
-    strata = tally.counts.shape[0]
-    stratum, rescale = jnp.asarray(layout.stratum), jnp.asarray(layout.rescale)
-    if strata == 1:
-        level = jnp.searchsorted(layout.noise_edges, levels.highest, method="compare_all")
-        stratum, rescale = jnp.zeros(1, int), rescale[level]
-    points = jnp.append(cuts, jnp.inf)
-    finite = points < jnp.inf
-    thresholds = jnp.broadcast_to(jnp.where(finite, points, 0.0), (rescale.size, points.size))
-    if template.discrete:
-        thresholds = _largest_count(thresholds, rescale[:, None])
+        def cdf(level: Any, node: Any) -> Array:
+            at = self.template.replace(z=thresholds[level], noise=self.noise[level, node, None])
+            values = jnp.where((points < jnp.inf)[:, None], marginal_cdf(at, priors), 1.0)
+            return self.share[level, node, None, None] * values
 
-    def cdf(thresholds: Array, noise: Array, share: Array) -> Array:
-        at = template.replace(z=thresholds[:, None, :], noise=noise[:, :, None])
-        values = jnp.where(finite[:, None], marginal_cdf(at, priors), 1.0)
-        return (share[:, :, None, None] * values).sum(1)
+        if self._strata == 1:
+            return cdf(0, slice(None)).sum(0, keepdims=True)
 
-    # Around a level's mean the first-order terms cancel, which leaves half the variance.
-    widest = template.replace(z=thresholds, noise=levels.highest[:, None])
-    bend = widest.cdf_curvature(levels.lowest[:, None]) * levels.variance[:, None] / 2
-    errors = levels.share.sum(1, keepdims=True) * jnp.where(finite, jnp.minimum(bend, 1.0), 0.0)
-    errors = jax.ops.segment_sum(errors[:, :-1], stratum, strata)
-    if strata == 1:
-        return cdf(thresholds, levels.noise, levels.share), errors
+        @jax.checkpoint
+        def add_block(total: Array, block: Array) -> tuple[Array, None]:
+            level, node = jnp.divmod(block, self.noise.shape[1])
 
-    occupied = tally.lowest <= tally.highest
+            def add(total: Array) -> Array:
+                return total.at[self.stratum[level]].add(cdf(level, node))
 
-    @jax.checkpoint
-    def add_block(total: Array, block: Array) -> tuple[Array, None]:
-        def add(total: Array) -> Array:
-            values = cdf(thresholds[block], levels.noise[block], levels.share[block])
-            return total.at[stratum[block]].add(values)
+            return jax.lax.cond(self.needed[level[0], node[0]], add, lambda same: same, total), None
 
-        return jax.lax.cond(occupied[block[0]], add, lambda total: total, total), None
+        # The nodes in use come first, so that a table of fixed size costs only what it holds.
+        blocks = jnp.argsort(~self.needed.ravel()).reshape(-1, _LEVELS_AT_ONCE)
+        return jax.lax.scan(add_block, jnp.zeros((STRATA, points.size, priors.size)), blocks)[0]
 
-    blocks = jnp.argsort(~occupied).reshape(-1, _LEVELS_AT_ONCE)
-    start = jnp.zeros((strata, points.size, priors.size))
-    return jax.lax.scan(add_block, start, blocks)[0], errors
+    def errors(self, cuts: Numbers) -> Float[Array, "strata cuts"]:
+        """For every prior, a bound on the error in `cumulative_shares` at each cut."""
+        widest = self.template.replace(z=self._thresholds(cuts), noise=self.highest[:, None])
+        # Around a level's mean the first-order terms cancel, which leaves half the variance.
+        bend = widest.cdf_curvature(self.lowest[:, None]) * self.variance[:, None] / 2
+        errors = jnp.where(cuts < jnp.inf, jnp.minimum(bend, 1.0), 0.0)
+        return jax.ops.segment_sum(self.share.sum(1)[:, None] * errors, self.stratum, self._strata)
+
+    @property
+    def _strata(self) -> int:
+        return 1 if self.stratum.size == 1 else STRATA
+
+    def _thresholds(self, cuts: Numbers) -> Float[Array, "levels cuts"]:
+        """The largest z with z * rescale ≤ cut, rounded just as in the pass; 0 for padding."""
+        points, rescale = jnp.where(cuts < jnp.inf, cuts, 0.0), self.rescale[:, None]
+        if not self.template.discrete:
+            return jnp.broadcast_to(points, (rescale.size, points.size))
+        guess = jnp.floor(points / rescale)
+        return guess + ((guess + 1) * rescale <= points) - (guess * rescale > points)
 
 
 def typical_noise(template: Sample, tally: Tally) -> Float[Array, ""]:
@@ -76,7 +84,8 @@ def typical_noise(template: Sample, tally: Tally) -> Float[Array, ""]:
     return total / n if template.whole_noise else jnp.exp(total / n)
 
 
-def _describe(template: Sample, tally: Tally) -> _Levels:
+def noise_levels(template: Sample, layout: Layout, tally: Tally) -> Levels:
+    """The levels of a tally, each at the mean of its units."""
     units, first, second = tally.moments
     occupied = tally.lowest <= tally.highest
     lowest = jax.lax.stop_gradient(jnp.where(occupied, tally.lowest, 1.0))
@@ -100,10 +109,9 @@ def _describe(template: Sample, tally: Tally) -> _Levels:
         shift = jnp.where(tally.moments[0] > 0, mean - jax.lax.stop_gradient(mean), 0.0)
         noise = jnp.where(exact, lowest * jnp.exp(shift), jnp.exp(mean))[:, None]
     variance = jnp.where(exact, 0.0, jnp.maximum(variance, 0.0))
-    return _Levels(noise, share, variance, lowest, highest)
+    needed = jnp.stack([occupied, lowest < highest], axis=1)[:, : noise.shape[1]]
 
-
-def _largest_count(cuts: Array, rescale: Array) -> Array:
-    """The largest whole z with z * rescale ≤ cut, rounded just as the pass over the data did."""
-    guess = jnp.floor(cuts / rescale)
-    return guess + ((guess + 1) * rescale <= cuts) - (guess * rescale > cuts)
+    stratum, rescale = jnp.asarray(layout.stratum), jnp.asarray(layout.rescale)
+    if units.size == 1:
+        stratum, rescale = jnp.zeros(1, int), rescale[(layout.noise_edges < highest).sum(), None]
+    return Levels(template, noise, share, needed, variance, lowest, highest, stratum, rescale)

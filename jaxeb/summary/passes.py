@@ -71,7 +71,9 @@ def tallies(layout: Layout, sample: Sample, mesh: Mesh | None) -> Iterator[tuple
                 part = tally(layout, rows)
         else:
             rows = _padded(rows, size, np)
-            part = _tally_block(layout, rows if mesh is None else _sharded(rows, mesh), mesh)
+            # Known rows are counted now, even under a caller's jit, and not kept as its constants.
+            with jax.core.eval_context():
+                part = _tally_block(layout, rows if mesh is None else _sharded(rows, mesh), mesh)
         yield _fetched(part), live
 
 
@@ -116,7 +118,8 @@ def _tally_block(layout: Layout, rows: Sample, mesh: Mesh | None) -> Tally:
     def share(layout: Layout, rows: Sample) -> Tally:
         own, axes = tally(layout, rows), mesh.axis_names
         return Tally(
-            *jax.lax.psum((own.counts, own.moments), axes),
+            jax.lax.psum(own.counts, axes),
+            jax.lax.psum(own.moments, axes),
             jax.lax.pmin(jax.lax.stop_gradient(own.lowest), axes),
             jax.lax.pmax(jax.lax.stop_gradient(own.highest), axes),
             jax.lax.psum(1 - own.valid, axes) == 0,

@@ -1,7 +1,6 @@
 """Everything that the intervals need to know of the data."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -11,10 +10,12 @@ from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.summary.cells import Cells, regroup
-from jaxeb.summary.cuts import choose_cuts
+from jaxeb.summary.cuts import choose_cuts, keep
 from jaxeb.summary.layout import Layout
-from jaxeb.summary.levels import cumulative_shares, typical_noise
+from jaxeb.summary.levels import noise_levels, typical_noise
 from jaxeb.summary.tally import Tally, add
+
+_HIGH_RATE = 0.9
 
 
 class Summary(eqx.Module):
@@ -59,18 +60,7 @@ class Summary(eqx.Module):
     def cells(self, priors: PriorClass) -> Cells:
         """The counts beside each component's probabilities of the same cells."""
         require_compatible(self.template, priors)
-        counts, probabilities, errors, noise, identical = _tables(self, priors)
-        return Cells(
-            counts=counts,
-            probabilities=probabilities,
-            cuts=self.cuts,
-            cut_errors=errors,
-            default_cuts=self.default_cuts,
-            by_rate=self.layout.by_rate,
-            noise=noise,
-            identical=identical,
-            discrete=self.discrete,
-        )
+        return _cells(self, priors)
 
     def __add__(self, other: "Summary") -> "Summary":
         if not isinstance(other, Summary):
@@ -98,13 +88,24 @@ def _same(a: Layout, b: Layout) -> Numbers:
 
 
 @eqx.filter_jit
-def _tables(summary: Summary, priors: PriorClass) -> tuple[jax.Array, ...]:
+def _cells(summary: Summary, priors: PriorClass) -> Cells:
     template, layout, tally = summary.template, summary.layout, summary.tally
-    below, errors = cumulative_shares(template, layout, tally, summary.cuts, priors)
-    return (
-        regroup(tally.counts, layout.cuts, summary.cuts),
-        jnp.maximum(jnp.diff(below, axis=1, prepend=0.0), 0.0),
-        errors,
-        typical_noise(template, tally),
-        tally.lowest.min() == tally.highest.max(),
+    levels = noise_levels(template, layout, tally)
+    cuts, default_cuts = summary.cuts, summary.default_cuts
+    if template.whole_noise and not summary.equal_noise and layout.bins.size == 0:
+        # A rate near 1 falls among a level's numbers of trials, where no grouping is accurate.
+        errors = levels.errors(jnp.append(cuts, _HIGH_RATE)).sum(0)
+        accurate = errors[:-1] <= jnp.maximum(errors[-1], 0.1 / jnp.sqrt(summary.n))
+        cuts = default_cuts = keep(cuts, accurate | ~layout.by_rate)
+    below = levels.cumulative_shares(cuts, priors)
+    return Cells(
+        counts=regroup(tally.counts, layout.cuts, cuts),
+        probabilities=jnp.maximum(jnp.diff(below, axis=1, prepend=0.0), 0.0),
+        cuts=cuts,
+        cut_errors=levels.errors(cuts),
+        default_cuts=default_cuts,
+        by_rate=layout.by_rate,
+        noise=typical_noise(template, tally),
+        identical=tally.lowest.min() == tally.highest.max(),
+        discrete=summary.discrete,
     )

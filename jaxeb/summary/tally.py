@@ -59,13 +59,15 @@ def add(layout: Layout, a: Tally, b: Tally) -> Tally:
     differ = xp is np and not np.array_equal(a.lowest, b.lowest)
     if differ or a.lowest.size != b.lowest.size:
         a, b = _with_levels(layout, a), _with_levels(layout, b)
-        xp = namespace(a, b)
+        xp = namespace(layout, a, b)
+    # Cuts on the rate differ from level to level, so there one level cannot stand for two.
+    comparable = a.lowest.size > 1 or ~layout.by_rate | (a.lowest == b.lowest).all()
     return Tally(
         a.counts + b.counts,
         a.moments + b.moments,
         xp.minimum(a.lowest, b.lowest),
         xp.maximum(a.highest, b.highest),
-        a.valid & b.valid,
+        a.valid & b.valid & comparable,
     )
 
 
