@@ -1,0 +1,1 @@
+"""One conic problem form, its certificate, and the two solvers for it."""

@@ -1,0 +1,134 @@
+"""The three problems: the range of a ratio, the modulus of continuity and the minimax estimator."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .form import Frame, Problem, Program, certified_maximum
+from .region import Region
+
+# A range narrower than this share of its components' values counts as that wide.
+_NARROWEST = 1e-6
+# The solvers square weights, so they see none below this. The certificate sees the true ones.
+_LIGHTEST = 1e-140
+
+
+def _unit(objective: Float[Array, " components"], frame: Frame) -> Float[Array, ""]:
+    size = jnp.abs(objective) @ frame.region.centre[: objective.shape[0]]
+    return jnp.where(size > 0, size, 1)
+
+
+class Ratio(Problem):
+    """The largest Σ w·weights·values / Σ w·weights. The two sides are `values` and its negative."""
+
+    values: Float[Array, " components"]
+    weights: Float[Array, " components"]
+
+    @staticmethod
+    def frame(region: Region) -> Frame:
+        total = region.rows.pad(jnp.ones((1, 1, region.rows.components)))
+        return Frame(region, total, jnp.ones(1), total[:0], region.centre[None])
+
+    def program(self, frame: Frame) -> Program:
+        rows = frame.region.rows
+        weights = jnp.maximum(self.weights, _LIGHTEST)
+        mass = weights @ frame.region.centre[: rows.components]
+        objective = (self.values - self.attained(frame, frame.start)) * weights
+        spread = jnp.ptp(self.values)
+        # Where one component outweighs the rest, the centre alone sees almost no spread.
+        unit = jnp.maximum(_unit(objective, frame), 1e-2 * spread * mass)
+        objective, denominator = rows.pad(objective / unit), rows.pad(weights / mass)
+        return Program(objective[None], denominator[None], jnp.zeros(0), unit, unit / mass)
+
+    def attained(self, frame: Frame, x: Float[Array, "1 columns"]) -> Float[Array, ""]:
+        mass = x[0, : self.weights.shape[0]] * self.weights
+        return jnp.sum(mass * self.values) / jnp.sum(mass)
+
+    def bound(
+        self, frame: Frame, allowance: Float[Array, "1 components"], influence: Float[Array, " 0"]
+    ) -> Float[Array, ""]:
+        return certified_maximum(self.values, allowance[0], self.weights)
+
+    def yardstick(self, attained: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
+        floor = _NARROWEST * jnp.ptp(self.values, axis=-1) + 1e-9 * jnp.abs(attained)
+        return jnp.maximum(jnp.sum(attained, axis=-1, keepdims=True), floor)
+
+
+class PairProblem(Problem):
+    """How far `functional` can differ between two members that the `design` R can hardly separate.
+
+    The dual is an affine estimator: its influence u has standard error ‖u‖, and its bias at the
+    weights w is (functional − Rᵀu)·w up to a constant. The ball's last row is the total weight.
+    """
+
+    functional: Float[Array, " components"]
+
+    @staticmethod
+    def _ball(region: Region, design: Float[Array, "rank components"]) -> Array:
+        difference = jnp.stack([design, -design], axis=1)
+        return region.rows.pad(jnp.concatenate([difference, jnp.ones_like(difference[:1])]))
+
+    def _program(self, frame: Frame, design_scale: Array, total_scale: float) -> Program:
+        centred = self.functional - self.functional @ frame.region.centre[: len(self.functional)]
+        unit = jnp.maximum(_unit(centred, frame), 0.1 * jnp.max(jnp.abs(centred)))
+        objective = frame.region.rows.pad(jnp.stack([centred, -centred]) / unit)
+        scale = jnp.full(len(frame.ball), design_scale).at[-1].set(total_scale)
+        return Program(objective, None, scale, unit, unit)
+
+    def _separation(self, frame: Frame, x: Float[Array, "2 columns"]) -> tuple[Array, Array]:
+        difference = x[0] - x[1]
+        distance = jnp.linalg.norm(frame.ball[:-1, 0] @ difference)
+        return self.functional @ difference[: len(self.functional)], distance
+
+    def _bias_and_se(self, frame: Frame, allowance: Array, influence: Array) -> tuple[Array, Array]:
+        bias = self.functional - influence[:-1] @ frame.ball[:-1, 0, : len(self.functional)]
+        extremes = certified_maximum(jnp.stack([bias, -bias]), allowance)
+        return jnp.maximum(jnp.sum(extremes), 0) / 2, jnp.linalg.norm(influence[:-1])
+
+    def yardstick(self, attained: Float[Array, "*batch sides"]) -> Float[Array, "*batch sides"]:
+        return jnp.maximum(attained, 1e-9 * jnp.max(jnp.abs(self.functional), axis=-1))
+
+
+class Modulus(PairProblem):
+    """The largest functional·(w₁ − w₂) with ‖R(w₁ − w₂)‖ ≤ delta."""
+
+    delta: Float[Array, ""]
+
+    @classmethod
+    def frame(cls, region: Region, design: Float[Array, "rank components"]) -> Frame:
+        ball = cls._ball(region, design)
+        each_total = jnp.eye(2)[:, :, None] * ball[-1]
+        return Frame(region, each_total, jnp.ones(2), ball, jnp.tile(region.centre, (2, 1)))
+
+    def program(self, frame: Frame) -> Program:
+        return self._program(frame, 1 / self.delta, 0.0)
+
+    def attained(self, frame: Frame, x: Float[Array, "2 columns"]) -> Float[Array, ""]:
+        gain, distance = self._separation(frame, x)
+        return gain * self.delta / jnp.maximum(distance, self.delta)
+
+    def bound(self, frame: Frame, allowance: Array, influence: Array) -> Float[Array, ""]:
+        bias, se = self._bias_and_se(frame, allowance, influence)
+        return 2 * bias + self.delta * se
+
+
+class Minimax(PairProblem):
+    """The least √(bias² + variance_price · variance) of any affine estimator."""
+
+    variance_price: Float[Array, ""]
+
+    @classmethod
+    def frame(cls, region: Region, design: Float[Array, "rank components"]) -> Frame:
+        ball = cls._ball(region, design)
+        same_total = ball[-1:] * jnp.array([[1.0], [-1.0]])
+        return Frame(region, same_total, jnp.zeros(1), ball, jnp.tile(region.centre / 4, (2, 1)))
+
+    def program(self, frame: Frame) -> Program:
+        return self._program(frame, self.variance_price**-0.5, 1.0)
+
+    def attained(self, frame: Frame, x: Float[Array, "2 columns"]) -> Float[Array, ""]:
+        gain, distance = self._separation(frame, x)
+        return gain / jnp.sqrt(4 + distance**2 / self.variance_price)
+
+    def bound(self, frame: Frame, allowance: Array, influence: Array) -> Float[Array, ""]:
+        bias, se = self._bias_and_se(frame, allowance, influence)
+        return jnp.sqrt(bias**2 + self.variance_price * se**2)

@@ -1,0 +1,121 @@
+"""The loop that drives either solver over a small batch, and keeps the best certificate seen."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from .form import Frame, Point, Problem, Program, Solution
+
+
+def each_side(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Map over the (problems, sides) axes of a batch."""
+    return jax.vmap(jax.vmap(function))
+
+
+def select(chosen: Bool[Array, "..."], new: PyTree, old: PyTree) -> PyTree:
+    """`new` where chosen and `old` elsewhere, along the leading axes of two trees."""
+
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(chosen.reshape(chosen.shape + (1,) * (a.ndim - chosen.ndim)), a, b)
+
+    return jax.tree.map(pick, new, old)
+
+
+def better(new: Solution, old: Solution, allowed: Bool[Array, "..."] | bool = True) -> Solution:
+    """The better primal and the better dual of two solutions. NaN is never better."""
+    x, attained = select(
+        allowed & (new.attained >= old.attained),
+        (new.point.x, new.attained),
+        (old.point.x, old.attained),
+    )
+    dual = select(allowed & (new.bound <= old.bound), new, old)
+    return dual._replace(point=dual.point._replace(x=x), attained=attained)
+
+
+def trivial_solution(frame: Frame, problem: Problem) -> Solution:
+    """The region's centre, and the bound that needs no multipliers."""
+    blocks, rows = len(frame.start), frame.region.rows
+    x = jnp.broadcast_to(frame.region.centre, frame.start.shape)
+    point = Point(x, jnp.zeros((blocks, len(rows.matrix))), jnp.zeros(len(frame.ball)))
+    allowance = jnp.zeros((blocks, rows.components))
+    bound = problem.bound(frame, allowance, point.influence)
+    return Solution(point, allowance, problem.attained(frame, x), bound)
+
+
+class Solver(eqx.Module):
+    """An iteration on one problem. `run` batches it."""
+
+    max_steps: eqx.AbstractVar[int]
+    # The share of the tolerance that the solver aims for.
+    aim: ClassVar[float]
+
+    def __check_init__(self) -> None:
+        if self.max_steps < 0:
+            raise ValueError(f"max_steps must be at least 0; got {self.max_steps}.")
+
+    @property
+    def stride(self) -> int:
+        """The steps that one `advance` takes."""
+        return 1
+
+    @abc.abstractmethod
+    def batch_size(self) -> int:
+        """How many problems to iterate together on this device."""
+
+    def setup(self, frame: Frame) -> Any:
+        """Work that every problem of the frame shares."""
+        return frame
+
+    @abc.abstractmethod
+    def start(self, shared: Any, program: Program) -> Any: ...
+
+    @abc.abstractmethod
+    def advance(
+        self, shared: Any, program: Program, state: Any, accuracy: Float[Array, ""]
+    ) -> tuple[Any, Point, Bool[Array, ""]]:
+        """The next state, its point, and whether more steps are of no use.
+
+        `accuracy` is the error in the program's value that the caller can accept.
+        """
+
+    def run(
+        self,
+        frame: Frame,
+        shared: Any,
+        problems: Problem,
+        wanted: Bool[Array, " problems"],
+        tol: Float[Array, ""],
+    ) -> Solution:
+        """Solve the wanted problems, each as if it were alone."""
+        programs = each_side(lambda problem: problem.program(frame))(problems)
+        trivial = each_side(lambda problem: trivial_solution(frame, problem))(problems)
+        aim = jnp.maximum(self.aim * tol, 1e-10)
+
+        def advance(problem: Problem, program: Program, state: Any, accuracy: Array) -> Any:
+            accuracy = accuracy / program.value_unit
+            state, point, stuck = self.advance(shared, program, state, accuracy)
+            point = Point(point.x, *(program.multiplier_unit * dual for dual in point[1:]))
+            return state, problem.certify(frame, point, exact=False), stuck
+
+        def iterate(carry: Any) -> Any:
+            steps, state, best, running = carry
+            accuracy = aim * problems.yardstick(best.attained)
+            state, candidate, stuck = each_side(advance)(problems, programs, state, accuracy)
+            best = better(candidate, best, running)
+            running &= ~stuck & (best.bound - best.attained > accuracy)
+            return steps + self.stride, state, best, running
+
+        first = each_side(lambda program: self.start(shared, program))(programs)
+        running = wanted[:, None] & (trivial.bound > trivial.attained)
+        _, _, best, _ = jax.lax.while_loop(
+            lambda carry: (carry[0] < self.max_steps) & carry[3].any(),
+            iterate,
+            (0, first, trivial, running),
+        )
+        exact = each_side(lambda problem, point: problem.certify(frame, point, exact=True))
+        return better(exact(problems, best.point), trivial)

@@ -1,0 +1,92 @@
+"""The linear system behind a Newton step, and behind the derivative of a solution.
+
+    Aᵀ dλ − (ζ/x) dx = for_x
+    A dx  +    W² dλ = for_rows, for_dense
+
+A holds the region's rows for each block and a few dense rows. The region's rows have low rank,
+so the system shrinks to that rank for each block, plus the dense rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import block_diag, cho_solve
+from jaxtyping import Array, Float
+
+from .cones import Lorentz, Orthant
+from .region import Region
+
+
+class Unknowns(NamedTuple):
+    """One vector for each part of the system: its right side, or its solution."""
+
+    x: Float[Array, "blocks columns"]
+    rows: Float[Array, "blocks rows"]
+    dense: Float[Array, " dense"]
+
+
+def _cholesky(matrix: Float[Array, "... size size"]) -> Float[Array, "... size size"]:
+    # Near the optimum these matrices are singular up to rounding.
+    lifted = matrix * (1 + 4e-15 * jnp.eye(matrix.shape[-1]))
+    return jax.lax.linalg.cholesky(lifted, symmetrize_input=False)
+
+
+def _gram(basis: Float[Array, "length size"], weights: Float[Array, "... length"]) -> Array:
+    return jnp.einsum("...im,mj->...ij", weights[..., None, :] * basis.T, basis)
+
+
+class System(NamedTuple):
+    """The factored system. `cones` scale the region's rows; `reach` is x/ζ."""
+
+    region: Region
+    dense: Float[Array, "dense blocks columns"]
+    reach: Float[Array, "blocks columns"]
+    cones: list[Orthant | Lorentz]
+    stiffness_factor: Float[Array, "blocks rank rank"]
+    normal_factor: Float[Array, "size size"]
+
+    @classmethod
+    def factor(
+        cls,
+        region: Region,
+        dense: Float[Array, "dense blocks columns"],
+        reach: Float[Array, "blocks columns"],
+        cones: list[Orthant | Lorentz],
+        dense_compliance: Float[Array, "dense dense"],
+    ) -> "System":
+        blocks, rank = len(reach), region.left.shape[1]
+        linear, *curved = region.rows.split(region.left.T)
+        stiffness = _gram(linear.T, cones[0].dual / cones[0].slack)
+        for cone, basis in zip(cones[1:], curved, strict=True):
+            assert isinstance(cone, Lorentz)
+            scaled = cone.unscale(basis[:, None])
+            stiffness += jnp.einsum("ibjc,kbjc->bik", scaled, scaled)
+        stiffness_factor = _cholesky(stiffness)
+        identity = jnp.broadcast_to(jnp.eye(rank), stiffness.shape)
+        inner = _gram(region.right, reach) + cho_solve((stiffness_factor, True), identity)
+        reached = dense * reach
+        cross = (reached @ region.right).reshape(len(dense), blocks * rank)
+        corner = jnp.einsum("ibn,jbn->ij", reached, dense) + dense_compliance
+        normal = jnp.block([[block_diag(*inner), cross.T], [cross, corner]])
+        return cls(region, dense, reach, cones, stiffness_factor, _cholesky(normal))
+
+    def stiffen(self, vector: Float[Array, "blocks rows"]) -> Float[Array, "blocks rows"]:
+        parts = zip(self.cones, self.region.rows.split(vector), strict=True)
+        return self.region.rows.join([cone.stiffen(part) for cone, part in parts])
+
+    def solve(self, side: Unknowns) -> Unknowns:
+        left, right = self.region.left, self.region.right
+
+        def relax(force: Array) -> Array:
+            return cho_solve((self.stiffness_factor, True), force[..., None])[..., 0]
+
+        rest = relax(self.stiffen(side.rows) @ left)
+        pushed = self.reach * side.x
+        reduced = jnp.concatenate(
+            [(rest + pushed @ right).ravel(), side.dense + jnp.tensordot(self.dense, pushed)]
+        )
+        answer = cho_solve((self.normal_factor, True), reduced)
+        force, dense = answer[: rest.size].reshape(rest.shape), answer[rest.size :]
+        x = self.reach * (force @ right.T + jnp.tensordot(dense, self.dense, 1) - side.x)
+        return Unknowns(x, self.stiffen(side.rows - (rest - relax(force)) @ left.T), dense)
