@@ -15,8 +15,7 @@ from jaxeb.checks import concrete, is_traced, require, require_x64
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
 from jaxeb.models import is_compatible, log_marginal, require_compatible
-from jaxeb.priors import Prior, PriorClass
-from jaxeb.priors.defaults import default_priors
+from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import as_floats
 from jaxeb.status import Status
@@ -71,7 +70,7 @@ def npmle(
 
     Args:
         data: a sample, an iterable of samples, or a summary.
-        priors: the class to search. The default is chosen from the data.
+        priors: the class to search. The default is chosen from the rows of a sample.
         tol: the log-likelihood that may be left to gain. Rounding sets a floor near 1e-12 n.
         binned: whether to fit the likelihood of the cells of `summarize(data)`, whose cost does
             not grow with n. By default, only where rows × components would pass 5e7. A summary
@@ -81,10 +80,14 @@ def npmle(
     tol = as_floats(tol, "tol")
     require(tol >= 0, tol, "tol", "be zero or positive")
     if not isinstance(data, Sample):
-        if binned is False:
-            raise ValueError("binned=False needs data that is one sample, with all its rows.")
+        if priors is None or binned is False:
+            raise ValueError(
+                "data must be one sample, such as NormalSample(z), for binned=False and for the "
+                f"default prior class; got a {type(data).__name__}. With a summary or a stream, "
+                "pass a class as `priors`, such as default_priors(first_chunk)."
+            )
         data = summarize(data)
-    if priors is None:
+    elif priors is None:
         priors = default_priors(data)
     require_compatible(data if isinstance(data, Sample) else data.template, priors)
 
@@ -136,7 +139,7 @@ def _fit_rows(rows: Sample, priors: PriorClass, tol: ArrayLike) -> tuple[Fit, Bo
     impossible = peak == -jnp.inf
     peak = jnp.where(impossible, 0, peak)
     valid = rows.is_valid().all() & is_compatible(rows, priors)
-    counts = jnp.where(valid, rows.counts, jnp.nan)
+    counts = rows.counts * jnp.where(valid, 1, jnp.nan)
     mixture = mixture_weights(jnp.exp(log_likelihood - peak[:, None]), counts, tol)
     mixture = mixture._replace(log_likelihood=mixture.log_likelihood + counts @ peak)
     return _as_fit(mixture, priors, binned=False), impossible
@@ -150,7 +153,7 @@ def _fit_cells(
     cells = summary.cells(priors)
     probabilities, counts = cells.probabilities.reshape(-1, priors.size), cells.counts.ravel()
     impossible = jnp.where(probabilities.max(axis=1) == 0, counts, 0).sum()
-    counts = jnp.where(summary.valid & is_compatible(summary.template, priors), counts, jnp.nan)
+    counts *= jnp.where(summary.valid & is_compatible(summary.template, priors), 1, jnp.nan)
     return _as_fit(mixture_weights(probabilities, counts, tol), priors, binned=True), impossible
 
 
@@ -201,6 +204,6 @@ def _refuse_impossible(
     # One complex number stands for the pair of an observation and its noise.
     pairs, known = (concrete(sample.z + 1j * sample.noise) for sample in (data, rows))
     counted = True if data.counts is None else concrete(data.counts > 0)
-    refused = np.isin(pairs, known[np.asarray(impossible)]) & counted
+    refused = np.isin(pairs, known[concrete(impossible)]) & counted
     rule = f"be possible under some component of {priors.describe()}"
     require(~np.atleast_1d(refused), data.z, "z", rule)
