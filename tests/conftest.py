@@ -1,12 +1,19 @@
+import os
 from pathlib import Path
 
 import jax
 import pandas as pd
 import pytest
 
-jax.config.update("jax_enable_x64", True)
+CHECKOUT = Path(__file__).resolve().parents[1]
+SHARED = CHECKOUT.parent / "shared"
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+# Compiling is most of the suite's time, so workers and subprocesses share what they compile.
+CACHE = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CHECKOUT / ".jax_cache"))
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+jax.config.update("jax_compilation_cache_dir", CACHE)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.config.update("jax_enable_x64", True)
 
 
 @pytest.fixture(scope="session")
