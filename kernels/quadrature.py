@@ -25,6 +25,9 @@ class Quadrature(NamedTuple):
     weights: Float[Array, "nodes ..."]
     log_integral: Float[Array, "..."]
 
+    def mean_of(self, h: Callable[[Array], Array]) -> Float[Array, "..."]:
+        return (self.weights * h(self.nodes)).sum(0)
+
 
 @functools.cache
 def gauss_legendre(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -69,16 +72,55 @@ def peak_quadrature(
     scale = jnp.minimum(2 * width, 0.5)
     span = jnp.arcsinh(jnp.where(room <= reach, room, reach) / scale)
     points, weights = (in_front(x, 1 + len(shape)) for x in gauss_legendre(_NODES_PER_SIDE))
-    nodes = (mode + sides * scale * jnp.sinh(span * points)).reshape(-1, *shape)
-    lengths = (weights * span * scale * jnp.cosh(span * points)).reshape(-1, *shape)
+    growth = jnp.exp(span * points)
+    nodes = (mode + sides * scale * (growth - 1 / growth) / 2).reshape(-1, *shape)
+    lengths = (weights * span * scale * (growth + 1 / growth) / 2).reshape(-1, *shape)
+    return weigh(nodes, lengths, log_f(nodes))
 
-    heights = log_f(nodes)
-    top = jax.lax.stop_gradient(heights.max(0))
+
+def weigh(nodes: Array, lengths: Array, log_heights: Array) -> Quadrature:
+    """The rule whose nodes, along the first axis, have mass lengths · e^log_heights."""
+    top = jax.lax.stop_gradient(log_heights.max(0))
     top = jnp.where(top == -jnp.inf, 0.0, top)
-    masses = lengths * jnp.exp(heights - top)
+    masses = lengths * jnp.exp(log_heights - top)
     total = masses.sum(0)
     total = jnp.where(total < 0, 0.0, total)
     return Quadrature(nodes, masses / jnp.where(total == 0, 1.0, total), top + logspace.log(total))
+
+
+def normal_quadrature(lower: Array, upper: Array, count: int, fall: float) -> Quadrature:
+    """A rule for e^(-t²/2) on finite [lower, upper], as far as a `fall` in log units.
+
+    The peak is known, so this needs no search. With equal ends the nodes keep their weights.
+    """
+    mode = jax.lax.stop_gradient(jnp.clip(0.0, lower, upper))
+    reach = 2 * fall / (jnp.sqrt(mode**2 + 2 * fall) + jnp.abs(mode))
+    start, stop = jnp.maximum(lower, mode - reach), jnp.minimum(upper, mode + reach)
+    points, weights = (in_front(x, mode.ndim) for x in gauss_legendre(count))
+    nodes = start + (stop - start) * points
+    masses = weights * jnp.exp(-0.5 * (nodes - mode) * (nodes + mode))
+    total = masses.sum(0)
+    return Quadrature(nodes, masses / total, logspace.log(total * (stop - start)) - 0.5 * mode**2)
+
+
+def rough_points(h: Callable[[Array], Array], lower: Array, upper: Array, count: int) -> Array:
+    """The `count` places in [lower, upper] where `h` is least smooth: its jumps, then its kinks."""
+
+    def roughness(x):
+        differences = jnp.abs(jnp.diff(h(x), 4, axis=0))
+        return jnp.where(jnp.isfinite(differences), differences, 0.0)
+
+    grid, step = jnp.linspace(lower, upper, 4096, retstep=True)
+    scores = roughness(grid)
+    is_peak = scores == jax.lax.reduce_window(scores, -jnp.inf, jax.lax.max, (7,), (1,), "SAME")
+    centres = grid[2 + jax.lax.top_k(jnp.where(is_peak, scores, 0.0), count)[1]]
+    offsets = np.linspace(-3, 3, 97)
+
+    def zoom(level, centres):
+        x = centres + offsets[:, None] * step / 16.0**level
+        return x[2 + roughness(x).argmax(0), np.arange(count)]
+
+    return jax.lax.stop_gradient(jax.lax.fori_loop(0, 8, zoom, centres))
 
 
 def _locate(

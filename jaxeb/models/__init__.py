@@ -4,6 +4,7 @@
 from jaxeb.models import binomial, normal, poisson  # noqa: F401
 from jaxeb.models.base import Likelihood, Pair, closed_form, likelihood_of
 from jaxeb.models.marginal import is_compatible, log_marginal, marginal_cdf, require_compatible
+from jaxeb.models.selection import log_selection
 
 __all__ = [
     "Likelihood",
@@ -12,6 +13,7 @@ __all__ = [
     "is_compatible",
     "likelihood_of",
     "log_marginal",
+    "log_selection",
     "marginal_cdf",
     "require_compatible",
 ]

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxeb.kernels.quadrature import in_front
+from jaxeb.kernels.quadrature import Quadrature, in_front
 from jaxeb.priors.discrete import Point
-from jaxeb.priors.distribution import Continuous, Distribution, Function, Values
+from jaxeb.priors.distribution import Distribution, Ends, Integrable, Values
 from jaxeb.samples import Sample
 
 Registered = TypeVar("Registered", bound=type)
@@ -57,7 +57,7 @@ class Pair(eqx.Module):
     prior: Any
 
     def log_marginal(self) -> Values:
-        return self.prior.quadrature(self.likelihood.log_density).log_integral
+        return self.prior.tilted_rule(self.likelihood.log_density).log_integral
 
     def posterior(self) -> Distribution:
         return Tilted(self.likelihood, self.prior)
@@ -66,30 +66,28 @@ class Pair(eqx.Module):
         # Either factor may be far the narrower, so integrate only across the likelihood's fall.
         middle, spread = jax.lax.stop_gradient(self.likelihood.fall())
         cuts = middle + in_front(_SPREADS, max(middle.ndim, spread.ndim)) * spread
-        rule = self.prior.quadrature(between=(cuts[:-1], cuts[1:]))
-        pieces = jnp.exp(rule.log_integral) * (rule.weights * self.likelihood.cdf(rule.nodes)).sum(
-            0
-        )
+        rule = self.prior.rule((cuts[:-1], cuts[1:]))
+        pieces = jnp.exp(rule.log_integral) * rule.mean_of(self.likelihood.cdf)
         is_atom, _ = self.prior.atoms()
         spread_out = self.prior.cdf(cuts[0]) + pieces.sum(0)
         return jnp.where(is_atom, self.likelihood.cdf(self.prior.mean()), spread_out)
 
 
-class Tilted(Distribution):
+class Tilted(Integrable):
     """The posterior of a pair that is not conjugate."""
 
     likelihood: Likelihood
-    prior: Continuous
+    prior: Any
+
+    def rule(self, between: Ends | None = None) -> Quadrature:
+        return self.prior.tilted_rule(self.likelihood.log_density, between)
 
     def mean(self) -> Values:
-        return self.expect(lambda mu: mu)
+        return self.rule().mean_of(lambda mu: mu)
 
     def variance(self) -> Values:
-        return self.expect(lambda mu: (mu - self.mean()) ** 2)
-
-    def expect(self, h: Function) -> Values:
-        rule = self.prior.quadrature(self.likelihood.log_density)
-        return (rule.weights * h(rule.nodes)).sum(0)
+        rule = self.rule()
+        return rule.mean_of(lambda mu: (mu - rule.mean_of(lambda x: x)) ** 2)
 
     def atoms(self) -> tuple[Bool[ArrayLike, "..."], Float[ArrayLike, "..."]]:
         return self.prior.atoms()
@@ -103,8 +101,7 @@ class Tilted(Distribution):
         return self._normalise(joint)
 
     def log_between(self, lower: Values, upper: Values) -> Values:
-        rule = self.prior.quadrature(self.likelihood.log_density, (lower, upper))
-        return self._normalise(rule.log_integral)
+        return self._normalise(self.rule((lower, upper)).log_integral)
 
     def _normalise(self, log_joint: Values) -> Values:
         total = pair_of(self.likelihood, self.prior).log_marginal()

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxeb.kernels import logspace
-from jaxeb.kernels.quadrature import gauss_legendre, in_front
-from jaxeb.models.base import Likelihood, Pair
+from jaxeb.kernels.quadrature import gauss_legendre, in_front, weigh
+from jaxeb.models.base import Likelihood, Pair, Tilted
 from jaxeb.priors.distribution import Values
+from jaxeb.priors.uniform import Uniform
 
 # Below these sizes a difference of tails cancels, and a short rule is exact instead.
 _NARROW_SHARE_OF_TAIL = 0.05
@@ -36,7 +37,21 @@ class InvertibleLikelihood(Likelihood):
         return law.mean(), jnp.sqrt(law.variance())
 
 
+class Truncated(Tilted):
+    """The posterior of a uniform component: the likelihood, cut to the component's ends."""
+
+    def log_between(self, lower: Values, upper: Values) -> Values:
+        part = Uniform(*(jnp.clip(x, self.prior.lower, self.prior.upper) for x in (lower, upper)))
+        log_share = logspace.log(part.upper - part.lower) + self.prior.log_density(
+            self.prior.mean()
+        )
+        return self._normalise(log_share + UniformPair(self.likelihood, part).log_marginal())
+
+
 class UniformPair(Pair):
+    def posterior(self) -> Truncated:
+        return Truncated(self.likelihood, self.prior)
+
     def log_marginal(self) -> Values:
         law, log_factor = self.likelihood.as_law()
         ends = self._ends()
@@ -50,8 +65,7 @@ class UniformPair(Pair):
 
         points, weights = (in_front(x, narrow.ndim) for x in gauss_legendre(5))
         heights = self.likelihood.log_density(self.prior.from_coordinate(points))
-        top = jnp.where(heights.max(0) == -jnp.inf, 0.0, heights.max(0))
-        short = top + logspace.log((weights * jnp.exp(heights - top)).sum(0))
+        short = weigh(points, weights, heights).log_integral
         return jnp.where(narrow, short, wide + log_factor)
 
     def marginal_cdf(self) -> Values:
@@ -69,5 +83,5 @@ class UniformPair(Pair):
         return jnp.where(narrow, corrected_trapezoid, wide)
 
     def _ends(self) -> Array:
-        ends = jnp.stack([self.prior.lower, self.prior.upper])
-        return jnp.expand_dims(ends, range(1, self.likelihood.z.ndim))
+        ends = jnp.stack(jnp.broadcast_arrays(self.prior.lower, self.prior.upper))
+        return jnp.expand_dims(ends, range(1, 2 + self.likelihood.z.ndim - ends.ndim))

@@ -1,12 +1,14 @@
 """The normal likelihood and its closed forms."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxeb.kernels.quadrature import Quadrature, normal_quadrature
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI, normal_cdf
 from jaxeb.models.base import Pair, closed_form, likelihood_of
-from jaxeb.models.flat import InvertibleLikelihood, UniformPair
-from jaxeb.priors.distribution import Values
+from jaxeb.models.flat import InvertibleLikelihood, Truncated, UniformPair
+from jaxeb.priors.distribution import Ends, Values
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.uniform import Uniform
 from jaxeb.samples import NormalSample
@@ -48,4 +50,22 @@ class NormalNormal(Pair):
         return NormalLikelihood(self.likelihood.z, spread)
 
 
-closed_form(NormalLikelihood, Uniform)(UniformPair)
+class TruncatedNormal(Truncated):
+    """Tail formulas for its moments cancel far from z; a short rule around the mode does not."""
+
+    def rule(self, between: Ends | None = None) -> Quadrature:
+        if between is not None:
+            return super().rule(between)
+        law = Normal(self.likelihood.z, self.likelihood.noise)
+        ends = law.to_coordinate(self.prior.lower), law.to_coordinate(self.prior.upper)
+        rule = normal_quadrature(*ends, count=32, fall=36.0)
+        # The clip only undoes rounding, so it must not touch the derivative.
+        nodes = law.from_coordinate(rule.nodes)
+        nodes += jax.lax.stop_gradient(jnp.clip(nodes, self.prior.lower, self.prior.upper) - nodes)
+        return rule._replace(nodes=nodes)
+
+
+@closed_form(NormalLikelihood, Uniform)
+class NormalUniform(UniformPair):
+    def posterior(self) -> TruncatedNormal:
+        return TruncatedNormal(self.likelihood, self.prior)

@@ -42,7 +42,8 @@ class Beta(Continuous):
         return x * (1 - x) / (self.a + self.b)
 
     def from_coordinate(self, t: Values) -> Values:
-        return jax.nn.sigmoid(t)
+        # Nodes stay off 0 and 1, where an integrand such as the log odds is infinite.
+        return jax.nn.sigmoid(jnp.clip(t, -600.0, 36.0))
 
     def to_coordinate(self, x: Values) -> Values:
         x = jnp.clip(x, 0, 1)

@@ -20,6 +20,9 @@ class Point(Distribution):
     def variance(self) -> Values:
         return jnp.zeros_like(self.location)
 
+    def moment(self, order: Array) -> Values:
+        return self.location**order
+
     def expect(self, h: Function) -> Values:
         return h(self.location)
 

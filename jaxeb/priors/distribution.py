@@ -5,15 +5,20 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.kernels import logspace
-from jaxeb.kernels.quadrature import Quadrature, peak_quadrature
+from jaxeb.kernels.quadrature import Quadrature, peak_quadrature, rough_points, weigh
 from jaxeb.kernels.special import Tail
 
 Values = Float[Array, "..."]
 Function = Callable[[Values], Values]
+Ends = tuple[Values, Values]
+
+_BREAKS = 4
 
 
 class Distribution(eqx.Module):
@@ -26,11 +31,11 @@ class Distribution(eqx.Module):
     def variance(self) -> Values: ...
 
     @abc.abstractmethod
+    def moment(self, order: Array) -> Values: ...
+
+    @abc.abstractmethod
     def expect(self, h: Function) -> Values:
         """E h(μ), for an elementwise `h`."""
-
-    def moment(self, order: Array) -> Values:
-        return self.expect(lambda mu: mu**order)
 
     def atoms(self) -> tuple[Bool[ArrayLike, "..."], Float[ArrayLike, "..."]]:
         """Which laws are point masses, and where those lie."""
@@ -54,7 +59,30 @@ class Distribution(eqx.Module):
         return jnp.exp(self.log_probability(jnp.array(-jnp.inf), x))
 
 
-class Continuous(Distribution):
+class Integrable(Distribution):
+    """Laws whose expectations come from a quadrature rule."""
+
+    @abc.abstractmethod
+    def rule(self, between: Ends | None = None) -> Quadrature:
+        """Nodes in μ for this law, or its part between two ends, up to a constant factor."""
+
+    def moment(self, order: Array) -> Values:
+        return self.rule().mean_of(lambda mu: mu**order)
+
+    def expect(self, h: Function) -> Values:
+        """Panels meet at 0 and where `h` is roughest, so a few jumps and kinks cost no accuracy."""
+        mean, variance = jax.lax.stop_gradient((self.mean(), self.variance()))
+        reach = 10 * jnp.sqrt(variance)
+        rough = rough_points(h, jnp.nanmin(mean - reach), jnp.nanmax(mean + reach), _BREAKS)
+        cuts = jnp.sort(jnp.append(rough, np.array([-np.inf, 0, np.inf])))
+        cuts = cuts.reshape(-1, *(1,) * max(mean.ndim, reach.ndim))
+        panels = self.rule((cuts[:-1], cuts[1:]))
+        # An empty panel's nodes may lie where h is undefined.
+        means = panels.mean_of(lambda mu: h(jnp.where(panels.weights == 0, mean, mu)))
+        return weigh(means, jnp.ones(()), panels.log_integral).mean_of(lambda x: x)
+
+
+class Continuous(Integrable):
     """A family that can be integrated against any likelihood.
 
     It maps a coordinate t to μ, such that its density in t is smooth and single-peaked.
@@ -76,9 +104,8 @@ class Continuous(Distribution):
     def tail(self, x: Values) -> Tail:
         """For any finite `x`."""
 
-    def expect(self, h: Function) -> Values:
-        rule = self.quadrature()
-        return (rule.weights * h(rule.nodes)).sum(0)
+    def rule(self, between: Ends | None = None) -> Quadrature:
+        return self.tilted_rule(jnp.zeros_like, between)
 
     def log_between(self, lower: Values, upper: Values) -> Values:
         below_lower, above_lower = self._log_tails(lower)
@@ -89,23 +116,21 @@ class Continuous(Distribution):
             jnp.where(from_below, below_lower, above_upper),
         )
 
-    def quadrature(
-        self,
-        log_tilt: Function = jnp.zeros_like,
-        between: tuple[Values, Values] | None = None,
-    ) -> Quadrature:
+    def tilted_rule(self, log_tilt: Function, between: Ends | None = None) -> Quadrature:
         """A rule in μ for this density times e^log_tilt(μ), which should be log-concave."""
 
         def log_integrand(t: Values) -> Values:
             return self.log_coordinate_density(t) + log_tilt(self.from_coordinate(t))
 
-        lower, upper = self.coordinate_range if between is None else map(self._end, between)
-        rule = peak_quadrature(log_integrand, lower, upper)
+        rule = peak_quadrature(log_integrand, *self.coordinate_ends(between))
         return rule._replace(nodes=self.from_coordinate(rule.nodes))
 
-    def _end(self, x: Values) -> Values:
-        t = jnp.where(jnp.isinf(x), x, self.to_coordinate(jnp.where(jnp.isinf(x), 0.0, x)))
-        return jnp.clip(t, *self.coordinate_range)
+    def coordinate_ends(self, between: Ends | None) -> list[Values]:
+        def end(x: Values) -> Values:
+            t = jnp.where(jnp.isinf(x), x, self.to_coordinate(jnp.where(jnp.isinf(x), 0.0, x)))
+            return jnp.clip(t, *self.coordinate_range)
+
+        return [jnp.asarray(t) for t in (map(end, between) if between else self.coordinate_range)]
 
     def _log_tails(self, x: Values) -> tuple[Values, Values]:
         infinite = jnp.isinf(x)

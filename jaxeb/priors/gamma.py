@@ -43,7 +43,8 @@ class Gamma(Continuous):
         return self.scale * x
 
     def from_coordinate(self, t: Values) -> Values:
-        return self.scale * jnp.exp(t)
+        # Nodes stay off 0, where an integrand such as log μ is infinite.
+        return self.scale * jnp.exp(jnp.maximum(t, -600.0))
 
     def to_coordinate(self, x: Values) -> Values:
         return logspace.log(jnp.maximum(x, 0) / self.scale)

@@ -4,18 +4,15 @@ import math
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxeb.kernels.quadrature import gauss_legendre, in_front
+from jaxeb.kernels.quadrature import Quadrature, in_front, normal_quadrature
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf, normal_tail
 from jaxeb.priors.base import PriorClass, all_positive, parameters, spans
-from jaxeb.priors.distribution import Continuous, Function, Values
+from jaxeb.priors.distribution import Continuous, Ends, Values
 from jaxeb.samples.arrays import Numbers, Rule, finite, non_negative, positive
-
-_REACH = 13.0
 
 
 class Normal(Continuous):
@@ -36,18 +33,12 @@ class Normal(Continuous):
         powers = self.from_coordinate(jnp.asarray(in_front(points, ndim))) ** order
         return (in_front(weights / weights.sum(), ndim) * powers).sum(0)
 
-    def expect(self, h: Function) -> Values:
-        # The nodes stay put and the weights move, so a jump in h has a derivative too.
-        # The two panels meet at μ = 0, where most kinks and jumps lie.
-        fixed = jax.lax.stop_gradient(Normal(self.location, self._width()))
-        joint = jnp.clip(fixed.to_coordinate(jnp.zeros(())), -_REACH, _REACH)
-        ends = in_front(np.array([-_REACH, _REACH]), joint.ndim)
-        points, weights = (in_front(x, 1 + joint.ndim) for x in gauss_legendre(64))
-        nodes = fixed.from_coordinate(joint + (ends - joint) * points)
-        masses = weights * jnp.abs(ends - joint) * fixed.scale * jnp.exp(self.log_density(nodes))
-        spread = (masses * h(nodes)).sum((0, 1)) / masses.sum((0, 1))
-        is_atom = self.scale == 0
-        return jnp.where(is_atom, h(jnp.where(is_atom, self.location, nodes[0, 0])), spread)
+    def rule(self, between: Ends | None = None) -> Quadrature:
+        lower, upper = self.coordinate_ends(between or (jnp.array(-jnp.inf), jnp.array(jnp.inf)))
+        # The long reach serves an h that grows like e^μ.
+        rule = normal_quadrature(lower, upper, count=56, fall=90.0)
+        nodes, log_integral = self.from_coordinate(rule.nodes), rule.log_integral - LOG_ROOT_TWO_PI
+        return Quadrature(nodes, jnp.where(lower == upper, 0.0, rule.weights), log_integral)
 
     def atoms(self) -> tuple[Array, Array]:
         return self.scale == 0, self.location

@@ -52,8 +52,8 @@ class PosteriorProbability(PosteriorTarget):
 class PosteriorExpectation(PosteriorTarget):
     """E[h(μ) | z], for a JAX function `h` of one number.
 
-    Components with a density are integrated numerically, so `h` should be smooth away from 0.
-    For an indicator, `PosteriorProbability` is exact.
+    Components with a density are integrated numerically, which allows `h` a jump or kink at 0
+    and at up to four other points. For an indicator, `PosteriorProbability` is exact and faster.
     """
 
     h: Callable = eqx.field(static=True)
@@ -110,5 +110,5 @@ class LocalFalseDiscoveryRate(PosteriorTarget):
         self.at = points(at)
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
-        is_atom, location = priors.components().atoms()
+        is_atom, location = posterior.atoms()
         return jnp.where(is_atom & (jnp.abs(location) <= priors.slack()), 1.0, 0.0)
