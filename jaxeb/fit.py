@@ -18,6 +18,8 @@ from jaxeb.models import is_compatible, log_marginal, require_compatible
 from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import as_floats
+from jaxeb.samples.normal import warn_of_p_values
+from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks, usable_rows, warn_of_missing
 from jaxeb.status import Status
 from jaxeb.summary import Summary, summarize
 
@@ -70,7 +72,7 @@ def npmle(
 
     Args:
         data: a sample, an iterable of samples, or a summary.
-        priors: the class to search. The default is chosen from the rows of a sample.
+        priors: the class to search. The default is chosen from the data.
         tol: the log-likelihood that may be left to gain. Rounding sets a floor near 1e-12 n.
         binned: whether to fit the likelihood of the cells of `summarize(data)`, whose cost does
             not grow with n. By default, only where rows × components would pass 5e7. A summary
@@ -80,22 +82,26 @@ def npmle(
     tol = as_floats(tol, "tol")
     require(tol >= 0, tol, "tol", "be zero or positive")
     if not isinstance(data, Sample):
-        if priors is None or binned is False:
+        if binned is False:
             raise ValueError(
-                "data must be one sample, such as NormalSample(z), for binned=False and for the "
-                f"default prior class; got a {type(data).__name__}. With a summary or a stream, "
-                "pass a class as `priors`, such as default_priors(first_chunk)."
+                "binned=False needs data that is one sample, such as NormalSample(z); "
+                f"got a {type(data).__name__}."
             )
         data = summarize(data)
-    elif priors is None:
+    if priors is None:
         priors = default_priors(data)
     require_compatible(data if isinstance(data, Sample) else data.template, priors)
 
-    fit = None
+    rows = None
     if isinstance(data, Sample) and not binned:
-        most_rows = _MOST_ENTRIES / priors.size if binned is None else math.inf
-        fit = _exact_fit(data, priors, tol, most_rows)
-    if fit is None:
+        rows, missing = _distinct_rows(
+            data, _MOST_ENTRIES / priors.size if binned is None else math.inf
+        )
+    if isinstance(data, Sample) and rows is not None:
+        warn_of_p_values(data)
+        warn_of_missing(missing, math.prod(data.shape))
+        fit = _exact_fit(data, rows, priors, tol)
+    else:
         fit = _binned_fit(data, priors, tol)
     if concrete(fit.status) == Status.LOOSE:
         warnings.warn(
@@ -106,11 +112,20 @@ def npmle(
     return fit
 
 
-def _exact_fit(data: Sample, priors: PriorClass, tol: ArrayLike, most_rows: float) -> Fit | None:
-    """The fit to each observation, or None if there are too many distinct ones."""
-    rows = _tabulated(data, most_rows) if data.discrete and not is_traced(data) else data
-    if math.prod(rows.shape) > most_rows:
-        return None
+def _distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
+    """The usable rows, or None if there are too many distinct ones; and how many are missing."""
+    if data.discrete and not is_traced(data):
+        rows, missing = _tabulated(data, most_rows)
+    elif math.prod(data.shape) <= most_rows:
+        rows, missing = usable_rows(data)
+    else:
+        return None, 0
+    if rows is None:
+        raise ValueError(NO_USABLE_ROWS)
+    return (rows if math.prod(rows.shape) <= most_rows else None), missing
+
+
+def _exact_fit(data: Sample, rows: Sample, priors: PriorClass, tol: ArrayLike) -> Fit:
     rows = _padded(rows)
     fit, impossible = _fit_rows(rows, priors, tol)
     if concrete(fit.status) == Status.INVALID:
@@ -164,21 +179,26 @@ def _as_fit(mixture: MixtureFit, priors: PriorClass, binned: bool) -> Fit:
     return Fit(prior, mixture.log_likelihood, mixture.gap, status, binned)
 
 
-def _tabulated(data: Sample, most_rows: float) -> Sample:
-    """The distinct rows with their counts; or `data`, as soon as they prove too many."""
-    columns = np.broadcast_arrays(data.z, data.noise, 1.0 if data.counts is None else data.counts)
+def _tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
+    """`usable_rows` with repeats counted; or `data`, once the distinct rows prove too many."""
     table: Any = np.zeros((3, 0))
-    for start in range(0, math.prod(data.shape), _BLOCK):
-        block = [column.flat[start : start + _BLOCK] for column in columns]
+    missing = 0
+    for rows, gaps in usable_blocks(data, _BLOCK):
+        missing += gaps
+        if rows is None:
+            continue
+        block = np.broadcast_arrays(rows.z, rows.noise, 1.0 if rows.counts is None else rows.counts)
         z, noise, counts = np.hstack([table, block])
         values, levels = np.unique(z), np.unique(noise)
         code = np.searchsorted(values, z) * levels.size + np.searchsorted(levels, noise)
         codes = np.unique(code)
         if codes.size > most_rows:
-            return data
+            return data, missing
         value, level = np.divmod(codes, levels.size)
         table = values[value], levels[level], np.bincount(np.searchsorted(codes, code), counts)
-    return data.replace(z=table[0], noise=table[1], counts=table[2])
+    return data.replace(z=table[0], noise=table[1], counts=table[2]) if table[
+        2
+    ].any() else None, missing
 
 
 def _padded(data: Sample) -> Sample:

@@ -88,7 +88,6 @@ def test_impossible_observations_are_named_by_their_original_rows():
         ({"tol": -1}, "tol must"),
         ({"priors": GRID}, "priors must be a prior class"),
         ({"data": PoissonSample([0, 1])}, "cannot describe a PoissonSample"),
-        ({"data": iter([]), "priors": None}, "pass a class as `priors`"),
         ({"data": GRID}, "data must be a sample"),
         ({"data": iter([]), "binned": False}, "one sample"),
     ],

@@ -23,7 +23,9 @@ def component_posteriors(at: Sample, priors: PriorClass) -> tuple[Distribution, 
         return model.posterior(), model.log_marginal()
     exact, vague = at.noise == 0, at.noise == jnp.inf
     either = exact | vague
-    flat = at.replace(z=jnp.where(either, 0.0, at.z), noise=jnp.where(either, _VAST_NOISE, at.noise))
+    flat = at.replace(
+        z=jnp.where(either, 0.0, at.z), noise=jnp.where(either, _VAST_NOISE, at.noise)
+    )
     model = pair(flat, priors)
     point = Point(jnp.where(exact, at.z, 1.0)[..., None])
     posterior = PointOr(jnp.expand_dims(exact, -1), point, model.posterior())

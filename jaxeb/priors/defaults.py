@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxeb.checks import concrete, is_traced, require_x64
+from jaxeb.checks import is_traced, require_x64
 from jaxeb.kernels.grids import Units, adaptive_grid
 from jaxeb.priors.base import PriorClass
 from jaxeb.priors.beta import BetaMixtures
@@ -15,9 +15,14 @@ from jaxeb.priors.discrete import DiscretePriors
 from jaxeb.priors.gamma import GammaMixtures
 from jaxeb.priors.normal import NormalLocationMixtures
 from jaxeb.samples import BinomialSample, NormalSample, PoissonSample, Sample
+from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks
 
-_ROWS_KEPT = 1 << 14
-_BLOCKS = 1 << 9
+if TYPE_CHECKING:
+    from jaxeb.summary import Summary
+
+_ROWS_DRAWN = 1 << 15
+_EXTREMES = 1 << 8
+_BLOCK = 1 << 18
 # A smooth component's standard deviation, as a share of the distance to its neighbour.
 _WIDTH = 0.75
 
@@ -68,17 +73,20 @@ def _(sample: BinomialSample) -> StableScale:
     )
 
 
-def default_priors(sample: Sample, smooth: bool = False) -> PriorClass:
+def default_priors(data: "Sample | Summary", smooth: bool = False) -> PriorClass:
     """A grid of 128, 256 or 512 point masses that covers the data; with `smooth`, of densities.
 
     It is finest where many precise units lie, and an outlier gets only a few points of its own.
     """
     require_x64()
-    if is_traced(sample):
+    if is_traced(data):
         raise ValueError(
             "The default prior class is chosen from the data's values, which a transform hides. "
             "Pass a class as `priors`, such as default_priors(data) made outside the transform."
         )
+    if not isinstance(data, Sample) and not hasattr(data, "as_sample"):
+        raise ValueError(f"data must be a sample or a summary; got a {type(data).__name__}.")
+    sample = data if isinstance(data, Sample) else data.as_sample()
     scale = stable_scale(sample)
     z, noise, weight = _representatives(sample, scale)
     units = Units(scale.forward(scale.estimate(z, noise)), scale.spread(noise), weight)
@@ -95,27 +103,38 @@ def default_priors(sample: Sample, smooth: bool = False) -> PriorClass:
     return scale.smooth(scale.backward(grid), widths)
 
 
-def _representatives(sample: Sample, scale: StableScale) -> tuple[np.ndarray, ...]:
-    """Weighted rows that stand for the sample: all, or a random few with each block's extremes."""
-    given = (sample.z, sample.noise, 1.0 if sample.counts is None else sample.counts)
-    z, noise, counts = (np.broadcast_to(concrete(x), sample.shape).reshape(-1) for x in given)
-    rows, stands_for = np.arange(min(z.size, _ROWS_KEPT)), np.ones(())
-    if z.size > _ROWS_KEPT:
-        extremes = []
-        step = math.ceil(z.size / _BLOCKS)
-        for start in range(0, z.size, step):
-            block = slice(start, start + step)
-            keys = [z[block]]
-            if np.size(sample.noise) > 1:
-                keys = [scale.estimate(z[block], noise[block]), noise[block]]
-            seen: range | np.ndarray = range(keys[0].size)
-            if sample.counts is not None:
-                seen = np.flatnonzero(counts[block])
-                keys = [key[seen] for key in (*keys, counts[block]) if seen.size]
-            extremes += [start + seen[i] for key in keys for i in (key.argmin(), key.argmax())]
-        drawn = np.random.default_rng(0).integers(z.size, size=_ROWS_KEPT)
-        drawn, certain = np.sort(drawn[~np.isin(drawn, extremes)]), np.unique(extremes)
-        rows = np.concatenate([certain, drawn])
-        stands_for = np.repeat([1.0, z.size / _ROWS_KEPT], [certain.size, drawn.size])
-    weight = counts[rows] * stands_for
-    return tuple(x[weight > 0].astype(float) for x in (z[rows], noise[rows], weight))
+def _representatives(sample: Sample, scale: StableScale) -> np.ndarray:
+    """z, noise and weight of rows that stand for the sample: the extremes, and a random share."""
+    share = min(_ROWS_DRAWN / math.prod(sample.shape), 1.0)
+    random = np.random.default_rng(0)
+    drawn, extremes = [], np.zeros((3, 0))
+    for rows, _ in usable_blocks(sample, _BLOCK):
+        if rows is None:
+            continue
+        given = [rows.z, rows.noise, np.ones(()) if rows.counts is None else rows.counts]
+        columns = np.broadcast_arrays(*given)
+        size = rows.z.size
+        chosen = random.choice(size, math.ceil(share * size), replace=False)
+        drawn.append([column[chosen] for column in columns] * np.array([[1], [1], [1 / share]]))
+        if share < 1:
+            found = _standing_out(scale, *given)
+            extremes = np.hstack([extremes, [column[found] for column in columns]])
+            extremes = extremes[:, _standing_out(scale, *extremes)]
+    table = np.hstack([extremes, *drawn])
+    if not table[2].any():
+        raise ValueError(NO_USABLE_ROWS)
+    return table[:, table[2] > 0]
+
+
+def _standing_out(scale: StableScale, z: Any, noise: Any, counts: Any) -> np.ndarray:
+    """The counted rows that are lowest, highest, most precise or most repeated."""
+    estimate = scale.estimate(z, noise) if noise.ndim else z
+    found = [np.zeros(0, int)]
+    for key in (estimate, -estimate, scale.spread(noise), -counts):
+        if key.ndim:
+            key = np.where(counts > 0, key, np.inf) if counts.ndim else key
+            # A bar set by every 16th row leaves few rows to be put in order.
+            bar = np.sort(key[::16])[:_EXTREMES].max(initial=-np.inf)
+            passed = np.flatnonzero(key < bar if key.size > 16 * _EXTREMES else key < np.inf)
+            found += [passed[np.argsort(key[passed])[:_EXTREMES]], key.argmin(keepdims=True)]
+    return np.unique(np.concatenate(found))

@@ -1,5 +1,7 @@
 """Turning user input into arrays, and checks that stay cheap at 1e8 rows."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -62,15 +64,29 @@ class Rule(NamedTuple):
     def flag(self) -> Numbers:
         return self.holds(*self.arrays)
 
-    def enforce(self) -> None:
-        """Raise if the values are known and break the rule. Temporaries stay in the cache."""
+    def enforce(self, unless_nan: tuple[Numbers, ...] = ()) -> None:
+        """Raise if known values break the rule, in a row with no NaN in `unless_nan`."""
         arrays = [array for array in map(known_on_host, self.arrays) if array is not None]
-        if len(arrays) < len(self.arrays):
+        if len(arrays) < len(self.arrays) or _everywhere(self.holds, arrays):
             return
-        blocks = np.nditer(arrays, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)
-        with np.errstate(invalid="ignore"):
-            if not all(self.holds(*b if len(arrays) > 1 else [b]).all() for b in blocks):
-                require(self.holds(*arrays), arrays[0], self.name, self.wording)
+        per_row = any(array.ndim for array in arrays)
+        known = [known_on_host(mark) for mark in unless_nan if per_row or mark.ndim == 0]
+        marks = [mark for mark in known if mark is not None]
+
+        def excused(*values: np.ndarray) -> np.ndarray:
+            gaps = map(np.isnan, values[len(arrays) :])
+            return functools.reduce(operator.or_, gaps, self.holds(*values[: len(arrays)]))
+
+        if not _everywhere(excused, arrays + marks):
+            with np.errstate(invalid="ignore"):
+                require(excused(*arrays, *marks), arrays[0], self.name, self.wording)
+
+
+def _everywhere(holds: Callable[..., Any], arrays: list[np.ndarray]) -> bool:
+    """In blocks, so that temporaries stay in the cache."""
+    blocks = np.nditer(arrays, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)
+    with np.errstate(invalid="ignore"):
+        return all(holds(*b if len(arrays) > 1 else [b]).all() for b in blocks)
 
 
 def known_on_host(array: Numbers) -> np.ndarray | None:
@@ -81,9 +97,7 @@ def known_on_host(array: Numbers) -> np.ndarray | None:
 
 
 def finite(name: str, array: Numbers) -> Rule:
-    return Rule(
-        name, "be finite (not NaN or infinite)", lambda x: namespace(x).isfinite(x), (array,)
-    )
+    return Rule(name, "be finite", lambda x: namespace(x).isfinite(x), (array,))
 
 
 def positive(name: str, array: Numbers) -> Rule:

@@ -28,6 +28,7 @@ class Sample(eqx.Module):
 
     A sample is both the data of an analysis and the points `at` which a target is taken.
     Arrays are kept as they came, whatever their dtype, so a memory map stays one.
+    A row with NaN in `z` or `noise` is missing: fits leave it out, and targets are NaN there.
     """
 
     z: Numbers
@@ -39,6 +40,8 @@ class Sample(eqx.Module):
     parameter_name: ClassVar[str] = "mean"
     parameter_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     whole_noise: ClassVar[bool] = False
+    additive_noise: ClassVar[bool] = False
+    """Whether z is μ plus an error of size `noise`, which may then be 0 (exact) or inf."""
 
     def __init__(self, z: Any, noise: Any, counts: Any = None):
         require_x64()
@@ -93,7 +96,7 @@ class Sample(eqx.Module):
                 f"and z has shape {shape}."
             )
         for rule in self._all_rules():
-            rule.enforce()
+            rule.enforce(unless_nan=(self.z, self.noise))
         counts = None if self.counts is None else known_on_host(self.counts)
         if counts is not None and counts.max() == 0:
             raise ValueError("The sample is empty: counts are all zero.")

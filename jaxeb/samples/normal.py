@@ -1,16 +1,25 @@
 """Estimates with normal noise."""
 
+import warnings
 from typing import Any, ClassVar
 
-from jaxeb.samples.arrays import Numbers, Rule, finite, positive
+import numpy as np
+
+from jaxeb.samples.arrays import Numbers, Rule, finite, known_on_host
 from jaxeb.samples.base import Sample
+
+_FIRST_ROWS = 1 << 12
 
 
 class NormalSample(Sample):
-    """z ~ N(μ, se²), with one standard error for all units or one for each."""
+    """z ~ N(μ, se²), with one standard error for all units or one for each.
+
+    With se = 0 the posterior is a point at z, and with se = inf it is the prior. Fits use neither.
+    """
 
     discrete: ClassVar[bool] = False
     noise_name: ClassVar[str] = "se"
+    additive_noise: ClassVar[bool] = True
 
     def __init__(self, z: Any, se: Any = 1.0, *, counts: Any = None):
         super().__init__(z, se, counts)
@@ -24,4 +33,31 @@ class NormalSample(Sample):
         return 0.326
 
     def _rules(self) -> list[Rule]:
-        return [finite("z", self.z), positive("The standard error se", self.se)]
+        return [
+            finite("z", self.z),
+            Rule("The standard error se", "not be negative", lambda se: se >= 0, (self.se,)),
+        ]
+
+
+def warn_of_p_values(data: Sample) -> None:
+    """Call this from the public function that the user called with `data`."""
+    if not isinstance(data, NormalSample):
+        return
+    z, se = known_on_host(data.z), known_on_host(data.se)
+    if z is None or se is None:
+        return
+    first, noise = (np.broadcast_to(x, data.shape).flat[:_FIRST_ROWS] for x in (z, se))
+    # Estimates that truly lie in (0, 1) have errors too small to carry many of them outside.
+    near_an_end = first[np.minimum(first, 1 - first) < noise]
+    suspect = near_an_end.size > first.size / 4 and np.unique(near_an_end).size > 2
+    if (
+        suspect
+        and np.all(abs(near_an_end - 0.5) <= 0.5)
+        and np.nanmin(z) >= 0
+        and np.nanmax(z) <= 1
+    ):
+        warnings.warn(
+            "Every z lies between 0 and 1, so they look like p-values. NormalSample takes z-scores "
+            "or estimates: convert one-sided p-values with scipy.stats.norm.isf(p).",
+            stacklevel=3,
+        )

@@ -36,10 +36,10 @@ class Layout(NamedTuple):
     by_rate: Numbers
 
 
-def plan_layout(family: type[Sample], z: Numbers, noise: Numbers, bins: Numbers, n: int) -> Layout:
-    """A layout that suits these rows, which are all or some of `n`."""
-    edges, stratum = _plan_noise(noise)
-    return _plan_values(z, noise, edges, stratum, bins, family.discrete, z.size < n)
+def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
+    """A layout that suits these rows, which may be only a part of the data."""
+    edges, stratum = _plan_noise(rows.noise)
+    return _plan_values(rows.z, rows.noise, edges, stratum, bins, rows.discrete, partial)
 
 
 @piecewise_constant

@@ -13,10 +13,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxeb.checks import is_traced
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers
+from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.tally import Tally, tally
 
 SUBSAMPLE = 1 << 16
+_FEWEST_GUIDES = 1 << 10
 BLOCK = 1 << 18
 # Up to here NumPy is done before JAX has compiled, and a device array is cheap to fetch.
 HOST_ROWS = 1 << 21
@@ -40,33 +42,45 @@ def placed(sample: Sample) -> Sample:
     return sample.replace(z=sample.z.reshape(sample.z.shape or (1,)), noise=noise)
 
 
-def subsample(sample: Sample) -> tuple[Numbers, Numbers]:
-    """`z` and the noise of every row, or of a bounded number spread evenly with no period."""
+def guide_rows(sample: Sample) -> tuple[Sample, bool] | None:
+    """Usable rows to plan a layout from, if there are any, and whether they are only a part."""
+    if math.prod(sample.shape) > SUBSAMPLE:
+        rows, _ = usable_rows(_subsample(sample))
+        if rows is not None and rows.z.size > _FEWEST_GUIDES:
+            return rows, True
+    rows, _ = usable_rows(sample)
+    return None if rows is None else (_subsample(rows), math.prod(rows.shape) > SUBSAMPLE)
+
+
+def _subsample(sample: Sample) -> Sample:
+    """Every row, or a bounded number spread evenly with no period; without their counts."""
     n = math.prod(sample.shape)
     index: Any = slice(None)
     if n > SUBSAMPLE:
         jitter = np.arange(SUBSAMPLE) * (math.sqrt(5) - 1) / 2 % 1
         starts = np.arange(SUBSAMPLE + 1) * n // SUBSAMPLE
         index = starts[:-1] + (jitter * np.diff(starts)).astype(int)
-    rows = _rows(sample.replace(counts=None), index)
-    return _gathered(rows.z), _gathered(rows.noise)
+    return jax.tree.map(_gathered, take_rows(sample.replace(counts=None), index))
 
 
-def tallies(layout: Layout, sample: Sample, mesh: Mesh | None) -> Iterator[tuple[Tally, int]]:
-    """The tally of each block of the sample, with its number of rows."""
+def tallies(
+    layout: Layout, sample: Sample, mesh: Mesh | None
+) -> Iterator[tuple[Tally | None, int, int]]:
+    """For each block: the tally of its usable rows, its size, and how many rows are missing."""
     n = math.prod(sample.shape)
     mesh = None if mesh is None else _automatic(mesh)
     devices = 1 if mesh is None else mesh.size
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((layout, sample))):
-        yield _fetched(_tally_whole(layout, sample, mesh)), n
+        rows, missing = usable_rows(sample)
+        yield None if rows is None else _fetched(_tally_whole(layout, rows, mesh)), n, missing
         return
 
     sorts = sample.noise.ndim == 0 and sample.counts is None
     size = BLOCK * devices
-    for start in range(0, n, size):
-        rows = _rows(sample, slice(start, start + size))
-        live = rows.z.size
-        if mesh is None and (sorts or n <= HOST_ROWS):
+    for index, (rows, missing) in enumerate(usable_blocks(sample, size)):
+        if rows is None:
+            part = None
+        elif mesh is None and (sorts or n <= HOST_ROWS):
             with np.errstate(all="ignore"):
                 part = tally(layout, rows)
         else:
@@ -74,22 +88,7 @@ def tallies(layout: Layout, sample: Sample, mesh: Mesh | None) -> Iterator[tuple
             # Known rows are counted now, even under a caller's jit, and not kept as its constants.
             with jax.core.eval_context():
                 part = _tally_block(layout, rows if mesh is None else _sharded(rows, mesh), mesh)
-        yield _fetched(part), live
-
-
-def _rows(sample: Sample, index: Any) -> Sample:
-    """Some rows of the flattened sample, in float64. Scalar noise and counts stay scalars."""
-
-    def rows(array: Numbers) -> Numbers:
-        if array.ndim == 0:
-            return array.astype(float)
-        if isinstance(array, jax.Array):
-            return jnp.broadcast_to(array, sample.shape).reshape(-1)[index].astype(float)
-        full = np.broadcast_to(array, sample.shape)
-        flat = full.reshape(-1) if full.ndim == 1 or full.flags.c_contiguous else full.flat
-        return np.asarray(flat[index], float)
-
-    return jax.tree.map(rows, sample)
+        yield _fetched(part), min(size, n - index * size), missing
 
 
 def _padded(rows: Sample, size: int, xp: Any) -> Sample:
@@ -104,7 +103,7 @@ def _padded(rows: Sample, size: int, xp: Any) -> Sample:
 
 @functools.partial(jax.jit, static_argnames="mesh")
 def _tally_whole(layout: Layout, sample: Sample, mesh: Mesh | None) -> Tally:
-    rows = _rows(sample, slice(None))
+    rows = take_rows(sample, slice(None))
     if mesh is not None:
         rows = _padded(rows, math.ceil(rows.z.size / mesh.size) * mesh.size, jnp)
     return _tally_block(layout, rows, mesh)
@@ -122,6 +121,7 @@ def _tally_block(layout: Layout, rows: Sample, mesh: Mesh | None) -> Tally:
             jax.lax.psum(own.moments, axes),
             jax.lax.pmin(jax.lax.stop_gradient(own.lowest), axes),
             jax.lax.pmax(jax.lax.stop_gradient(own.highest), axes),
+            jax.lax.pmax(jax.lax.stop_gradient(own.reach), axes),
             jax.lax.psum(1 - own.valid, axes) == 0,
         )
 
@@ -159,5 +159,5 @@ def _gathered(array: Numbers) -> Numbers:
     return process_allgather(array, tiled=True)
 
 
-def _fetched(part: Tally) -> Tally:
+def _fetched(part: Tally | None) -> Tally | None:
     return part if is_traced(part) else jax.tree.map(np.asarray, part)

@@ -13,9 +13,11 @@ from jax.sharding import Mesh
 from jaxeb.checks import is_traced, require_x64
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.samples import Sample
+from jaxeb.samples.normal import warn_of_p_values
+from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
 from jaxeb.summary.layout import plan_layout
-from jaxeb.summary.passes import placed, subsample, tallies
+from jaxeb.summary.passes import guide_rows, placed, tallies
 from jaxeb.summary.summary import Summary
 from jaxeb.summary.tally import add
 
@@ -31,6 +33,8 @@ def summarize(
     mesh: Mesh | None = None,
 ) -> Summary:
     """Reduce data, in one pass, to the counts that every interval is built from.
+
+    Missing rows are left out with a warning, and rows whose standard error is 0 or inf without one.
 
     Args:
         data: a sample, or an iterable of samples that need not fit in memory together.
@@ -52,25 +56,32 @@ def summarize(
         raise ValueError("The sample is empty: data yielded no chunks.")
     template = first.replace(z=0.0, noise=1.0, counts=None) if like is None else like.template
     extra = _NO_BINS if bins is None else on_scale(bins, first.discrete)
-    n = math.prod(first.shape)
-    if like is None:
-        layout = plan_layout(type(first), *subsample(first), extra, n)
-    else:
-        layout = like.layout
+    layout = None if like is None else like.layout
+    if layout is not None:
         require_cuts(extra, layout.bins, layout.by_rate)
+    warn_of_p_values(first)
 
-    total = None
-    with _progress(n if isinstance(data, Sample) else None) as advance:
+    total, read, missing = None, 0, 0
+    with _progress(math.prod(first.shape) if isinstance(data, Sample) else None) as advance:
         for chunk in itertools.chain([first], chunks):
             if type(chunk) is not type(template):
                 raise ValueError(
                     f"One summary holds one family: got a {type(chunk).__name__} "
                     f"after a {type(template).__name__}."
                 )
-            for part, rows in tallies(layout, chunk, mesh):
-                total = part if total is None else add(layout, total, part)
+            if layout is None and (guide := guide_rows(chunk)) is not None:
+                layout = plan_layout(*guide, extra)
+            if layout is None:
+                read, missing = read + math.prod(chunk.shape), missing + usable_rows(chunk)[1]
+                continue
+            for part, rows, gaps in tallies(layout, chunk, mesh):
+                if part is not None:
+                    total = part if total is None else add(layout, total, part)
+                read, missing = read + rows, missing + gaps
                 advance(0 if is_traced(part) else rows)
-    assert total is not None
+    if layout is None or total is None:
+        raise ValueError(NO_USABLE_ROWS)
+    warn_of_missing(missing, read)
     return Summary(template, layout, total)
 
 

@@ -1,6 +1,7 @@
 """Everything that the intervals need to know of the data."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -61,6 +62,23 @@ class Summary(eqx.Module):
         """The counts beside each component's probabilities of the same cells."""
         require_compatible(self.template, priors)
         return _cells(self, priors)
+
+    def as_sample(self) -> Sample:
+        """A counted row in the middle of each occupied cell, with its stratum's typical noise."""
+        layout, tally = jax.tree.map(np.asarray, (self.layout, self.tally))
+        strata = np.zeros(1, int) if self.equal_noise else layout.stratum
+        stratum, cell = np.nonzero(tally.counts)
+        units, total, _ = (np.bincount(strata, moment)[stratum] for moment in tally.moments)
+        noise = np.rint(total / units) if self.template.whole_noise else np.exp(total / units)
+
+        edges = np.clip([-np.inf, *layout.cuts, np.inf], -tally.reach[0], tally.reach[1])
+        left, right = edges[cell], edges[cell + 1]
+        z = np.select([cell == cell.max(), cell == cell.min()], [right, left], (left + right) / 2)
+        if self.discrete:
+            z = np.ceil(z * noise if layout.by_rate else z)
+        if self.template.whole_noise:
+            noise = np.maximum(noise, z)
+        return self.template.replace(z=z, noise=noise, counts=tally.counts[stratum, cell])
 
     def __add__(self, other: "Summary") -> "Summary":
         if not isinstance(other, Summary):

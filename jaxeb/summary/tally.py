@@ -15,13 +15,15 @@ class Tally(NamedTuple):
 
     `moments` holds the sums of 1, x and x² over a level's units, where x is the log of the noise,
     or the noise itself if that is whole. A level with no rows has `lowest > highest`.
-    With equal noise there is one stratum and one level.
+    With equal noise there is one stratum and one level. `reach` holds the largest −z and the
+    largest z, on the scale of the cuts.
     """
 
     counts: Numbers
     moments: Numbers
     lowest: Numbers
     highest: Numbers
+    reach: Numbers
     valid: Numbers
 
 
@@ -34,13 +36,15 @@ def tally(layout: Layout, rows: Sample) -> Tally:
     cells = layout.cuts.size + 1
     level = xp.searchsorted(layout.noise_edges, noise)
     x = noise if rows.whole_noise else xp.log(noise)
+    values = z * xp.asarray(layout.rescale)[level]
+    reach = xp.stack([-values.min(), values.max()])
 
     if noise.ndim == 0:
-        counts = _histogram(layout.cuts, z, layout.rescale, level, weights)
+        counts = _histogram(layout.cuts, values, weights)
         moments = counts.sum() * xp.stack([xp.ones_like(x), x, x * x])
-        return Tally(counts[None], moments[:, None], noise[None], noise[None], valid)
+        return Tally(counts[None], moments[:, None], noise[None], noise[None], reach, valid)
 
-    cell = xp.searchsorted(layout.cuts, z * xp.asarray(layout.rescale)[level])
+    cell = xp.searchsorted(layout.cuts, values)
     place = xp.asarray(layout.stratum)[level] * cells + cell
     levels = layout.stratum.size
     return Tally(
@@ -48,6 +52,7 @@ def tally(layout: Layout, rows: Sample) -> Tally:
         xp.stack([_scatter("add", level, weights * power, levels) for power in (1.0, x, x * x)]),
         _scatter("min", level, noise, levels),
         _scatter("max", level, noise, levels),
+        reach,
         valid,
     )
 
@@ -67,6 +72,7 @@ def add(layout: Layout, a: Tally, b: Tally) -> Tally:
         a.moments + b.moments,
         xp.minimum(a.lowest, b.lowest),
         xp.maximum(a.highest, b.highest),
+        xp.maximum(a.reach, b.reach),
         a.valid & b.valid & comparable,
     )
 
@@ -83,19 +89,19 @@ def _with_levels(layout: Layout, part: Tally) -> Tally:
         part.moments * here,
         xp.where(here, part.lowest, np.inf),
         xp.where(here, part.highest, -np.inf),
+        part.reach,
         part.valid,
     )
 
 
-def _histogram(
-    cuts: Numbers, z: Numbers, rescale: Numbers, level: Numbers, weights: Numbers
-) -> Numbers:
-    xp = namespace(z)
-    values = z * xp.asarray(rescale)[level]
+def _histogram(cuts: Numbers, values: Numbers, weights: Numbers) -> Numbers:
+    xp = namespace(values)
     if xp is np and weights.ndim == 0:
         # Sorting a block is several times faster than a binary search for each row.
         values.sort()
-        return weights * np.diff(np.searchsorted(values, cuts, "right"), prepend=0, append=z.size)
+        return weights * np.diff(
+            np.searchsorted(values, cuts, "right"), prepend=0, append=values.size
+        )
     return _scatter("add", xp.searchsorted(cuts, values), weights, cuts.size + 1)
 
 

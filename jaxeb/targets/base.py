@@ -15,7 +15,8 @@ from jaxtyping import Array, Float
 from jaxeb.checks import require_x64
 from jaxeb.kernels.blocks import map_rows
 from jaxeb.models import is_compatible, require_compatible
-from jaxeb.models.marginal import pair, rows_per_block
+from jaxeb.models.limits import component_posteriors
+from jaxeb.models.marginal import rows_per_block
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
@@ -134,8 +135,7 @@ class PosteriorTarget(Target):
 
     def _posterior(self, priors: PriorClass) -> tuple[Distribution, Values]:
         """Each component's posterior, and the log marginal that weighs it."""
-        model = pair(self.at, priors)
-        return model.posterior(), model.log_marginal()
+        return component_posteriors(self.at, priors)
 
     def _terms(self, priors: PriorClass) -> Ratio:
         posterior, log_weights = self._posterior(priors)

@@ -22,11 +22,10 @@ def test_any_array_like_is_accepted(wrap):
     [
         (lambda: NormalSample([]), "empty"),
         (lambda: NormalSample([1.0], counts=[0]), "empty"),
-        (lambda: NormalSample([1, 2], [1, -2]), "standard error.*positive.*row 1 is -2"),
-        (lambda: NormalSample([1, 2], 0), "standard error.*positive"),
-        (lambda: NormalSample([1, np.nan]), "z must be finite.*row 1 is nan"),
-        (lambda: NormalSample(pd.Series([1, None], dtype="Float64")), "row 1 is nan"),
-        (lambda: NormalSample(np.ma.array([1, 2], mask=[0, 1])), "row 1 is nan"),
+        (lambda: NormalSample([1, 2], [1, -2]), "standard error.*negative.*row 1 is -2"),
+        (lambda: NormalSample([1, np.nan], -1), "standard error.*negative; got -1"),
+        (lambda: NormalSample([np.nan, np.inf]), "z must be finite: row 1 is inf.$"),
+        (lambda: NormalSample([1, 2], counts=[1, np.nan]), "counts must.*row 1 is nan"),
         (lambda: NormalSample(["a"]), "z must be an array of numbers"),
         (lambda: NormalSample([1j]), "real numbers"),
         (lambda: NormalSample([1, 2], [1, 1, 1]), r"z has shape \(2,\) and se has shape \(3,\)"),
@@ -55,6 +54,12 @@ def test_large_input_is_neither_copied_nor_shadowed_by_temporaries():
     z[-1] = 4
     with pytest.raises(ValueError, match="row 3999999 is 4"):
         BinomialSample(z, trials)
+
+
+def test_gaps_of_any_kind_are_missing_rows_and_excuse_the_rest_of_the_row():
+    for z in pd.Series([1, None], dtype="Float64"), np.ma.array([1, 2], mask=[0, 1]), [1, None]:
+        assert BinomialSample(z, [3, 0], counts=[1, np.nan]).is_valid().tolist() == [True, False]
+    assert NormalSample([1, np.inf], [1, np.nan]).is_valid().tolist() == [True, False]
 
 
 def test_traced_bad_input_shows_in_the_flag():
