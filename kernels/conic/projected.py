@@ -1,4 +1,8 @@
-"""Peaceman–Rachford splitting between the cones and the rest, with Halpern's anchor and restarts."""
+"""Peaceman–Rachford splitting between the cones and the rest, with Halpern's anchor and restarts.
+
+An iterate is primal − step_size · dual, for a complementary pair that the cones' projection
+recovers. A ratio is maximised as Dinkelbach did, through objective − level · denominator.
+"""
 
 from typing import ClassVar, NamedTuple
 
@@ -11,7 +15,11 @@ from .form import Frame, Point, Program
 from .projector import Pair, Projector
 from .solver import Solver, select
 
-H = dict(row=0.05, power=0.5, step=1.0, smooth=0.5, enough=0.2, long=0.2, margin=0.5, side=0.0, live=1.0, need=0.8, bias=1.0, mid=0.5)
+# The anchor is renewed once it has served for this share of all the steps so far.
+_ANCHOR_LIFE = 0.2
+# The level stays above the ratio by this share of the accuracy. Every component then has room
+# for an error in the multipliers, however small its denominator.
+_MARGIN = 0.3
 
 
 class _State(NamedTuple):
@@ -20,86 +28,105 @@ class _State(NamedTuple):
     step_size: Float[Array, ""]
     level: Float[Array, ""]
     pressure: Float[Array, ""]
-    first_residual: Float[Array, ""]
-    last_residual: Float[Array, ""]
-    age: Float[Array, ""]
+    anchor_age: Float[Array, ""]
     steps: Float[Array, ""]
 
 
-def _distance(a: Pair, b: Pair) -> Array:
-    return jnp.sqrt(jnp.sum((a.x - b.x) ** 2) + jnp.sum((a.rows - b.rows) ** 2))
+def _add(a: Pair, factor: Array | float, b: Pair) -> Pair:
+    return Pair(a.x + factor * b.x, a.rows + factor * b.rows)
+
+
+def _norm(pair: Pair) -> Float[Array, ""]:
+    return jnp.sqrt(jnp.sum(pair.x**2) + jnp.sum(pair.rows**2))
+
+
+def _split(frame: Frame, iterate: Pair) -> tuple[Pair, Pair]:
+    """The primal, and the dual times the step size."""
+    primal = Pair(jnp.maximum(iterate.x, 0), frame.region.rows.project(iterate.rows))
+    return primal, _add(primal, -1, iterate)
+
+
+def _level(program: Program, x: Float[Array, "blocks columns"]) -> Float[Array, ""]:
+    if program.denominator is None:
+        return jnp.zeros(())
+    mass = jnp.sum(program.denominator * x)
+    return jnp.where(mass > 0, jnp.sum(program.objective * x) / mass, 0)
+
+
+def _gain(program: Program, level: Float[Array, ""]) -> Float[Array, "blocks columns"]:
+    if program.denominator is None:
+        return program.objective
+    return program.objective - level * program.denominator
 
 
 class Projected(Solver):
-    """The first-order solver: some thousand steps, each a few thin matrix products."""
+    """The first-order solver: some thousand steps, each of them a few thin matrix products."""
 
-    max_steps: int = eqx.field(static=True, default=10_000)
-    aim: ClassVar[float] = 0.8
+    max_steps: int = eqx.field(static=True, default=20_000)
+    aim: ClassVar[float] = 0.5
 
     @property
     def stride(self) -> int:
-        return max(1, min(40, self.max_steps))
+        return min(max(self.max_steps, 1), 40)
 
     def batch_size(self) -> int:
-        return 16 if jax.default_backend() == "cpu" else 8192
+        return 8 if jax.default_backend() == "cpu" else 4096
 
     def setup(self, frame: Frame) -> Projector:
-        centre = frame.region.centre
-        scale = (centre * frame.region.rows.components) ** H["power"]
-        return Projector.factor(frame, scale, jnp.asarray(H["row"]))
+        return Projector.factor(frame)
 
     def start(self, shared: Projector, program: Program) -> _State:
-        frame, zero = shared.frame, jnp.zeros(())
-        first = Pair(
-            frame.start / shared.column_scale, shared.row_scale * frame.region.apply(frame.start)
-        )
-        step_size = H["step"] / jnp.linalg.norm(program.objective * shared.column_scale)
-        return _State(first, first, step_size, zero, zero, zero + jnp.inf, zero, zero, zero)
+        iterate, zero = shared.primal(shared.frame.start), jnp.zeros(())
+        step_size = 1 / jnp.linalg.norm(program.objective * shared.column_scale)
+        return _State(iterate, iterate, step_size, zero, zero, zero, zero)
+
+    def resume(self, shared: Projector, program: Program, guess: Point) -> _State:
+        frame, rows, scale = shared.frame, shared.frame.region.rows, program.ball_scale
+        x = guess.x / jnp.maximum(jnp.linalg.norm(scale * jnp.tensordot(frame.ball, guess.x)), 1)
+        level = _level(program, x)
+        profit = _gain(program, level) + frame.region.adjoint(guess.multipliers)
+        profit -= jnp.tensordot(guess.influence, frame.ball, 1)
+        best = jnp.max(profit[:, : rows.components], axis=1, keepdims=True)
+        regret = jnp.maximum(best * rows.pad(jnp.ones(rows.components)) - profit, 0)
+        primal = shared.primal(x)
+        dual = Pair(regret * shared.column_scale, guess.multipliers / shared.row_scale)
+        # In a blend of solutions it is the primal that has far to go, so the step is long.
+        step_size = 3 * _norm(primal) / _norm(dual)
+        iterate, zero = _add(primal, -step_size, dual), jnp.zeros(())
+        pressure = step_size * jnp.linalg.norm(jnp.where(scale > 0, guess.influence / scale, 0))
+        return _State(iterate, iterate, step_size, level, pressure, zero, zero)
 
     def advance(
         self, shared: Projector, program: Program, state: _State, accuracy: Float[Array, ""]
     ) -> tuple[_State, Point, Bool[Array, ""]]:
-        region = shared.frame.region
-        gain = program.objective
-        if program.denominator is not None:
-            gain = gain - state.level * program.denominator
-        push = state.step_size * gain * shared.column_scale
+        frame, step_size = shared.frame, state.step_size
+        push = step_size * shared.column_scale * _gain(program, state.level + _MARGIN * accuracy)
 
-        def split(point: Pair) -> tuple[Pair, Pair]:
-            primal = Pair(jnp.maximum(point.x, 0), region.rows.project(point.rows))
-            return primal, jax.tree.map(jnp.subtract, primal, point)
-
-        def reflect(point: Pair, pressure: Array):
-            mirrored = jax.tree.map(jnp.add, *split(point))
+        def step(count: Array, carry: tuple[Pair, Array, Array]) -> tuple[Pair, Array, Array]:
+            iterate, _, pressure = carry
+            primal, dual = _split(frame, iterate)
+            mirrored = _add(primal, 1, dual)
             pushed = mirrored._replace(x=mirrored.x + push)
             flat, force, pressure = shared.project(pushed, program.ball_scale, pressure)
-            return jax.tree.map(lambda a, b: 2 * a - b, flat, mirrored), flat, force, pressure
+            image = _add(flat, 1, _add(flat, -1, mirrored))
+            pull = 1 / (state.anchor_age + count + 2)
+            return _add(image, pull, _add(state.anchor, -1, image)), force, pressure
 
-        def step(count, carry):
-            image, _, _, pressure = reflect(*carry)
-            pull = 1 / (state.age + count + 2)
-            return jax.tree.map(lambda a, b: a + pull * (b - a), image, state.anchor), pressure
+        first = state.iterate, jnp.zeros_like(program.ball_scale), state.pressure
+        iterate, force, pressure = jax.lax.fori_loop(0, self.stride, step, first)
+        primal, dual = _split(frame, iterate)
+        x, influence = primal.x * shared.column_scale, shared.rotation @ force / step_size
+        point = Point(x, dual.rows * shared.row_scale / step_size, influence)
+        age, steps = state.anchor_age + self.stride, state.steps + self.stride
+        going = _State(iterate, state.anchor, step_size, _level(program, x), pressure, age, steps)
 
-        iterate, pressure = jax.lax.fori_loop(0, self.stride, step, (state.iterate, state.pressure))
-        image, flat, force, pressure = reflect(iterate, pressure)
-        residual = _distance(image, iterate)
-        middle = jax.tree.map(lambda a, b: (a + H["mid"] * (b - a)), iterate, image)
-        primal, dual = split(middle)
-        lift = jnp.max(-flat.x * shared.column_scale / region.centre, axis=1, keepdims=True, initial=0)
-        x = jnp.where(H["side"] > 0, jnp.maximum(flat.x * shared.column_scale + lift * region.centre, 0), primal.x * shared.column_scale)
-        point = Point(x, dual.rows * shared.row_scale / state.step_size, shared.rotation @ force / state.step_size)
-
-        age, steps = state.age + self.stride, state.steps + self.stride
-        level = state.level
-        if program.denominator is not None:
-            y = primal.x * shared.column_scale
-            level = jnp.vdot(program.objective, y) / jnp.vdot(program.denominator, y) + H["margin"] * accuracy
-        old_primal, old_dual = split(state.anchor)
-        change = (H["bias"] * _distance(primal, old_primal) / _distance(dual, old_dual)) ** H["smooth"]
-        change = jnp.clip(jnp.nan_to_num(change, nan=1), 0.1, 10)
-        anchor = jax.tree.map(lambda a, b: a - change * b, primal, dual)
-        first = jnp.where(state.age == 0, residual, state.first_residual)
-        restart = (residual < H["enough"] * first) | (age >= H["long"] * steps) | ((residual < H["need"] * first) & (residual > state.last_residual))
-        fresh = _State(anchor, anchor, state.step_size * change, level, pressure * change, first, residual, 0 * age, steps)
-        going = _State(iterate, state.anchor, state.step_size, jnp.where(H["live"] > 0, level, state.level), pressure, first, residual, age, steps)
-        return select(restart, fresh, going), point, ~jnp.isfinite(residual)
+        # At a restart, the step size moves toward making primal and dual travel equally far.
+        old_primal, old_dual = _split(frame, state.anchor)
+        imbalance = 0.8 * _norm(_add(primal, -1, old_primal)) / _norm(_add(dual, -1, old_dual))
+        change = jnp.clip(jnp.where(imbalance > 0, imbalance, 1) ** 0.4, 0.1, 10)
+        anchor = _add(primal, -change, dual)
+        fresh = _State(
+            anchor, anchor, change * step_size, going.level, change * pressure, 0 * age, steps
+        )
+        state = select(age >= _ANCHOR_LIFE * steps, fresh, going)
+        return state, point, ~jnp.isfinite(jnp.sum(x))

@@ -1,7 +1,7 @@
-"""The projection onto everything but the cones: the rows' graph, the equalities and the ball.
+"""The projection onto everything but the cones: the region's rows, the equalities and the ball.
 
-It acts on (x, s) = (members / column_scale, row_scale · their rows). The rows have low rank, so s
-enters through its few coordinates in a basis, and the projection is four thin matrix products.
+The rows have low rank, so a slack enters through its few coordinates in their basis, and the
+projection is four thin products with matrices that a whole batch shares.
 """
 
 from typing import NamedTuple
@@ -12,52 +12,62 @@ from jaxtyping import Array, Float
 
 from .form import Frame
 
+# Scales that were tuned on normal and Poisson problems. Without the first, steps triple.
+_COLUMN_POWER = 0.75
+_SLACK_NORM = 2.2
+
 
 class Pair(NamedTuple):
-    """A vector of the space in which the first-order solver moves."""
+    """Members and their slacks, or the multipliers of the two, in the projector's scales."""
 
     x: Float[Array, "blocks columns"]
     rows: Float[Array, "blocks rows"]
 
 
 class Projector(NamedTuple):
-    """Orthogonal `normals`: unit ones to hold at `levels`, then the ball's principal axes."""
+    """Orthogonal `normals`: unit ones to be held at `levels`, then the ball's principal axes."""
 
     frame: Frame
     column_scale: Float[Array, " columns"]
-    row_scale: Float[Array, ""]
-    normals: Float[Array, "normals blocks*(columns+rank)"]
+    row_scale: float
+    normals: Float[Array, "flat+ball blocks*(columns+rank)"]
     levels: Float[Array, " flat"]
     squared_axes: Float[Array, " ball"]
     rotation: Float[Array, "ball ball"]
 
     @classmethod
-    def factor(cls, frame: Frame, column_scale: Array, row_scale: Array) -> "Projector":
-        blocks, rank = len(frame.start), frame.region.left.shape[1]
+    def factor(cls, frame: Frame) -> "Projector":
+        region, blocks = frame.region, len(frame.start)
+        height, rank = region.left.shape
+        column_scale = (region.centre * region.rows.components) ** _COLUMN_POWER
+        row_scale = _SLACK_NORM / height**0.5
 
         def lift(rows: Array) -> Array:
             padded = jnp.pad(rows * column_scale, [(0, 0), (0, 0), (0, rank)])
             return padded.reshape(len(rows), blocks * padded.shape[-1])
 
-        graph = jnp.hstack([row_scale * frame.region.right.T * column_scale, -jnp.eye(rank)])
-        flat, _ = jnp.linalg.qr(jnp.vstack([block_diag(*[graph] * blocks), lift(frame.equalities)]).T)
-        start = jnp.hstack([frame.start / column_scale, row_scale * frame.start @ frame.region.right])
-        ball = lift(frame.ball)
-        ball -= ball @ flat @ flat.T
-        rotation = jnp.eye(len(ball))
+        graph = jnp.hstack([row_scale * region.right.T * column_scale, -jnp.eye(rank)])
+        equations = jnp.vstack([block_diag(*[graph] * blocks), lift(frame.equalities)])
+        flat, _ = jnp.linalg.qr(equations.T)
+        start = jnp.hstack([frame.start / column_scale, row_scale * frame.start @ region.right])
+
+        ball, rotation = lift(frame.ball), jnp.eye(len(frame.ball))
         if len(ball):
-            # The last row treats both members alike, so it is orthogonal to the rest already.
+            ball -= ball @ flat @ flat.T
+            # The last row treats the two members alike, so it is orthogonal to the others already.
             axes = jnp.linalg.svd(ball[:-1], full_matrices=False)[0]
-            rotation = rotation.at[:-1, :-1].set(axes)
-        ball = rotation.T @ ball
-        normals, squared_axes = jnp.vstack([flat.T, ball]), jnp.sum(ball**2, axis=1)
-        levels = start.ravel() @ flat
-        return cls(frame, column_scale, row_scale, normals, levels, squared_axes, rotation)
+            rotation = block_diag(axes, 1.0)
+            ball = rotation.T @ ball
+        normals, levels = jnp.vstack([flat.T, ball]), start.ravel() @ flat
+        return cls(frame, column_scale, row_scale, normals, levels, jnp.sum(ball**2, 1), rotation)
+
+    def primal(self, x: Float[Array, "blocks columns"]) -> Pair:
+        return Pair(x / self.column_scale, self.row_scale * self.frame.region.apply(x))
 
     def project(
         self, point: Pair, ball_scale: Float[Array, " ball"], pressure: Float[Array, ""]
     ) -> tuple[Pair, Float[Array, " ball"], Float[Array, ""]]:
-        """The nearest point, the force on each axis of the ball, and the ball's multiplier.
+        """The nearest point, the force along each axis of the ball, and the ball's multiplier.
 
         The multiplier takes one Newton step from `pressure`, its value at the last iterate.
         """
@@ -68,8 +78,9 @@ class Projector(NamedTuple):
         if len(ball_scale):
             stiffness = ball_scale**2 * self.squared_axes
             terms = (ball_scale * force / (1 + pressure * stiffness)) ** 2
-            length, slope = jnp.sum(terms), terms @ (stiffness / (1 + pressure * stiffness))
-            pressure = jnp.fmax(pressure + (jnp.sqrt(length) - 1) * length / slope, 0)
+            square, slope = jnp.sum(terms), jnp.sum(terms * stiffness / (1 + pressure * stiffness))
+            # One over the norm is concave in the multiplier, and nearly linear.
+            pressure = jnp.fmax(pressure + (jnp.sqrt(square) - 1) * square / slope, 0)
             force *= pressure * ball_scale**2 / (1 + pressure * stiffness)
         reduced -= (jnp.concatenate([excess, force]) @ self.normals).reshape(reduced.shape)
         return Pair(reduced[:, :columns], reduced[:, columns:] @ left.T), force, pressure

@@ -74,6 +74,10 @@ class Solver(eqx.Module):
     @abc.abstractmethod
     def start(self, shared: Any, program: Program) -> Any: ...
 
+    def resume(self, shared: Any, program: Program, guess: Point) -> Any:
+        """A first state near `guess`, for a solver that gains from one."""
+        return self.start(shared, program)
+
     @abc.abstractmethod
     def advance(
         self, shared: Any, program: Program, state: Any, accuracy: Float[Array, ""]
@@ -90,11 +94,19 @@ class Solver(eqx.Module):
         problems: Problem,
         wanted: Bool[Array, " problems"],
         tol: Float[Array, ""],
+        known: Solution | None = None,
     ) -> Solution:
-        """Solve the wanted problems, each as if it were alone."""
+        """Solve the wanted problems, each as if it were alone, improving on what is `known`."""
         programs = each_side(lambda problem: problem.program(frame))(problems)
         trivial = each_side(lambda problem: trivial_solution(frame, problem))(problems)
+        known = trivial if known is None else better(known, trivial)
         aim = jnp.maximum(self.aim * tol, 1e-10)
+
+        def begin(program: Program, guess: Point, informed: Array) -> Any:
+            guess = Point(guess.x, *(dual / program.multiplier_unit for dual in guess[1:]))
+            return select(
+                informed, self.resume(shared, program, guess), self.start(shared, program)
+            )
 
         def advance(problem: Problem, program: Program, state: Any, accuracy: Array) -> Any:
             accuracy = accuracy / program.value_unit
@@ -110,12 +122,12 @@ class Solver(eqx.Module):
             running &= ~stuck & (best.bound - best.attained > accuracy)
             return steps + self.stride, state, best, running
 
-        first = each_side(lambda program: self.start(shared, program))(programs)
-        running = wanted[:, None] & (trivial.bound > trivial.attained)
+        first = each_side(begin)(programs, known.point, known.bound < trivial.bound)
+        running = wanted[:, None] & (known.bound > known.attained)
         _, _, best, _ = jax.lax.while_loop(
-            lambda carry: (carry[0] < self.max_steps) & carry[3].any(),
+            lambda carry: (carry[0] + self.stride <= self.max_steps) & carry[3].any(),
             iterate,
-            (0, first, trivial, running),
+            (0, first, known, running),
         )
         exact = each_side(lambda problem, point: problem.certify(frame, point, exact=True))
         return better(exact(problems, best.point), trivial)
