@@ -1,5 +1,6 @@
 """Nonparametric empirical Bayes with certified confidence intervals."""
 
+from jaxeb import examples
 from jaxeb.fit import Fit, npmle
 from jaxeb.localizations import DKW, ChiSquared, DensityBand
 from jaxeb.priors import (
@@ -13,6 +14,7 @@ from jaxeb.priors import (
     default_priors,
 )
 from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
+from jaxeb.shrinkage import Shrinkage, shrink
 from jaxeb.status import Status
 from jaxeb.summary import Summary, summarize
 from jaxeb.targets import (
@@ -58,10 +60,13 @@ __all__ = [
     "PriorDensity",
     "PriorExpectation",
     "PriorProbability",
+    "Shrinkage",
     "Status",
     "Summary",
     "UniformMixtures",
     "default_priors",
+    "examples",
     "npmle",
+    "shrink",
     "summarize",
 ]

@@ -1,0 +1,56 @@
+"""What the user sees in a terminal: columns of results, and progress."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxeb.status import Status
+
+Step = TypeVar("Step")
+
+
+def track(steps: Iterable[Step], total: int, description: str) -> Iterable[Step]:
+    """The steps, with a bar on a terminal if they are many."""
+    if total < 16 or not sys.stderr.isatty():
+        return steps
+    from rich import console, progress
+
+    stderr = console.Console(stderr=True)
+    return progress.track(steps, description, total, console=stderr, transient=True)
+
+
+def status_names(status: Any) -> np.ndarray:
+    """The name of each `Status` in an array, without a string for each entry."""
+    return np.array([member.name for member in Status], object)[np.asarray(status)]
+
+
+def format_table(columns: Mapping[str, Any], most_rows: int = 21) -> str:
+    """Aligned columns. A longer table shows evenly spaced rows, and says so."""
+    count = len(next(iter(columns.values())))
+    rows = np.arange(count)
+    if count > most_rows:
+        rows = np.linspace(0, count - 1, most_rows // 2 + 1).round().astype(int)
+    aligned = []
+    for name, column in columns.items():
+        cells = [name, *_cells(np.asarray(column)[rows])]
+        aligned.append([cell.rjust(max(map(len, cells))) for cell in cells])
+    lines = ["  ".join(line) for line in zip(*aligned, strict=True)]
+    note = [f"({rows.size} evenly spaced rows of {count:,})"] if rows.size < count else []
+    return "\n".join(lines + note)
+
+
+def _cells(values: np.ndarray) -> list[str]:
+    if values.dtype.kind != "f":
+        return list(map(str, values))
+    sizes = np.abs(values[np.isfinite(values)])
+    if np.all((sizes == sizes.round()) & (sizes < 1e15)):
+        return [f"{value:.0f}" for value in values]
+    if not 1e-3 <= sizes.max() < 1e9:
+        return [f"{value:.3e}" for value in values]
+    # Three digits of a typical entry, and of the differences between entries.
+    typical = min(np.median(sizes[sizes > 0]), 10 * np.ptp(sizes) or np.inf)
+    decimals = int(np.clip(2 - np.floor(np.log10(min(typical, sizes.max() / 10))), 1, 6))
+    tiny = 0.5 * 10.0**-decimals
+    return [f"{v:.0e}" if 0 < abs(v) < tiny else f"{v:z.{decimals}f}" for v in values]

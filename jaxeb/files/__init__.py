@@ -1,0 +1,16 @@
+"""Tables on disk: CSV, TSV (either may be compressed), Parquet and xlsx."""
+
+from jaxeb.files.cells import Column, read_numbers
+from jaxeb.files.output import check_output, replacing, write_table
+from jaxeb.files.reading import open_table
+from jaxeb.files.table import Table
+
+__all__ = [
+    "Column",
+    "Table",
+    "check_output",
+    "open_table",
+    "read_numbers",
+    "replacing",
+    "write_table",
+]

@@ -1,0 +1,97 @@
+"""Writing results: whole or not at all, and never over the input."""
+
+import contextlib
+import csv
+import io
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
+_TABLE_SUFFIXES = [".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", ".xlsx"]
+_PICTURE_SUFFIXES = [".png", ".pdf", ".svg", ".jpg", ".jpeg"]
+_MOST_SHEET_ROWS = 1_048_575
+
+
+def check_output(path: Path, source: Path | None, *, picture: bool = False, rows: int = 0) -> None:
+    """Refuse, before any work is done, a path that the result could not or must not go to."""
+    if source is not None and path.exists() and source.exists() and path.samefile(source):
+        raise ValueError(f"{path} is the input file: write the result somewhere else.")
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder: name a file.")
+    if not path.resolve().parent.is_dir():
+        raise ValueError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    suffixes = _PICTURE_SUFFIXES if picture else _TABLE_SUFFIXES
+    if (picture or path.suffix) and not path.name.lower().endswith(tuple(suffixes)):
+        raise ValueError(f"Cannot write {path}: its name must end in {', '.join(suffixes)}.")
+    if path.suffix.lower() == ".xlsx" and rows > _MOST_SHEET_ROWS:
+        raise ValueError(
+            f"A sheet holds {_MOST_SHEET_ROWS:,} rows, not {rows:,}: write CSV or Parquet."
+        )
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A place to write, which becomes `path` in one step if nothing goes wrong."""
+    if path.exists() and not path.is_file():
+        # A pipe or a device must be written to, and not replaced.
+        yield path
+        return
+    target = path.resolve()
+    with tempfile.TemporaryDirectory(prefix=".jaxeb-", dir=target.parent) as folder:
+        draft = Path(folder) / path.name
+        yield draft
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+
+
+def write_table(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
+    """Write the batches in the format that the suffix names."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    with replacing(path) as draft:
+        if suffix == ".xlsx":
+            from jaxeb.files.workbook import write_workbook
+
+            write_workbook(draft, batches)
+        elif suffix == ".parquet":
+            _write_parquet(draft, iter(batches))
+        else:
+            _write_delimited(draft, batches, _DELIMITERS[suffix])
+
+
+def _write_parquet(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    first = next(batches)
+    with ParquetWriter(path, first.schema) as writer:
+        for batch in itertools.chain([first], batches):
+            writer.write_batch(batch)
+
+
+def _write_delimited(path: Path, batches: Iterable[pa.RecordBatch], delimiter: str) -> None:
+    compression = "gzip" if path.suffix.lower() == ".gz" else None
+    with pa.output_stream(path.open("wb"), compression) as stream:
+        for number, batch in enumerate(batches):
+            if number == 0:
+                header = io.StringIO()
+                csv.writer(header, delimiter=delimiter).writerow(batch.schema.names)
+                stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+            # Arrow quotes all text or none, so quote only the batches that need it.
+            try:
+                stream.write(_lines(batch, delimiter, "none"))
+            except pa.ArrowInvalid:
+                stream.write(_lines(batch, delimiter, "needed"))
+
+
+def _lines(batch: pa.RecordBatch, delimiter: str, quoting: str) -> pa.Buffer:
+    lines = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(False, delimiter=delimiter, quoting_style=quoting)
+    pyarrow.csv.write_csv(batch, lines, options)
+    return lines.getvalue()

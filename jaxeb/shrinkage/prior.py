@@ -1,0 +1,119 @@
+"""The default prior for shrinkage: the smoothest one that the data allow.
+
+The NPMLE over a fine grid is a few point masses, whose credible intervals are far too short. So
+classes are tried from smooth to rough, and the first that fits nearly as well as any is taken.
+"""
+
+import math
+import warnings
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike
+
+from jaxeb.kernels.npmle import MixtureFit, mixture_weights
+from jaxeb.models import log_marginal
+from jaxeb.priors import NormalScaleMixtures, Prior, PriorClass, default_priors
+from jaxeb.priors.base import spans
+from jaxeb.priors.defaults import stable_scale
+from jaxeb.priors.normal import Normal
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, Rule, finite, non_negative
+from jaxeb.shrinkage.rows import condensed, padded
+
+_TRIAL_ROWS, _FINAL_ROWS = 1 << 12, 1 << 16
+_WIDTHS = 8
+_SCALES = 32
+# Imagined units at exactly 0. They pick the largest of the spikes that fit equally well, which
+# makes the lfdr conservative (Stephens 2017).
+_NULL_UNITS = 9.0
+# A rougher class must gain at least this much log-likelihood for each unit.
+_LEAST_GAIN = 0.002
+# The log-likelihood that each component in use must earn, since some is gained by chance.
+_COST = 2.0
+
+
+class SpikeAndSlabs(PriorClass):
+    """Mixtures of N(location, scale²), of which the first is a point mass at 0."""
+
+    locations: Numbers
+    scales: Numbers
+    has_density: ClassVar[bool] = False
+
+    def components(self) -> Normal:
+        return Normal(jnp.asarray(self.locations), jnp.asarray(self.scales))
+
+    def extent(self) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def _rules(self) -> list[Rule]:
+        return [finite("locations", self.locations), non_negative("scales", self.scales)]
+
+    def _details(self) -> str:
+        return spans(locations=self.locations, scales=self.scales)
+
+
+def smooth_prior(data: Sample) -> Prior:
+    """For rows that are all usable."""
+    rows, inflation = condensed(data, _FINAL_ROWS)
+    trial, further = condensed(rows, _TRIAL_ROWS)
+    inflation *= further
+    signed = data.parameter_range == (-math.inf, math.inf)
+    n, null_units = float(np.sum(rows.counts)), _NULL_UNITS * signed
+    margin = max(inflation * math.log(max(n / inflation, 10)), _LEAST_GAIN * n)
+    classes, fits, merits = _classes(rows, trial, signed), [], []
+    for priors in classes:
+        fits.append(_fit(padded(trial, _TRIAL_ROWS), priors, null_units))
+        used = np.count_nonzero(_without_dust(fits[-1], n))
+        merits.append(
+            np.nan_to_num(fits[-1].log_likelihood, nan=-np.inf) - _COST * inflation * used
+        )
+        if len(fits) > 2 and fits[-1].log_likelihood - fits[-2].log_likelihood < margin / 8:
+            break
+    chosen = int(np.argmax(np.array(merits) >= max(merits) - margin))
+    priors, fit = classes[chosen], fits[chosen]
+    if rows.shape[0] > _TRIAL_ROWS:
+        fit = _fit(padded(rows, 1 << (rows.shape[0] - 1).bit_length()), priors, null_units)
+    if not fit.converged:
+        warnings.warn(f"The prior's log-likelihood may be {fit.gap:.3g} too low.", stacklevel=3)
+    return priors.with_weights(_without_dust(fit, n))
+
+
+def _without_dust(fit: MixtureFit, n: float) -> np.ndarray:
+    """The weights, less those too small to explain any part of one unit."""
+    weights = np.asarray(fit.weights)
+    return np.where(weights * max(n, 1) < 1e-4, 0.0, weights)
+
+
+def _classes(rows: Sample, trial: Sample, signed: bool) -> list[PriorClass]:
+    """From smooth to rough. If `signed`, the first component of each is a spike at 0."""
+    scale = stable_scale(rows)
+    grid = np.asarray(default_priors(rows).support)
+    values = scale.forward(scale.estimate(trial.z, trial.noise))
+    spreads = scale.spread(trial.noise)
+    low, high = np.quantile(values, [0.05, 0.95], weights=trial.counts, method="inverted_cdf")
+    fine, typical = np.quantile(spreads, [0.01, 0.5], weights=trial.counts, method="inverted_cdf")
+    widths = np.geomspace(max((high - low) / 3, typical), fine / 8, _WIDTHS)
+    if not signed:
+        return [scale.smooth(grid, np.full(grid.size, width)) for width in widths]
+
+    largest = 2 * max(np.abs(grid).max(), typical)
+    # Steps of at most √2, in a count that similar data share.
+    count = _SCALES * math.ceil((2 * math.log2(largest / (fine / 10)) + 2) / _SCALES)
+    scales = np.append(0.0, np.geomspace(fine / 10, largest, count - 1))
+    locations = np.append(np.zeros(count), grid)
+    return [NormalScaleMixtures(scales)] + [
+        SpikeAndSlabs(locations, np.append(scales, np.full(grid.size, width))) for width in widths
+    ]
+
+
+@jax.jit
+def _fit(rows: Sample, priors: PriorClass, null_units: ArrayLike) -> MixtureFit:
+    """The log-likelihood includes that of the null units, which only the first component fits."""
+    logs = log_marginal(rows, priors)
+    peak = logs.max(axis=1)
+    likelihood = jnp.vstack([jnp.exp(logs - peak[:, None]), jnp.arange(priors.size) == 0])
+    fit = mixture_weights(likelihood, jnp.append(rows.counts, null_units), tol=1e-4)
+    return fit._replace(log_likelihood=fit.log_likelihood + rows.counts @ peak)

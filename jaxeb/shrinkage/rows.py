@@ -1,0 +1,74 @@
+"""Few weighted rows that stand for many."""
+
+import math
+
+import jax
+import numpy as np
+
+from jaxeb.samples import NormalSample, Sample
+from jaxeb.samples.rows import take_rows
+
+_BLOCK = 1 << 20
+# The size of a bin: in standard errors, and in log standard error.
+_STEP, _LOG_STEP = 0.2, 0.1
+
+
+def condensed(data: Sample, most: int) -> tuple[Sample, float]:
+    """At most `most` flat rows with counts, and the factor by which thinning raised them."""
+    size = math.prod(data.shape)
+    rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, data.shape).reshape(-1), data)
+    if rows.counts is None:
+        rows = rows.replace(counts=np.broadcast_to(1.0, size))
+    if size > most and type(data) is NormalSample:
+        blocks = (take_rows(rows, slice(start, start + _BLOCK)) for start in range(0, size, _BLOCK))
+        rows = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_binned, blocks))
+        rows = _binned(rows) if size > _BLOCK and rows.shape[0] <= _BLOCK else rows
+    return _thinned(rows, most)
+
+
+def padded(rows: Sample, size: int) -> Sample:
+    """Flat rows filled out with uncounted ones."""
+    count = rows.shape[0]
+    rows = take_rows(rows, np.minimum(np.arange(size), count - 1))
+    return rows.replace(counts=rows.counts * (np.arange(size) < count))
+
+
+def _binned(rows: Sample) -> Sample:
+    """Neighbours become one row at their mean, with the noise that the merging leaves."""
+    rows = take_rows(rows, rows.counts > 0)
+    if rows.shape == (0,):
+        return rows
+    unit = rows.noise.min()
+    level = np.rint(np.log(rows.noise / unit) / _LOG_STEP)
+    width = _STEP * unit * np.exp(_LOG_STEP * level)
+    position = np.rint(rows.z / width)
+    # Beyond this a key would round, so far rows are given keys of their own.
+    key = np.where(np.abs(position) < 2.0**36, position * 2**14 + level, np.nan)
+    _, group = np.unique(key, return_inverse=True, equal_nan=False)
+    counts = np.bincount(group, rows.counts)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(group, rows.counts * values) / counts
+
+    z = mean(rows.z)
+    return rows.replace(
+        z=z, noise=mean(rows.noise**2 - (rows.z - z[group]) ** 2) ** 0.5, counts=counts
+    )
+
+
+def _thinned(rows: Sample, most: int) -> tuple[Sample, float]:
+    """Priority sampling, whose counts are unbiased. The most extreme rows always stay."""
+    counts = np.asarray(rows.counts, float)
+    if np.count_nonzero(counts) <= most:
+        return take_rows(rows, counts > 0), 1.0
+    priority = counts / (1 - np.random.default_rng(0).random(counts.size))
+    for values in (rows.z, rows.z / rows.noise):
+        order = np.argpartition(values, [most // 64, -(most // 64)])
+        priority[np.concatenate([order[: most // 64], order[-(most // 64) :]])] += np.inf
+    priority[counts == 0] = 0
+    cut = np.partition(priority, -most - 1)[-most - 1]
+    kept = np.flatnonzero(priority > cut)
+    raised = np.where(np.isinf(priority[kept]), counts[kept], np.maximum(counts[kept], cut))
+    return take_rows(rows, kept).replace(counts=raised), float(
+        np.average(raised / counts[kept], weights=raised)
+    )

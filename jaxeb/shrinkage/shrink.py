@@ -1,0 +1,126 @@
+"""One row of posterior summaries for each row of data."""
+
+import math
+from typing import TYPE_CHECKING
+
+import equinox as eqx
+import numpy as np
+
+from jaxeb.checks import is_traced, require, require_x64
+from jaxeb.display import format_table
+from jaxeb.fit import Fit, npmle
+from jaxeb.priors import Prior, PriorClass
+from jaxeb.samples import Sample
+from jaxeb.samples.normal import warn_of_p_values
+from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
+from jaxeb.shrinkage.prior import smooth_prior
+from jaxeb.shrinkage.scores import s_values, score_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Shrinkage(eqx.Module):
+    """Posterior summaries, as NumPy arrays of the data's shape. They are NaN in missing rows.
+
+    The three rates are None where μ cannot be negative, as for counts.
+
+    Attributes:
+        credible_lower, credible_upper: an equal-tailed interval for μ itself. It takes the prior
+            as known, and so leaves out the error of fitting it.
+        lfsr: min(P(μ ≥ 0 | z), P(μ ≤ 0 | z)).
+        lfdr: P(μ = 0 | z).
+        svalue: the mean lfsr of all units whose lfsr is at most this one's.
+        prob_beyond: P(|μ| > threshold | z).
+        log_likelihood: of the rows under `prior`.
+    """
+
+    posterior_mean: np.ndarray
+    posterior_sd: np.ndarray
+    credible_lower: np.ndarray
+    credible_upper: np.ndarray
+    lfsr: np.ndarray | None
+    lfdr: np.ndarray | None
+    svalue: np.ndarray | None
+    prob_beyond: np.ndarray
+    prior: Prior
+    log_likelihood: float
+    level: float
+    threshold: float
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """The summaries by name, flattened."""
+        return {name: a.reshape(-1) for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.columns())
+
+    def describe(self) -> str:
+        return (
+            f"Posteriors of {self.posterior_mean.size:,} rows, with {100 * self.level:.10g}% "
+            f"credible intervals and P(|μ| > {self.threshold:g})\n"
+            f"  class           {self.prior.priors.describe()}\n"
+            f"  log-likelihood  {self.log_likelihood:.4f}"
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.describe()}\n{format_table(self.columns())}"
+
+
+def shrink(
+    data: Sample,
+    priors: PriorClass | Fit | Prior | None = None,
+    *,
+    level: float = 0.95,
+    threshold: float = 0.0,
+) -> Shrinkage:
+    """Summarize each unit's posterior. The work is done in chunks, outside any transform.
+
+    Args:
+        data: the units.
+        priors: a class, in which the NPMLE is taken; or a fit or a prior, which is used as it is.
+            The default is the smoothest prior that the data allow, with a spike at 0 if μ can
+            have either sign.
+        level: of the credible intervals.
+        threshold: for P(|μ| > threshold | z).
+    """
+    require_x64()
+    if not isinstance(data, Sample):
+        raise ValueError(f"data must be a sample, such as NormalSample(z, se); got {type(data)}.")
+    if is_traced((data, priors, level, threshold)):
+        raise ValueError(
+            "shrink does not run under jit, vmap or grad. There, call a target on a prior: "
+            "PosteriorMean(data)(npmle(data, priors).prior)."
+        )
+    require(0 < level < 1, level, "level", "lie strictly between 0 and 1")
+    require(0 <= threshold < math.inf, threshold, "threshold", "be non-negative and finite")
+    if priors is None:
+        rows, missing = usable_rows(data)
+        if rows is None:
+            raise ValueError(NO_USABLE_ROWS)
+        warn_of_p_values(data)
+        warn_of_missing(missing, math.prod(data.shape))
+        priors = smooth_prior(rows)
+        del rows
+    elif not isinstance(priors, Fit | Prior):
+        priors = npmle(data, priors)
+    prior = priors.prior if isinstance(priors, Fit) else priors
+
+    scores, log_likelihood = score_rows(data, prior, (1 - level) / 2, threshold)
+    signed = data.parameter_range[0] < 0
+    return Shrinkage(
+        posterior_mean=scores["mean"],
+        posterior_sd=scores["sd"],
+        credible_lower=scores["lower"],
+        credible_upper=scores["upper"],
+        lfsr=scores["lfsr"] if signed else None,
+        lfdr=scores["lfdr"] if signed else None,
+        svalue=s_values(scores["lfsr"], data.counts) if signed else None,
+        prob_beyond=scores["beyond"],
+        prior=prior,
+        log_likelihood=log_likelihood,
+        level=float(level),
+        threshold=float(threshold),
+    )

@@ -1,0 +1,135 @@
+"""Posteriors of a normal mean under a spike at 0 plus normal slabs, for many rows at once.
+
+Components run along the first axis, so that every operation is vectorised over the rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+from jaxtyping import Array, ArrayLike, Float
+
+from .special import LOG_ROOT_TWO_PI, normal_cdf
+
+Rows = Float[Array, " rows"]
+Table = Float[Array, "slabs rows"]
+
+_TINY = float(np.finfo(float).tiny)
+_MOST_STEPS = 200
+# Halley's method cubes the error, so the step that follows this one would be below 1e-8.
+_LAST_STEP = 2e-3
+
+
+class SpikeSlabs(NamedTuple):
+    """Weights that sum to 1. Every scale is positive."""
+
+    spike: Float[ArrayLike, "..."]
+    weights: Float[Array, "slabs ..."]
+    locations: Float[Array, "slabs ..."]
+    scales: Float[Array, "slabs ..."]
+
+
+class Scores(NamedTuple):
+    mean: Rows
+    sd: Rows
+    lower: Rows
+    upper: Rows
+    lfsr: Rows
+    lfdr: Rows
+    beyond: Rows
+    log_marginal: Rows
+
+
+def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: ArrayLike) -> Scores:
+    """Summaries of each posterior. `tail` is the mass left out at each end of the interval."""
+    missing, exact = jnp.isnan(z + se), se == 0
+    (spike, weights, locations, scales), log_marginal = _posterior(
+        prior, jnp.where(missing, 0.0, z), jnp.where(missing | exact, jnp.inf, se)
+    )
+    mean = (weights * locations).sum(0)
+    variance = spike * mean**2 + (weights * (scales**2 + (locations - mean) ** 2)).sum(0)
+    far_side = normal_cdf(-jnp.abs(locations / scales))
+    negative = (weights * jnp.where(locations > 0, far_side, 1 - far_side)).sum(0)
+    positive = (weights * jnp.where(locations > 0, 1 - far_side, far_side)).sum(0)
+
+    def beyond() -> Rows:
+        above, below = (normal_cdf((side - threshold) / scales) for side in (locations, -locations))
+        return (weights * (above + below)).sum(0)
+
+    def end(side: Array) -> Rows:
+        law = SpikeSlabs(spike, weights, side * locations, scales)
+        return side * _quantile(law, jnp.where(side > 0, negative, positive), tail) + 0.0
+
+    lower, upper = jax.lax.map(end, jnp.array([1.0, -1.0]))
+    found = Scores(
+        mean,
+        jnp.sqrt(variance),
+        lower,
+        upper,
+        jnp.clip(spike + jnp.minimum(negative, positive), _TINY, 1.0),
+        jnp.asarray(spike),
+        jnp.minimum(jax.lax.cond(threshold == 0, lambda: negative + positive, beyond), 1.0),
+        log_marginal,
+    )
+    zero, null = jnp.zeros_like(z), 1.0 * (z == 0)
+    known = Scores(z, zero, z, z, null, null, 1.0 * (jnp.abs(z) > threshold), zero)
+    return jax.tree.map(
+        lambda a, b: jnp.where(missing, jnp.nan, jnp.where(exact, a, b)), known, found
+    )
+
+
+def _posterior(prior: SpikeSlabs, z: Rows, se: Rows) -> tuple[SpikeSlabs, Rows]:
+    """Each row's posterior and its log marginal density, which is 0 for an infinite `se`."""
+    weights = jnp.append(prior.weights, prior.spike)[:, None]
+    locations, scales = (jnp.append(x, 0.0)[:, None] for x in (prior.locations, prior.scales))
+    # In units of se, nothing overflows and an infinite se leaves the prior as it is.
+    inverse = 1 / se
+    kept = 1 / (1 + (scales * inverse) ** 2)
+    exponent = jnp.where(weights > 0, -0.5 * kept * ((z - locations) * inverse) ** 2, -jnp.inf)
+    top, root = exponent.max(0), jnp.sqrt(kept)
+    masses = weights * root * jnp.exp(exponent - top)
+    total = masses.sum(0)
+    means = locations + (scales * inverse) ** 2 * kept * (z - locations)
+    law = SpikeSlabs(masses[-1] / total, masses[:-1] / total, means[:-1], (scales * root)[:-1])
+    log_marginal = top + jnp.log(total * inverse) - LOG_ROOT_TWO_PI
+    return law, jnp.where(inverse == 0, 0.0, log_marginal)
+
+
+def _quantile(law: SpikeSlabs, negative: Rows, q: ArrayLike) -> Rows:
+    """The smallest x with P(μ ≤ x) ≥ q, given P(μ < 0)."""
+    on_spike = (negative < q) & (q <= negative + law.spike)
+    mass = jnp.where(on_spike, 1.0, law.weights.sum(0))
+    share = jnp.where(negative < q, q - law.spike, q) / mass
+    goal = ndtri(jnp.where(on_spike, 0.5, share))
+    root = _probit_root(law.weights / mass, law.locations, law.scales, goal, on_spike)
+    return jnp.where(on_spike, 0.0, root)
+
+
+def _probit_root(weights: Table, locations: Table, scales: Table, goal: Rows, skip: Array) -> Rows:
+    """Solve Φ⁻¹(F(x)) = goal, which is nearly linear in x, by Halley steps inside a bracket."""
+    own, inverse = locations + scales * goal, 1 / scales
+    mean = (weights * locations).sum(0)
+    sd = jnp.sqrt((weights * (scales**2 + (locations - mean) ** 2)).sum(0))
+    smallest_step = _LAST_STEP / (weights * inverse).sum(0)
+
+    def step(state: tuple) -> tuple:
+        x, low, high, done, count = state
+        t = (x - locations) * inverse
+        densities = weights * inverse * jnp.exp(-0.5 * t**2)
+        probit = ndtri(jnp.minimum((weights * normal_cdf(t)).sum(0), 1.0))
+        density, miss = densities.sum(0), probit - goal
+        slope = density * jnp.exp(0.5 * probit**2)
+        bend = probit * slope - (densities * t * inverse).sum(0) / density
+        move = -miss / (slope * jnp.clip(1 - 0.5 * bend * miss / slope, 0.5, 2.0))
+        low, high = jnp.where(miss < 0, x, low), jnp.where(miss < 0, high, x)
+        close = (jnp.abs(move) <= smallest_step) & (jnp.abs(miss) <= _LAST_STEP)
+        # Regular bisections end any cycle between the modes of a posterior.
+        trusted = close | ((low < x + move) & (x + move < high) & (count % 8 < 7))
+        following = jnp.where(trusted, x + move, 0.5 * (low + high))
+        return jnp.where(done, x, following), low, high, done | close | (following == x), count + 1
+
+    low, high = own.min(0), own.max(0)
+    start = jnp.clip(mean + sd * goal, low, high), low, high, skip, 0
+    return jax.lax.while_loop(lambda s: ~s[3].all() & (s[4] < _MOST_STEPS), step, start)[0]
