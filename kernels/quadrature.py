@@ -1,4 +1,4 @@
-"""Batched quadrature of single-peaked functions, in log space, however narrow the peak."""
+"""Batched quadrature in log space, however narrow the peak."""
 
 import functools
 import math
@@ -15,6 +15,8 @@ from . import logspace
 _NODES_PER_SIDE = 40
 # Falls from the peak, in log units: the first gives the peak's width, the second its end.
 _FALLS = np.array([1.0, 50.0])
+_LANDMARK_FALLS = np.array([0.7, 3.0, 10.0, 25.0, 50.0])
+_NODES_PER_PANEL = 8
 _SIDES = np.array([-1.0, 1.0])
 
 
@@ -62,11 +64,9 @@ def peak_quadrature(
     Each side of the peak gets Gauss–Legendre nodes, stretched by sinh so that a long tail
     does not starve the peak. Only ends that cut the integrand off carry derivatives.
     """
-    shape = jnp.broadcast_shapes(jnp.shape(lower), jnp.shape(upper))
-    shape = jnp.broadcast_shapes(shape, jax.eval_shape(log_f, jnp.zeros(shape)).shape)
-    ends = jnp.stack([jnp.broadcast_to(lower, shape), jnp.broadcast_to(upper, shape)])
-    sides = in_front(_SIDES, len(shape))
-    mode, width, reach = _locate(log_f, jax.lax.stop_gradient(ends), sides)
+    ends = _ends(log_f, lower, upper)
+    shape, sides = ends.shape[1:], in_front(_SIDES, ends.ndim - 1)
+    mode, (width, reach) = _locate(log_f, ends, _FALLS)
 
     room = sides * (ends - mode)
     scale = jnp.minimum(2 * width, 0.5)
@@ -76,6 +76,38 @@ def peak_quadrature(
     nodes = (mode + sides * scale * (growth - 1 / growth) / 2).reshape(-1, *shape)
     lengths = (weights * span * scale * (growth + 1 / growth) / 2).reshape(-1, *shape)
     return weigh(nodes, lengths, log_f(nodes))
+
+
+def peak_landmarks(
+    log_f: Callable[[Array], Array], lower: Float[ArrayLike, "..."], upper: Float[ArrayLike, "..."]
+) -> Float[Array, "landmarks ..."]:
+    """A peak of `log_f` in finite [lower, upper], and points on each side as it falls away."""
+    mode, distances = _locate(log_f, _ends(log_f, lower, upper), _LANDMARK_FALLS)
+    around = mode + in_front(_SIDES, mode.ndim) * distances
+    return jnp.concatenate([mode[None], around.reshape(-1, *mode.shape)])
+
+
+def panel_quadrature(
+    log_f: Callable[[Array], Array], lower: Array, upper: Array, landmarks: list[Array]
+) -> Quadrature:
+    """A rule for e^log_f on finite [lower, upper], for several peaks or a step.
+
+    Panels meet around one peak that a search finds, and at the `landmarks` (along their first
+    axes), which must show where else `log_f` changes fast.
+    """
+    peak = peak_landmarks(log_f, lower, upper)
+    shape = peak.shape[1:]
+    spread = [
+        jnp.broadcast_to(jnp.moveaxis(m, 0, -1), (*shape, len(m))) for m in [peak, *landmarks]
+    ]
+    marks = jnp.sort(jax.lax.stop_gradient(jnp.concatenate(spread, axis=-1)), stable=False)
+    cuts = jnp.moveaxis(marks, -1, 0)
+    cuts = jnp.pad(cuts, [(1, 1)] + [(0, 0)] * len(shape), constant_values=(-jnp.inf, jnp.inf))
+    cuts = jnp.where(cuts <= lower, lower, jnp.where(cuts < upper, cuts, upper))
+    points, weights = (in_front(x, cuts.ndim) for x in gauss_legendre(_NODES_PER_PANEL))
+    widths = jnp.diff(cuts, axis=0)
+    nodes = (cuts[:-1] + widths * points).reshape(-1, *shape)
+    return weigh(nodes, (widths * weights).reshape(-1, *shape), log_f(nodes))
 
 
 def weigh(nodes: Array, lengths: Array, log_heights: Array) -> Quadrature:
@@ -123,24 +155,28 @@ def rough_points(h: Callable[[Array], Array], lower: Array, upper: Array, count:
     return jax.lax.stop_gradient(jax.lax.fori_loop(0, 8, zoom, centres))
 
 
-def _locate(
-    log_f: Callable[[Array], Array], ends: Array, sides: np.ndarray
-) -> tuple[Array, Array, Array]:
-    """The mode, and on each side the distances at which `log_f` has fallen by `_FALLS`."""
+def _ends(log_f: Callable[[Array], Array], lower: ArrayLike, upper: ArrayLike) -> Array:
+    shape = jnp.broadcast_shapes(jnp.shape(lower), jnp.shape(upper))
+    shape = jnp.broadcast_shapes(shape, jax.eval_shape(log_f, jnp.zeros(shape)).shape)
+    return jnp.stack([jnp.broadcast_to(lower, shape), jnp.broadcast_to(upper, shape)])
+
+
+def _locate(log_f: Callable[[Array], Array], ends: Array, falls: np.ndarray) -> tuple[Array, Array]:
+    """The mode, and on each side the distances at which `log_f` has fallen by `falls`."""
+    ends, sides = jax.lax.stop_gradient(ends), in_front(_SIDES, ends.ndim - 1)
 
     def rising(u):
         return jax.jvp(log_f, (jnp.sinh(u),), (jnp.ones_like(u),))[1] > 0
 
     left, right = bisect(rising, jnp.arcsinh(ends[0]), jnp.arcsinh(ends[1]), steps=46)
     mode = jnp.clip(jnp.sinh((left + right) / 2), ends[0], ends[1])
-    levels = log_f(mode) - in_front(_FALLS, ends.ndim)
+    levels = log_f(mode) - in_front(falls, ends.ndim)
     room = sides * (ends - mode)
 
     def above_level(log_distance):
         distance = jnp.exp(log_distance)
         return (distance < room) & (log_f(mode + sides * distance) > levels)
 
-    nearest = jnp.full((2, *ends.shape), math.log(1e-14))
+    nearest = jnp.full((falls.size, *ends.shape), math.log(1e-14))
     _, log_distance = bisect(above_level, nearest, nearest + math.log(1e21), steps=10)
-    width, reach = jnp.exp(log_distance)
-    return jax.lax.stop_gradient((mode, width, reach))
+    return jax.lax.stop_gradient((mode, jnp.exp(log_distance)))

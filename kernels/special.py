@@ -1,4 +1,4 @@
-"""Tails of the normal, gamma, beta and beta-binomial laws, to full relative accuracy.
+"""Tails of the normal, Student, gamma, beta and beta-binomial laws, to full relative accuracy.
 
 JAX's own incomplete gamma and beta functions underflow, and lack derivatives in their shapes.
 """
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.special import erfc, gammaln
 from jaxtyping import Array, Bool, Float
 
+from . import logspace
 from .series import Partial, continued_fraction, series
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -29,7 +30,10 @@ class Tail(NamedTuple):
         return jnp.where(self.is_lower, mass, 1 - mass)
 
     def survival(self) -> Float[Array, "..."]:
-        return Tail(self.log_mass, ~self.is_lower).cdf()
+        return self.mirrored().cdf()
+
+    def mirrored(self) -> "Tail":
+        return Tail(self.log_mass, ~self.is_lower)
 
     def logs(self) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
         """The logarithms of the lower and the upper tail."""
@@ -38,6 +42,16 @@ class Tail(NamedTuple):
             jnp.where(self.is_lower, self.log_mass, rest),
             jnp.where(self.is_lower, rest, self.log_mass),
         )
+
+
+def log_between_tails(lower: Tail, upper: Tail) -> Float[Array, "..."]:
+    """The log of the mass between two points, from the side on which it cancels least."""
+    (below_lower, above_lower), (below_upper, above_upper) = lower.logs(), upper.logs()
+    from_below = below_upper < above_lower
+    return logspace.log_difference(
+        jnp.where(from_below, below_upper, above_lower),
+        jnp.where(from_below, below_lower, above_upper),
+    )
 
 
 def log_beta(a: Array, b: Array) -> Float[Array, "..."]:
@@ -61,6 +75,22 @@ def normal_tail(x: Array) -> Tail:
     mills = (1 - u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u * (1 - 9 * u * (1 - 11 * u)))))) / far
     exponent = jnp.where(is_far, -0.5 * far**2 - LOG_ROOT_TWO_PI, 0.0)
     return Tail(exponent + jnp.log(jnp.where(is_far, mills, normal_cdf(-near))), x < 0)
+
+
+def student_log_density(df: Array, x: Array) -> Float[Array, "..."]:
+    constant = log_beta(df / 2, jnp.array(0.5)) + jnp.log(df) / 2
+    return -(df + 1) / 2 * jnp.log1p(x**2 / df) - constant
+
+
+def student_tail(df: Array, x: Array) -> Tail:
+    """For Student's law, at a finite `x`."""
+    distance = jnp.minimum(jnp.where(x < 0, -x, x), 1e100)
+    # Squaring would lose the slope at 0.
+    central = distance < 1e-5
+    square = jnp.where(central, 1.0, distance) ** 2
+    both = beta_tail(df / 2, jnp.array(0.5), df / (df + square), square / (df + square)).logs()[0]
+    drop = 2 * jnp.exp(student_log_density(df, jnp.zeros(()))) * jnp.where(central, distance, 0.0)
+    return Tail(jnp.where(central, jnp.log1p(-drop), both) - math.log(2), x < 0)
 
 
 def gamma_tail(a: Array, x: Array) -> Tail:

@@ -1,53 +1,25 @@
-"""Likelihoods, their pairing with prior components, and the registry of both.
+"""The pairing of a likelihood with prior components.
 
-A new family subclasses `Likelihood` and names its sample with `@likelihood_of`. It then works with
-every prior class by quadrature; `@closed_form` replaces that for a pair where a formula exists.
+A family works with every prior class by quadrature; `@closed_form` replaces that for a pair where a
+formula exists.
 """
 
 import abc
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import ArrayLike, Bool, Float
 
-from jaxeb.kernels.quadrature import Quadrature, in_front
+from jaxeb.kernels.quadrature import Quadrature
+from jaxeb.kernels.special import Tail
+from jaxeb.models.likelihood import Censored, Evidence, Likelihood, Range, Registered
+from jaxeb.priors.composite import Composite, Joined
 from jaxeb.priors.discrete import Point
-from jaxeb.priors.distribution import Distribution, Ends, Integrable, Values
-from jaxeb.samples import Sample
+from jaxeb.priors.distribution import Distribution, Ends, Function, Integrable, Values
 
-Registered = TypeVar("Registered", bound=type)
-
-_LIKELIHOODS: dict[type, type] = {}
 _PAIRS: dict[tuple[type, type], type] = {}
-
-# P(Z ≤ z | μ) is 1 or 0, to rounding, this many spreads from the middle of its fall.
-_SPREADS = np.array([-36.0, 0.0, 36.0])
-
-
-class Likelihood(eqx.Module):
-    """The law of Z given μ, at fixed float64 `z` and `noise`. It should be log-concave in μ."""
-
-    z: Values
-    noise: Values
-
-    @abc.abstractmethod
-    def log_density(self, mu: Values) -> Values: ...
-
-    @abc.abstractmethod
-    def cdf(self, mu: Values) -> Values:
-        """P(Z ≤ z | μ), for a `z` at which it is not certain."""
-
-    @abc.abstractmethod
-    def fall(self) -> tuple[Values, Values]:
-        """Roughly the μ at which `cdf` falls from 1 to 0, and the spread of that fall."""
-
-    @abc.abstractmethod
-    def certain(self) -> tuple[Bool[Array, "..."], Bool[Array, "..."]]:
-        """Where Z ≤ z never holds, and where it always does. Neither may be so at z = 0."""
 
 
 class Pair(eqx.Module):
@@ -57,30 +29,34 @@ class Pair(eqx.Module):
     prior: Any
 
     def log_marginal(self) -> Values:
-        return self.prior.tilted_rule(self.likelihood.log_density).log_integral
+        return _joint_rule(self.likelihood, self.prior).log_integral
 
     def posterior(self) -> Distribution:
         return Tilted(self.likelihood, self.prior)
 
     def marginal_cdf(self) -> Values:
-        # Either factor may be far the narrower, so integrate only across the likelihood's fall.
-        middle, spread = jax.lax.stop_gradient(self.likelihood.fall())
-        cuts = middle + in_front(_SPREADS, max(middle.ndim, spread.ndim)) * spread
-        rule = self.prior.rule((cuts[:-1], cuts[1:]))
-        pieces = jnp.exp(rule.log_integral) * rule.mean_of(self.likelihood.cdf)
-        is_atom, _ = self.prior.atoms()
-        spread_out = self.prior.cdf(cuts[0]) + pieces.sum(0)
-        return jnp.where(is_atom, self.likelihood.cdf(self.prior.mean()), spread_out)
+        def log_cdf(mu: Values) -> Values:
+            return self.likelihood.tail(mu).logs()[0]
+
+        return jnp.exp(self.prior.tilted_rule(log_cdf, None, [self.likelihood.fall()]).log_integral)
 
 
 class Tilted(Integrable):
     """The posterior of a pair that is not conjugate."""
 
-    likelihood: Likelihood
+    likelihood: Evidence
     prior: Any
 
     def rule(self, between: Ends | None = None) -> Quadrature:
-        return self.prior.tilted_rule(self.likelihood.log_density, between)
+        return _joint_rule(self.likelihood, self.prior, between)
+
+    def tilted_rule(self, log_tilt: Function, between: Ends | None, landmarks: list) -> Quadrature:
+        """As for a prior component, so that a posterior can be paired with a new observation."""
+        own = [] if self.likelihood.log_concave else [self.likelihood.landmarks()]
+        rule = self.prior.tilted_rule(
+            lambda mu: log_tilt(mu) + self.likelihood.log_density(mu), between, landmarks + own
+        )
+        return rule._replace(log_integral=self._normalise(rule.log_integral))
 
     def mean(self) -> Values:
         return self.rule().mean_of(lambda mu: mu)
@@ -108,12 +84,54 @@ class Tilted(Integrable):
         return log_joint - jnp.where(total == -jnp.inf, 0.0, total)
 
 
-def likelihood_of(family: type[Sample]) -> Callable[[Registered], Registered]:
-    def register(likelihood: Registered) -> Registered:
-        _LIKELIHOODS[family] = likelihood
-        return likelihood
+class ClosedPair(Pair):
+    """A pair whose marginal has a formula for its tails."""
 
-    return register
+    @abc.abstractmethod
+    def marginal_tail(self) -> Tail: ...
+
+    def marginal_cdf(self) -> Values:
+        return self.marginal_tail().cdf()
+
+
+class PointPair(Pair):
+    def log_marginal(self) -> Values:
+        return self.likelihood.log_density(self.prior.location)
+
+    def posterior(self) -> Distribution:
+        return self.prior
+
+    def marginal_cdf(self) -> Values:
+        return self.likelihood.cdf(self.prior.location)
+
+
+class CompositePair(Pair):
+    def log_marginal(self) -> Values:
+        return self.prior.each(lambda law: pair_of(self.likelihood, law).log_marginal())
+
+    def posterior(self) -> Distribution:
+        parts = (pair_of(self.likelihood, law).posterior() for law in self.prior.parts)
+        return Joined(tuple(parts), self.prior.sizes)
+
+    def marginal_cdf(self) -> Values:
+        return self.prior.each(lambda law: pair_of(self.likelihood, law).marginal_cdf())
+
+
+class RangePair(Pair):
+    def log_marginal(self) -> Values:
+        closed: Any = type(pair_of(self.likelihood.likelihood, self.prior))
+        if not issubclass(closed, ClosedPair):
+            return super().log_marginal()
+        return self.likelihood.log_mass(lambda end: closed(end, self.prior).marginal_tail())
+
+
+class CensoredPair(Pair):
+    def log_marginal(self) -> Values:
+        exact, event = self.likelihood.exact, self.likelihood.range
+        if not isinstance(pair_of(event.likelihood, self.prior), ClosedPair):
+            return super().log_marginal()
+        parts = (pair_of(part, self.prior).log_marginal() for part in (event.likelihood, event))
+        return jnp.where(exact, *parts)
 
 
 def closed_form(
@@ -126,25 +144,16 @@ def closed_form(
     return register
 
 
-def likelihood_type(sample: Sample) -> type[Likelihood]:
-    for family in type(sample).__mro__:
-        if family in _LIKELIHOODS:
-            return _LIKELIHOODS[family]
-    raise ValueError(f"No likelihood is registered for {type(sample).__name__}.")
-
-
-def pair_of(likelihood: Likelihood, prior: Distribution) -> Pair:
+def pair_of(evidence: Evidence, prior: Distribution) -> Pair:
     """Closed forms go by exact type, because a subclass may change the law."""
-    fallback = PointPair if isinstance(prior, Point) else Pair
-    return _PAIRS.get((type(likelihood), type(prior)), fallback)(likelihood, prior)
+    if isinstance(prior, Composite):
+        return CompositePair(evidence, prior)
+    if isinstance(prior, Point):
+        return PointPair(evidence, prior)
+    fallback = {Range: RangePair, Censored: CensoredPair}.get(type(evidence), Pair)
+    return _PAIRS.get((type(evidence), type(prior)), fallback)(evidence, prior)
 
 
-class PointPair(Pair):
-    def log_marginal(self) -> Values:
-        return self.likelihood.log_density(self.prior.location)
-
-    def posterior(self) -> Distribution:
-        return self.prior
-
-    def marginal_cdf(self) -> Values:
-        return self.likelihood.cdf(self.prior.location)
+def _joint_rule(evidence: Evidence, prior: Any, between: Ends | None = None) -> Quadrature:
+    landmarks = [] if evidence.log_concave else [evidence.landmarks()]
+    return prior.tilted_rule(evidence.log_density, between, landmarks)

@@ -5,17 +5,22 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxeb.kernels import logspace
 from jaxeb.kernels.quadrature import gauss_legendre, in_front, weigh
-from jaxeb.models.base import Likelihood, Pair, Tilted
+from jaxeb.kernels.special import Tail
+from jaxeb.models.base import Pair, Tilted
+from jaxeb.models.likelihood import Likelihood
 from jaxeb.priors.distribution import Values
 from jaxeb.priors.uniform import Uniform
 
 # Below these sizes a difference of tails cancels, and a short rule is exact instead.
 _NARROW_SHARE_OF_TAIL = 0.05
 _NARROW_SHARE_OF_SPREAD = 0.005
+# The upper tail of a small count is exponential, so it reaches further.
+_SPREADS = np.array([-8, -5, -2.5, 0, 2.5, 5, 8, 16, 36])
 
 
 class InvertibleLikelihood(Likelihood):
@@ -32,9 +37,12 @@ class InvertibleLikelihood(Likelihood):
         Its `stein_kernel` is the τ with E[(T - E T); T > x] = τ(x) · density(x).
         """
 
-    def fall(self) -> tuple[Values, Values]:
+    def tail(self, mu: Values) -> Tail:
+        return self.threshold().tail(mu).mirrored()
+
+    def landmarks(self) -> Values:
         law = self.threshold()
-        return law.mean(), jnp.sqrt(law.variance())
+        return law.mean() + in_front(_SPREADS, self.z.ndim) * jnp.sqrt(law.variance())
 
 
 class Truncated(Tilted):

@@ -8,8 +8,9 @@ from jaxtyping import Array, ArrayLike, Bool
 
 from jaxeb.models.marginal import pair
 from jaxeb.priors import PriorClass
+from jaxeb.priors.composite import Composite
 from jaxeb.priors.discrete import Point
-from jaxeb.priors.distribution import Distribution, Function, Values
+from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 
 # Under this much noise the likelihood is flat to the last bit, and its square is still finite.
@@ -18,6 +19,8 @@ _VAST_NOISE = 1e100
 
 def component_posteriors(at: Sample, priors: PriorClass) -> tuple[Distribution, Values]:
     """Each component's posterior at each unit, and the log marginal that weighs it."""
+    if at.ranges() is None:
+        at = at.plain()
     if not at.additive_noise:
         model = pair(at, priors)
         return model.posterior(), model.log_marginal()
@@ -32,36 +35,12 @@ def component_posteriors(at: Sample, priors: PriorClass) -> tuple[Distribution, 
     return posterior, jnp.where(jnp.expand_dims(either, -1), 0.0, model.log_marginal())
 
 
-class PointOr(Distribution):
+class PointOr(Composite):
     """`point` in the rows that are `exact`, and `other` in the rest."""
 
     exact: Bool[Array, "*rows 1"]
     point: Point
     other: Distribution
 
-    def mean(self) -> Values:
-        return self._of(lambda law: law.mean())
-
-    def variance(self) -> Values:
-        return self._of(lambda law: law.variance())
-
-    def moment(self, order: Array) -> Values:
-        return self._of(lambda law: law.moment(order))
-
-    def expect(self, h: Function) -> Values:
-        return self._of(lambda law: law.expect(h))
-
-    def atoms(self) -> tuple[Array, Array]:
-        return self._of(lambda law: law.atoms()[0]), self._of(lambda law: law.atoms()[1])
-
-    def log_density(self, x: Values) -> Values:
-        return self._of(lambda law: law.log_density(x))
-
-    def log_between(self, lower: Values, upper: Values) -> Values:
-        return self._of(lambda law: law.log_between(lower, upper))
-
-    def cdf(self, x: Values) -> Values:
-        return self._of(lambda law: law.cdf(x))
-
-    def _of(self, feature: Callable[[Any], ArrayLike]) -> Array:
+    def each(self, feature: Callable[[Any], ArrayLike]) -> Array:
         return jnp.where(self.exact, feature(self.point), feature(self.other))

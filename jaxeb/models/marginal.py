@@ -1,8 +1,10 @@
-"""Marginals and posteriors of each component of a class, at each unit of a sample."""
+"""The law of Z under each component of a class, at each unit of a sample, before any selection."""
 
 import math
 from collections.abc import Callable
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,23 +12,14 @@ from jaxtyping import Array, Bool, Float
 
 from jaxeb.checks import concrete, require, require_x64
 from jaxeb.kernels.blocks import map_rows
-from jaxeb.models.base import Likelihood, Pair, likelihood_type, pair_of
+from jaxeb.kernels.quadrature import weigh
+from jaxeb.models.base import Pair, pair_of
+from jaxeb.models.likelihood import Range, as_columns, evidence_of, likelihood_at
 from jaxeb.priors import PriorClass
+from jaxeb.priors.combined import symmetrised
 from jaxeb.samples import Sample
 
 _ENTRIES_PER_BLOCK = 1 << 15
-
-
-def log_marginal(sample: Sample, priors: PriorClass) -> Float[Array, "*shape K"]:
-    """The log density (or log probability) of each z under each component."""
-    require_compatible(sample, priors)
-    return _log_marginal(sample.replace(counts=None), priors)
-
-
-def marginal_cdf(sample: Sample, priors: PriorClass) -> Float[Array, "*shape K"]:
-    """P(Z ≤ z) under each component, for any real or infinite z."""
-    require_compatible(sample, priors)
-    return _marginal_cdf(sample.replace(counts=None), priors)
 
 
 def require_compatible(sample: Sample, priors: PriorClass) -> None:
@@ -38,7 +31,8 @@ def require_compatible(sample: Sample, priors: PriorClass) -> None:
     if not isinstance(priors, PriorClass):
         raise ValueError(f"priors must be a prior class; got {type(priors).__name__}.")
     low, high = sample.parameter_range
-    subject = f"{type(priors).__name__} cannot describe a {type(sample).__name__}: its support"
+    family = type(sample.plain()).__name__
+    subject = f"{type(priors).__name__} cannot describe a {family}: its support"
     rule = f"lie in [{low:g}, {high:g}], as a {sample.parameter_name} does"
     for end in priors.extent():
         if (known := concrete(end)) is not None:
@@ -51,43 +45,75 @@ def is_compatible(sample: Sample, priors: PriorClass) -> Bool[Array, ""]:
 
 
 def pair(sample: Sample, priors: PriorClass) -> Pair:
-    """The model, whose results broadcast to (*sample.shape, K)."""
-    return pair_of(_likelihood(sample), priors.components())
+    """The model for a class that is split already. Results broadcast to (*sample.shape, K)."""
+    return pair_of(evidence_of(sample), priors.components())
 
 
 def rows_per_block(priors: PriorClass) -> int:
     return max(1, _ENTRIES_PER_BLOCK // priors.size)
 
 
-def _likelihood(sample: Sample) -> Likelihood:
-    z, noise = (
-        jnp.array(x, float, ndmin=len(sample.shape))[..., None] for x in (sample.z, sample.noise)
+def log_density(sample: Sample, priors: PriorClass) -> Float[Array, "*shape K"]:
+    """Of each z, or the log probability of its range if it is censored."""
+    return _log_means(
+        lambda rows, pieces: pair(rows, pieces).log_marginal(), sample, sample, priors
     )
-    return likelihood_type(sample)(z, noise)
 
 
-@jax.jit
-def _log_marginal(sample: Sample, priors: PriorClass) -> Array:
-    return _by_blocks(lambda rows: pair(rows, priors).log_marginal(), sample, priors)
+def log_between(sample: Sample, priors: PriorClass, lower: Any, upper: Any) -> Array:
+    """log P(lower < Z ≤ upper) at the sample's noise, accurate however small it is."""
+
+    def of_rows(rows: Any, pieces: PriorClass) -> Array:
+        units, ends = rows
+        event = Range(likelihood_at(units), *as_columns(ends, len(units.shape)))
+        return pair_of(event, pieces.components()).log_marginal()
+
+    if sample.folded:
+        lower, upper = (jnp.where(end < 0, 0.0, end) for end in (lower, upper))
+    plain = sample.plain().replace(z=jnp.zeros(jnp.broadcast_shapes(lower.shape, upper.shape)))
+    return _log_means(of_rows, (plain, (lower, upper)), sample, priors)
 
 
-@jax.jit
-def _marginal_cdf(sample: Sample, priors: PriorClass) -> Array:
-    def of_rows(rows: Sample) -> Array:
-        given = _likelihood(rows.replace(z=jnp.floor(rows.z)) if rows.discrete else rows)
-        never, always = given.certain()
-        likelihood = type(given)(jnp.where(never | always, 0.0, given.z), given.noise)
-        cdf = pair_of(likelihood, priors.components()).marginal_cdf()
-        return jnp.where(never | (cdf < 0), 0.0, jnp.where(always | (cdf > 1), 1.0, cdf))
+def cdf(sample: Sample, priors: PriorClass) -> Float[Array, "*shape K"]:
+    """P(Z ≤ z), for any real or infinite z."""
 
-    return _by_blocks(of_rows, sample, priors)
+    def of_rows(rows: Sample, pieces: PriorClass) -> Array:
+        given = likelihood_at(rows)
+        likelihood, never, always = given.at(jnp.floor(given.z) if rows.discrete else given.z)
+        below = pair_of(likelihood, pieces.components()).marginal_cdf()
+        below = 2 * below - 1 if rows.folded else below
+        return jnp.where(never, 0.0, jnp.where(always, 1.0, below))
+
+    below = _by_pieces(of_rows, sample.plain(), sample, priors).mean(0)
+    return jnp.where(below < 0, 0.0, jnp.where(below > 1, 1.0, below))
 
 
-def _by_blocks(function: Callable[[Sample], Array], sample: Sample, priors: PriorClass) -> Array:
-    shape = (*sample.shape, priors.size)
-    if math.prod(sample.shape) <= rows_per_block(priors):
-        values = function(sample)
+def _log_means(function: Callable, rows: Any, sample: Sample, priors: PriorClass) -> Array:
+    logs = _by_pieces(function, rows, sample, priors)
+    mean = logs[0] if len(logs) == 1 else weigh(logs, jnp.array(1 / len(logs)), logs).log_integral
+    return mean + math.log(2) if sample.folded else mean
+
+
+def _by_pieces(
+    function: Callable, rows: Any, sample: Sample, priors: PriorClass
+) -> Float[Array, "pieces *shape K"]:
+    """`function` of some rows and the split class, in blocks; by the pieces of each component.
+
+    |Z| has twice the density that Z has on the positive side under the symmetrised prior.
+    """
+    pieces, index = (symmetrised(priors) if sample.folded else priors).split()
+    shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows)))
+    if math.prod(shape) <= rows_per_block(pieces):
+        values = jnp.broadcast_to(function(rows, pieces), (*shape, pieces.size))
     else:
-        rows = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, sample.shape).ravel(), sample)
-        values = map_rows(function, rows, rows_per_block(priors)).reshape(shape)
-    return jnp.where(is_compatible(sample, priors), jnp.broadcast_to(values, shape), np.nan)
+        shared, own = eqx.partition(rows, lambda leaf: leaf.ndim == 0)
+        own = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), own)
+        values = map_rows(
+            lambda block: function(eqx.combine(block, shared), pieces), own, rows_per_block(pieces)
+        ).reshape(*shape, pieces.size)
+    return by_component(jnp.where(is_compatible(sample, priors), values, np.nan), index)
+
+
+def by_component(values: Array, index: np.ndarray) -> Float[Array, "pieces ... K"]:
+    """Values for a split class, with the pieces of each component along a new first axis."""
+    return values[None] if len(index) == 1 else jnp.moveaxis(values[..., index], -2, 0)

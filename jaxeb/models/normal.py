@@ -2,18 +2,19 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from jaxeb.kernels.quadrature import Quadrature, normal_quadrature
-from jaxeb.kernels.special import LOG_ROOT_TWO_PI, normal_cdf
-from jaxeb.models.base import Pair, closed_form, likelihood_of
+from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf
+from jaxeb.models.base import ClosedPair, closed_form
 from jaxeb.models.flat import InvertibleLikelihood, Truncated, UniformPair
+from jaxeb.models.likelihood import likelihood_of
 from jaxeb.priors.distribution import Ends, Values
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.uniform import Uniform
-from jaxeb.samples import NormalSample
+from jaxeb.samples import FoldedNormalSample, NormalSample
 
 
+@likelihood_of(FoldedNormalSample)
 @likelihood_of(NormalSample)
 class NormalLikelihood(InvertibleLikelihood):
     def log_density(self, mu: Values) -> Values:
@@ -21,9 +22,6 @@ class NormalLikelihood(InvertibleLikelihood):
 
     def cdf(self, mu: Values) -> Values:
         return normal_cdf((self.z - mu) / self.noise)
-
-    def certain(self) -> tuple[Array, Array]:
-        return self.z == -jnp.inf, self.z == jnp.inf
 
     def as_law(self) -> tuple[Normal, Values]:
         return self.threshold(), jnp.zeros(())
@@ -33,9 +31,12 @@ class NormalLikelihood(InvertibleLikelihood):
 
 
 @closed_form(NormalLikelihood, Normal)
-class NormalNormal(Pair):
+class NormalNormal(ClosedPair):
     def log_marginal(self) -> Values:
         return self._widened().log_density(self.prior.location)
+
+    def marginal_tail(self) -> Tail:
+        return self._widened().tail(self.prior.location)
 
     def marginal_cdf(self) -> Values:
         return self._widened().cdf(self.prior.location)

@@ -5,9 +5,10 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array
 
 from jaxeb.kernels import logspace
-from jaxeb.kernels.special import beta_tail
-from jaxeb.models.base import Pair, closed_form, likelihood_of
+from jaxeb.kernels.special import Tail, beta_tail
+from jaxeb.models.base import ClosedPair, closed_form
 from jaxeb.models.flat import InvertibleLikelihood, UniformPair
+from jaxeb.models.likelihood import likelihood_of
 from jaxeb.priors.distribution import Values
 from jaxeb.priors.gamma import Gamma
 from jaxeb.priors.uniform import Uniform
@@ -26,7 +27,7 @@ class PoissonLikelihood(InvertibleLikelihood):
     def cdf(self, mu: Values) -> Values:
         # The first form keeps the slope at μ = 0, which a tail in log space loses.
         at_zero = jnp.where(self.z == 0, 1 - self.noise * mu, 1.0)
-        return jnp.where(mu == 0, at_zero, self.threshold().tail(mu).survival())
+        return jnp.where(mu == 0, at_zero, self.tail(mu).cdf())
 
     def certain(self) -> tuple[Array, Array]:
         return self.z < 0, self.z > _LARGEST_COUNT
@@ -39,7 +40,7 @@ class PoissonLikelihood(InvertibleLikelihood):
 
 
 @closed_form(PoissonLikelihood, Gamma)
-class PoissonGamma(Pair):
+class PoissonGamma(ClosedPair):
     """The marginal is negative binomial."""
 
     def log_marginal(self) -> Values:
@@ -47,10 +48,9 @@ class PoissonGamma(Pair):
         ways = gammaln(z + shape) - gammaln(shape) - gammaln(z + 1)
         return ways - z * jnp.log1p(1 / odds) - shape * jnp.log1p(odds)
 
-    def marginal_cdf(self) -> Values:
+    def marginal_tail(self) -> Tail:
         odds = self._odds()
-        tail = beta_tail(self.prior.shape, self.likelihood.z + 1, 1 / (1 + odds), odds / (1 + odds))
-        return tail.cdf()
+        return beta_tail(self.prior.shape, self.likelihood.z + 1, 1 / (1 + odds), odds / (1 + odds))
 
     def posterior(self) -> Gamma:
         return Gamma(self.prior.shape + self.likelihood.z, self.prior.scale / (1 + self._odds()))

@@ -2,10 +2,15 @@
 
 from jaxeb.priors.base import Prior, PriorClass
 from jaxeb.priors.beta import BetaMixtures
+from jaxeb.priors.combined import SymmetricPriors, UnionPriors
 from jaxeb.priors.defaults import default_priors
 from jaxeb.priors.discrete import DiscretePriors
 from jaxeb.priors.gamma import GammaMixtures
-from jaxeb.priors.normal import NormalLocationMixtures, NormalScaleMixtures
+from jaxeb.priors.normal import (
+    NormalLocationMixtures,
+    NormalLocationScaleMixtures,
+    NormalScaleMixtures,
+)
 from jaxeb.priors.uniform import UniformMixtures
 
 __all__ = [
@@ -13,9 +18,12 @@ __all__ = [
     "DiscretePriors",
     "GammaMixtures",
     "NormalLocationMixtures",
+    "NormalLocationScaleMixtures",
     "NormalScaleMixtures",
     "Prior",
     "PriorClass",
+    "SymmetricPriors",
     "UniformMixtures",
+    "UnionPriors",
     "default_priors",
 ]

@@ -2,13 +2,13 @@
 
 import abc
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxeb.checks import concrete, require, require_x64
 from jaxeb.priors.distribution import Distribution
@@ -16,12 +16,18 @@ from jaxeb.samples.arrays import Numbers, Rule, as_floats, common_shape, namespa
 
 # Grids made by linspace or arange are off by up to this share of their largest value.
 ROUNDING = 1e-13
+# A thinned class is filled up to a multiple of this, so that similar fits share compiled code.
+_THINNED_STEP = 4
+
+Index = Int[np.ndarray, "..."]
+Mask = Bool[np.ndarray, " K"]
 
 
 class PriorClass(eqx.Module):
     """All mixtures of K fixed components. Its arrays are the components' parameters."""
 
     has_density: eqx.AbstractVar[bool]
+    is_symmetric: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
         require_x64()
@@ -35,7 +41,24 @@ class PriorClass(eqx.Module):
 
     @abc.abstractmethod
     def components(self) -> Distribution:
-        """The K laws, with parameters of shape (K,)."""
+        """The laws of `split()[0]`, with parameters of shape (K,)."""
+
+    def split(self) -> tuple["PriorClass", Index]:
+        """A class of simple laws, and `index[pieces, K]`: those that each component averages."""
+        return self, np.arange(self.size)[None]
+
+    def thinned(self, needed: Mask) -> tuple["PriorClass", Index]:
+        """A class with the `needed` components and few others, and where those were in this one."""
+        kept = needed.copy()
+        # The largest parameters set `slack`.
+        kept[[np.abs(np.asarray(leaf)).argmax() for leaf in jax.tree.leaves(self)]] = True
+        kept[np.flatnonzero(~kept)[: -kept.sum() % _THINNED_STEP]] = True
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[kept], self), np.flatnonzero(kept)
+
+    def __or__(self, other: "PriorClass") -> "PriorClass":
+        from jaxeb.priors.combined import UnionPriors
+
+        return UnionPriors(self, other)
 
     @abc.abstractmethod
     def extent(self) -> tuple[Numbers | float, Numbers | float]:
@@ -44,9 +67,9 @@ class PriorClass(eqx.Module):
     @abc.abstractmethod
     def _rules(self) -> list[Rule]: ...
 
-    @abc.abstractmethod
     def _details(self) -> str:
         """What follows the size in `describe`."""
+        return ""
 
     def describe(self) -> str:
         plural = "" if self.size == 1 else "s"
@@ -61,6 +84,11 @@ class PriorClass(eqx.Module):
         """How far rounding may have moved an atom."""
         largest = jnp.stack([jnp.abs(leaf).max() for leaf in jax.tree.leaves(self)]).max()
         return ROUNDING * jax.lax.stop_gradient(largest)
+
+    def _without_strays(self, locations: Numbers) -> Array:
+        """A point such as 1e-16 in a linspace is meant to be 0, and its sign must not count."""
+        stray = jnp.where(jnp.abs(locations) <= self.slack(), locations, 0.0)
+        return locations - jax.lax.stop_gradient(stray)
 
     def with_weights(self, weights: Any) -> "Prior":
         """The prior that mixes the components with these weights."""
@@ -84,6 +112,21 @@ class Prior(eqx.Module):
         non_negative("weights", self.weights).enforce()
         if (known := concrete(self.weights)) is not None:
             require(known.sum() > 0, known.sum(), "weights", "have a positive sum")
+
+    def split(self) -> "Prior":
+        """The same prior, with one weight for each law of `priors.components()`."""
+        pieces, index = self.priors.split()
+        if len(index) == 1:
+            return self
+        return Prior(pieces, jnp.zeros(pieces.size).at[index].add(self.weights / len(index)))
+
+    def thinned(self) -> "Prior":
+        """The same prior without most of the components of weight 0. It must not be traced."""
+        weights = np.asarray(self.weights)
+        priors, kept = self.priors.thinned(weights != 0)
+        return eqx.tree_at(
+            lambda prior: (prior.priors, prior.weights), self, (priors, weights[kept])
+        )
 
 
 def parameters(**given: Any) -> list[Numbers]:

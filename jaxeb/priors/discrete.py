@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -38,6 +37,9 @@ class Point(Distribution):
     def cdf(self, x: Values) -> Values:
         return jnp.where(self.location <= x, 1.0, 0.0)
 
+    def reflected(self) -> "Point":
+        return Point(-self.location)
+
 
 class DiscretePriors(PriorClass):
     """Every prior on the points `support`. On a fine grid this assumes almost nothing."""
@@ -49,9 +51,7 @@ class DiscretePriors(PriorClass):
         (self.support,) = parameters(support=support)
 
     def components(self) -> Point:
-        # A point such as 1e-16 in a linspace is meant to be 0, and its sign must not count.
-        stray = jnp.where(jnp.abs(self.support) <= self.slack(), self.support, 0.0)
-        return Point(self.support - jax.lax.stop_gradient(stray))
+        return Point(self._without_strays(self.support))
 
     def extent(self) -> tuple[Numbers, Numbers]:
         return self.support, self.support

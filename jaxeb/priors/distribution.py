@@ -10,9 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxeb.kernels import logspace
-from jaxeb.kernels.quadrature import Quadrature, peak_quadrature, rough_points, weigh
-from jaxeb.kernels.special import Tail
+from jaxeb.kernels.quadrature import (
+    Quadrature,
+    panel_quadrature,
+    peak_landmarks,
+    peak_quadrature,
+    rough_points,
+    weigh,
+)
+from jaxeb.kernels.special import Tail, log_between_tails
 
 Values = Float[Array, "..."]
 Function = Callable[[Values], Values]
@@ -57,6 +63,10 @@ class Distribution(eqx.Module):
 
     def cdf(self, x: Values) -> Values:
         return jnp.exp(self.log_probability(jnp.array(-jnp.inf), x))
+
+    def reflected(self) -> "Distribution":
+        """The laws of −μ, for the components of a class."""
+        raise NotImplementedError
 
 
 class Integrable(Distribution):
@@ -105,24 +115,27 @@ class Continuous(Integrable):
         """For any finite `x`."""
 
     def rule(self, between: Ends | None = None) -> Quadrature:
-        return self.tilted_rule(jnp.zeros_like, between)
+        return self.tilted_rule(jnp.zeros_like, between, [])
 
     def log_between(self, lower: Values, upper: Values) -> Values:
-        below_lower, above_lower = self._log_tails(lower)
-        below_upper, above_upper = self._log_tails(upper)
-        from_below = below_upper < above_lower
-        return logspace.log_difference(
-            jnp.where(from_below, below_upper, above_lower),
-            jnp.where(from_below, below_lower, above_upper),
-        )
+        return log_between_tails(self._any_tail(lower), self._any_tail(upper))
 
-    def tilted_rule(self, log_tilt: Function, between: Ends | None = None) -> Quadrature:
-        """A rule in μ for this density times e^log_tilt(μ), which should be log-concave."""
+    def reflected(self) -> "Continuous":
+        return Reflected(self)
+
+    def tilted_rule(self, log_tilt: Function, between: Ends | None, landmarks: list) -> Quadrature:
+        """A rule in μ for this density times e^log_tilt(μ): log-concave, or with landmarks."""
 
         def log_integrand(t: Values) -> Values:
             return self.log_coordinate_density(t) + log_tilt(self.from_coordinate(t))
 
-        rule = peak_quadrature(log_integrand, *self.coordinate_ends(between))
+        lower, upper = self.coordinate_ends(between)
+        if landmarks:
+            own = peak_landmarks(self.log_coordinate_density, *self.coordinate_range)
+            marks = [self.to_coordinate(jax.lax.stop_gradient(each)) for each in landmarks]
+            rule = panel_quadrature(log_integrand, lower, upper, [own, *marks])
+        else:
+            rule = peak_quadrature(log_integrand, lower, upper)
         return rule._replace(nodes=self.from_coordinate(rule.nodes))
 
     def coordinate_ends(self, between: Ends | None) -> list[Values]:
@@ -132,8 +145,40 @@ class Continuous(Integrable):
 
         return [jnp.asarray(t) for t in (map(end, between) if between else self.coordinate_range)]
 
-    def _log_tails(self, x: Values) -> tuple[Values, Values]:
+    def _any_tail(self, x: Values) -> Tail:
         infinite = jnp.isinf(x)
         tail = self.tail(jnp.where(infinite, 0.0, x))
         log_mass = jnp.where(infinite, -jnp.inf, tail.log_mass)
-        return Tail(log_mass, jnp.where(infinite, x < 0, tail.is_lower)).logs()
+        return Tail(log_mass, jnp.where(infinite, x < 0, tail.is_lower))
+
+
+class Reflected(Continuous):
+    """The law of −μ, for a family with no negative values that cannot hold its own mirror image."""
+
+    law: Continuous
+    coordinate_range: ClassVar[tuple[float, float]] = (-200.0, 1e6)
+
+    def mean(self) -> Values:
+        return -self.law.mean()
+
+    def variance(self) -> Values:
+        return self.law.variance()
+
+    def log_density(self, x: Values) -> Values:
+        # At 0 the law itself has the density: counted twice, a symmetric mixture would spike.
+        return jnp.where(x == 0, -jnp.inf, self.law.log_density(-x))
+
+    def tail(self, x: Values) -> Tail:
+        return self.law.tail(-x).mirrored()
+
+    def from_coordinate(self, t: Values) -> Values:
+        return -self.law.from_coordinate(-t)
+
+    def to_coordinate(self, x: Values) -> Values:
+        return -self.law.to_coordinate(-x)
+
+    def log_coordinate_density(self, t: Values) -> Values:
+        return self.law.log_coordinate_density(-t)
+
+    def reflected(self) -> Continuous:
+        return self.law

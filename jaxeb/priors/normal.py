@@ -12,7 +12,7 @@ from jaxeb.kernels.quadrature import Quadrature, in_front, normal_quadrature
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf, normal_tail
 from jaxeb.priors.base import PriorClass, all_positive, parameters, spans
 from jaxeb.priors.distribution import Continuous, Ends, Values
-from jaxeb.samples.arrays import Numbers, Rule, finite, non_negative, positive
+from jaxeb.samples.arrays import Numbers, Rule, finite, namespace, non_negative, positive
 
 
 class Normal(Continuous):
@@ -55,6 +55,9 @@ class Normal(Continuous):
     def stein_kernel(self, x: Values) -> Values:
         return self.scale**2
 
+    def reflected(self) -> "Normal":
+        return Normal(-self.location, self.scale)
+
     def from_coordinate(self, t: Values) -> Values:
         return self.location + self.scale * t
 
@@ -96,6 +99,7 @@ class NormalScaleMixtures(PriorClass):
 
     scales: Numbers
     has_density: bool = eqx.field(static=True)
+    is_symmetric: ClassVar[bool] = True
 
     def __init__(self, scales: Any):
         (self.scales,) = parameters(scales=scales)
@@ -112,3 +116,32 @@ class NormalScaleMixtures(PriorClass):
 
     def _details(self) -> str:
         return spans(scales=self.scales)
+
+
+class NormalLocationScaleMixtures(PriorClass):
+    """Mixtures of N(location, scale²) for every location with every scale; scales vary fastest.
+
+    A scale of 0 is a point mass.
+    """
+
+    locations: Numbers
+    scales: Numbers
+    has_density: bool = eqx.field(static=True)
+
+    def __init__(self, locations: Any, scales: Any):
+        (centres,), (widths,) = parameters(locations=locations), parameters(scales=scales)
+        self.locations = namespace(centres).repeat(centres, widths.size)
+        self.scales = namespace(widths).tile(widths, centres.size)
+        self.has_density = all_positive(widths)
+
+    def components(self) -> Normal:
+        return Normal(self._without_strays(self.locations), jnp.asarray(self.scales))
+
+    def extent(self) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def _rules(self) -> list[Rule]:
+        return [finite("locations", self.locations), non_negative("scales", self.scales)]
+
+    def _details(self) -> str:
+        return spans(locations=self.locations, scales=self.scales)

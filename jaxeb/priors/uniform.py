@@ -31,12 +31,18 @@ class Uniform(Continuous):
         return self.lower == self.upper, self.mean()
 
     def log_density(self, x: Values) -> Values:
-        return jnp.where((self.lower <= x) & (x <= self.upper), -jnp.log(self._width()), -jnp.inf)
+        # A mirrored end at 0 is -0, and is open: a symmetric mixture must not count 0 twice.
+        is_open = [(end == 0) & jnp.signbit(end) & (x == 0) for end in (self.lower, self.upper)]
+        inside = (self.lower <= x) & (x <= self.upper) & ~(is_open[0] | is_open[1])
+        return jnp.where(inside, -jnp.log(self._width()), -jnp.inf)
 
     def tail(self, x: Values) -> Tail:
         is_lower = x < self.mean()
         length = jnp.where(is_lower, x - self.lower, self.upper - x)
         return Tail(logspace.log(jnp.maximum(length, 0) / self._width()), is_lower)
+
+    def reflected(self) -> "Uniform":
+        return Uniform(-self.upper, -self.lower)
 
     def from_coordinate(self, t: Values) -> Values:
         return self.lower + (self.upper - self.lower) * t

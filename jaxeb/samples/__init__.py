@@ -2,7 +2,24 @@
 
 from jaxeb.samples.base import Sample
 from jaxeb.samples.binomial import BinomialSample
+from jaxeb.samples.censored import CensoredSample
+from jaxeb.samples.chi_squared import ScaledChiSquaredSample
+from jaxeb.samples.custom import CustomSample
+from jaxeb.samples.folded import FoldedNormalSample
 from jaxeb.samples.normal import NormalSample
 from jaxeb.samples.poisson import PoissonSample
+from jaxeb.samples.selected import SelectedSample
+from jaxeb.samples.student import StudentSample
 
-__all__ = ["BinomialSample", "NormalSample", "PoissonSample", "Sample"]
+__all__ = [
+    "BinomialSample",
+    "CensoredSample",
+    "CustomSample",
+    "FoldedNormalSample",
+    "NormalSample",
+    "PoissonSample",
+    "Sample",
+    "ScaledChiSquaredSample",
+    "SelectedSample",
+    "StudentSample",
+]

@@ -4,12 +4,12 @@ import abc
 import functools
 import math
 import operator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
 
-from jaxeb.checks import require_x64
+from jaxeb.checks import concrete, require_x64
 from jaxeb.samples.arrays import (
     Numbers,
     Rule,
@@ -21,6 +21,14 @@ from jaxeb.samples.arrays import (
 )
 
 _KEEP: Any = object()
+
+
+class Selection(NamedTuple):
+    """A unit is seen if lower ≤ z ≤ upper; or |z|, if `absolute`."""
+
+    lower: Numbers
+    upper: Numbers
+    absolute: bool
 
 
 class Sample(eqx.Module):
@@ -35,13 +43,15 @@ class Sample(eqx.Module):
     noise: Numbers
     counts: Numbers | None
 
-    discrete: eqx.AbstractClassVar[bool]
-    noise_name: eqx.AbstractClassVar[str]
+    discrete: eqx.AbstractVar[bool]
+    noise_name: eqx.AbstractVar[str]
     parameter_name: ClassVar[str] = "mean"
     parameter_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     whole_noise: ClassVar[bool] = False
     additive_noise: ClassVar[bool] = False
     """Whether z is μ plus an error of size `noise`, which may then be 0 (exact) or inf."""
+    folded: ClassVar[bool] = False
+    """Whether z is the absolute value of what the likelihood describes."""
 
     def __init__(self, z: Any, noise: Any, counts: Any = None):
         require_x64()
@@ -52,7 +62,49 @@ class Sample(eqx.Module):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(np.shape(self.z), np.shape(self.noise))
+        return np.broadcast_shapes(*map(np.shape, self.columns().values()))
+
+    @property
+    def template(self) -> "Sample":
+        """The family with no rows, as a summary keeps it. Only z and the noise may vary by unit."""
+        self.require_cdf()
+        template = self.replace(z=0.0, noise=1.0, counts=None)
+        vars(template).update({name: self._shared(x, name) for name, x in self.settings().items()})
+        return template
+
+    def columns(self) -> dict[str, Numbers]:
+        """Every array that describes a unit, by the name that the user knows."""
+        return {"z": self.z, self.noise_name: self.noise} | self.settings()
+
+    def settings(self) -> dict[str, Numbers]:
+        """The arrays of the family beside z and the noise."""
+        return {}
+
+    def plain(self) -> "Sample":
+        """The same rows with no selection and no censoring."""
+        return self
+
+    def ranges(self) -> tuple[Numbers, Numbers] | None:
+        """The closed range in which each z is known to lie, if the sample is censored."""
+        return None
+
+    def selection(self) -> Selection | None:
+        return None
+
+    def common_noise(self) -> Numbers:
+        """The noise of a sample whose units all have the same."""
+        xp = namespace(self.noise)
+        return xp.asarray(xp.nanmax(self.noise), float)
+
+    def cuts_around(self, lower: Numbers, upper: Numbers) -> tuple[Numbers, Numbers]:
+        """The a and b for which a < Z ≤ b is the event lower ≤ Z ≤ upper."""
+        xp = namespace(lower, upper)
+        if self.discrete:
+            return xp.ceil(lower) - 1, xp.floor(upper)
+        return xp.where(lower < 0, 0.0, lower) if self.folded else lower, upper
+
+    def require_cdf(self) -> None:
+        """Refuse a family whose distribution function cannot be had."""
 
     def is_valid(self) -> Numbers:
         """Which units obey the family's rules. Under a transform this replaces the errors."""
@@ -82,12 +134,21 @@ class Sample(eqx.Module):
     def _rules(self) -> list[Rule]:
         """The family's conditions on `z` and `noise`."""
 
+    def _shared(self, setting: Numbers, name: str) -> Numbers:
+        known = concrete(setting)
+        if setting.size > 1 and (known is None or np.nanmin(known) < np.nanmax(known)):
+            raise ValueError(
+                f"Intervals and binned fits of a {type(self).__name__} need one {name} for all "
+                "units, given as a number. Analyse the units of each value apart."
+            )
+        return namespace(setting).asarray(namespace(setting).nanmax(setting))
+
     def _all_rules(self) -> list[Rule]:
         on_counts = [] if self.counts is None else [non_negative("counts", self.counts)]
         return self._rules() + on_counts
 
     def _check(self) -> None:
-        shape = common_shape(z=self.z, **{self.noise_name: self.noise})
+        shape = common_shape(**self.columns())
         if math.prod(shape) == 0:
             raise ValueError("The sample is empty: z must hold at least one observation.")
         if self.counts is not None and common_shape(z=self, counts=self.counts) != shape:
@@ -100,3 +161,7 @@ class Sample(eqx.Module):
         counts = None if self.counts is None else known_on_host(self.counts)
         if counts is not None and counts.max() == 0:
             raise ValueError("The sample is empty: counts are all zero.")
+
+
+def standard_error(se: Numbers) -> Rule:
+    return Rule("The standard error se", "not be negative", lambda se: se >= 0, (se,))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jaxeb.samples.arrays import Numbers, Rule, finite, known_on_host
-from jaxeb.samples.base import Sample
+from jaxeb.samples.base import Sample, standard_error
 
 _FIRST_ROWS = 1 << 12
 
@@ -33,10 +33,7 @@ class NormalSample(Sample):
         return 0.326
 
     def _rules(self) -> list[Rule]:
-        return [
-            finite("z", self.z),
-            Rule("The standard error se", "not be negative", lambda se: se >= 0, (self.se,)),
-        ]
+        return [finite("z", self.z), standard_error(self.se)]
 
 
 def warn_of_p_values(data: Sample) -> None:

@@ -15,6 +15,15 @@ def interval_rules(lower: Numbers, upper: Numbers) -> list[Rule]:
     return [Rule("lower", "not exceed upper, and neither may be NaN", operator.le, (lower, upper))]
 
 
+def probability(name: str, array: Numbers) -> Rule:
+    return Rule(name, "lie strictly between 0 and 1", lambda p: (p > 0) & (p < 1), (array,))
+
+
+def column(argument: Numbers) -> Values:
+    """An argument of a flat target, to broadcast against the components."""
+    return jnp.expand_dims(argument, -1)
+
+
 def checked_function(h: Any) -> Callable:
     if not callable(h):
         raise ValueError(f"h must be a function of μ; got {type(h).__name__}.")

@@ -12,15 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxeb.checks import require_x64
+from jaxeb.checks import is_traced, require_x64
 from jaxeb.kernels.blocks import map_rows
+from jaxeb.kernels.quadrature import weigh
 from jaxeb.models import is_compatible, require_compatible
 from jaxeb.models.limits import component_posteriors
-from jaxeb.models.marginal import rows_per_block
+from jaxeb.models.marginal import by_component, rows_per_block
 from jaxeb.priors import Prior, PriorClass
+from jaxeb.priors.combined import symmetrised
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, Rule, common_shape, namespace
+
+# From this many targets × components, leaving out those of weight 0 repays a compilation.
+_WORTH_THINNING = 1 << 22
 
 
 class Ratio(NamedTuple):
@@ -55,6 +60,8 @@ class Target(eqx.Module):
                 f"got {type(prior).__name__}."
             )
         self.require_defined(prior.priors)
+        if math.prod(self.shape) * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
+            prior = prior.thinned()
         return _evaluate(self, prior)
 
     def ratio(self, priors: PriorClass) -> Ratio:
@@ -99,7 +106,7 @@ class Target(eqx.Module):
         """Every array of the target, by the name that the user knows."""
         arrays = {}
         for sample in self._samples():
-            arrays |= {"z": sample.z, sample.noise_name: sample.noise}
+            arrays |= sample.columns()
         return arrays | {name: a for name, a in vars(self).items() if eqx.is_array(a)}
 
     def _samples(self) -> list[Sample]:
@@ -108,12 +115,16 @@ class Target(eqx.Module):
     def _rules(self) -> list[Rule]:
         return []
 
+    def _oriented(self, priors: PriorClass) -> PriorClass:
+        """The class of μ as this target measures it, component for component."""
+        return priors
+
     @abc.abstractmethod
     def _terms(self, priors: PriorClass) -> Ratio:
-        """For a flat target: arrays that broadcast to (B, K)."""
+        """For a flat target and a split class: arrays that broadcast to (B, K)."""
 
     def _value(self, prior: Prior) -> Values:
-        """For a flat target: an array that broadcasts to (B,)."""
+        """For a flat target and a split prior: an array that broadcasts to (B,)."""
         values, log_weights = self._terms(prior.priors)
         return (shares(prior.weights, log_weights) * values).sum(-1)
 
@@ -132,6 +143,9 @@ class PosteriorTarget(Target):
     """A feature of the law of μ given Z = z, at each unit of the sample `at`."""
 
     at: Sample
+
+    def _oriented(self, priors: PriorClass) -> PriorClass:
+        return symmetrised(priors) if self.at.folded else priors
 
     def _posterior(self, priors: PriorClass) -> tuple[Distribution, Values]:
         """Each component's posterior, and the log marginal that weighs it."""
@@ -181,18 +195,29 @@ def _is_defined(target: Target, priors: PriorClass) -> Array:
 @jax.jit
 def _ratio(target: Target, priors: PriorClass) -> Ratio:
     flat = target.flatten()
+    pieces, index = target._oriented(priors).split()
     values, log_weights = (
-        jnp.broadcast_to(x, (*flat.shape, priors.size)).reshape(*target.shape, priors.size)
-        for x in flat._terms(priors)
+        by_component(
+            jnp.broadcast_to(x, (*flat.shape, pieces.size)).reshape(*target.shape, -1), index
+        )
+        for x in flat._terms(pieces)
     )
+    if len(index) == 1:
+        values, log_weights = values[0], log_weights[0]
+    else:
+        merged = weigh(values, jnp.array(1 / len(index)), log_weights)
+        values, log_weights = merged.mean_of(lambda x: x), merged.log_integral
     return Ratio(jnp.where(_is_defined(target, priors), values, jnp.nan), log_weights)
 
 
 @jax.jit
 def _evaluate(target: Target, prior: Prior) -> Array:
-    def of_rows(rows: Target) -> Array:
-        return jnp.broadcast_to(rows._value(prior), rows.shape)
+    oriented = target._oriented(prior.priors)
+    split = eqx.tree_at(lambda prior: prior.priors, prior, oriented).split()
 
-    values = map_rows(of_rows, target.flatten(), rows_per_block(prior.priors))
+    def of_rows(rows: Target) -> Array:
+        return jnp.broadcast_to(rows._value(split), rows.shape)
+
+    values = map_rows(of_rows, target.flatten(), rows_per_block(split.priors))
     valid = target.is_valid() & _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
     return jnp.where(valid, values.reshape(target.shape), jnp.nan)

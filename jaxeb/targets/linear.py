@@ -6,18 +6,28 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 
 from jaxeb.models import log_marginal
+from jaxeb.models.selection import log_seen
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Values
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, Rule, as_floats, finite
-from jaxeb.targets.arguments import checked_function, elementwise, interval_rules
-from jaxeb.targets.base import LinearTarget, points
+from jaxeb.targets.arguments import (
+    checked_function,
+    column,
+    elementwise,
+    interval_rules,
+)
+from jaxeb.targets.base import LinearTarget, Ratio, points
 
 
 class MarginalDensity(LinearTarget):
-    """The density of Z at `at`, or its probability for counts."""
+    """The density of Z at `at`, or its probability for counts and censored ranges.
+
+    At a `SelectedSample` it is the density among the units that are seen, which is a ratio.
+    """
 
     at: Sample
     label: ClassVar[str] = "f(z)"
@@ -27,6 +37,34 @@ class MarginalDensity(LinearTarget):
 
     def _values(self, priors: PriorClass) -> Values:
         return jnp.exp(log_marginal(self.at, priors))
+
+    def _terms(self, priors: PriorClass) -> Ratio:
+        if self.at.selection() is None:
+            return super()._terms(priors)
+        return Ratio(self._values(priors), log_seen(self.at, priors))
+
+
+class SelectionProbability(LinearTarget):
+    """The share of all units that are seen, under the selection and at the noise of `at`."""
+
+    at: Sample
+    label: ClassVar[str] = "P(seen)"
+
+    def __init__(self, at: Sample):
+        self.at = points(at)
+        if at.selection() is None:
+            raise ValueError(f"at must be a SelectedSample; got {type(at).__name__}.")
+        # Only the selection and the noise matter, so a whole data set makes one target.
+        self.at = at.template.replace(noise=at.common_noise())
+
+    def is_valid(self) -> Numbers:
+        return np.ones(self.shape, bool)
+
+    def _arrays(self) -> dict[str, Numbers]:
+        return {name: a for name, a in super()._arrays().items() if name != "z"}
+
+    def _values(self, priors: PriorClass) -> Values:
+        return jnp.exp(log_seen(self.at, priors))
 
 
 class PriorDensity(LinearTarget):
@@ -43,7 +81,7 @@ class PriorDensity(LinearTarget):
         return [finite("mu", self.mu)]
 
     def _values(self, priors: PriorClass) -> Values:
-        return jnp.exp(priors.components().log_density(jnp.expand_dims(self.mu, -1)))
+        return jnp.exp(priors.components().log_density(column(self.mu)))
 
 
 class PriorProbability(LinearTarget):
@@ -60,7 +98,7 @@ class PriorProbability(LinearTarget):
         return interval_rules(self.lower, self.upper)
 
     def _values(self, priors: PriorClass) -> Values:
-        lower, upper = jnp.expand_dims(self.lower, -1), jnp.expand_dims(self.upper, -1)
+        lower, upper = column(self.lower), column(self.upper)
         return jnp.exp(priors.components().log_probability(lower, upper, priors.slack()))
 
 

@@ -11,6 +11,7 @@ from jaxeb.priors import Prior
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, Rule, as_floats
+from jaxeb.targets.arguments import column, probability
 from jaxeb.targets.base import PosteriorTarget, points, shares
 from jaxeb.targets.posterior import PosteriorProbability
 
@@ -66,11 +67,11 @@ class PosteriorQuantile(PosteriorTarget):
         self.at, self.q = points(at), as_floats(q, "q")
 
     def _rules(self) -> list[Rule]:
-        return [Rule("q", "lie strictly between 0 and 1", lambda q: (q > 0) & (q < 1), (self.q,))]
+        return [probability("q", self.q)]
 
     def _value(self, prior: Prior) -> Values:
         posterior, log_weights = self._posterior(prior.priors)
-        weights, q = shares(prior.weights, log_weights), jnp.expand_dims(self.q, -1)
+        weights, q = shares(prior.weights, log_weights), column(self.q)
         lower, upper = _bracket(*jax.lax.stop_gradient((posterior, weights, q)))
 
         is_atom, location = posterior.atoms()

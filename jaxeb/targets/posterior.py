@@ -11,7 +11,12 @@ from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, Rule, as_floats, as_numbers, finite, whole
-from jaxeb.targets.arguments import checked_function, elementwise, interval_rules
+from jaxeb.targets.arguments import (
+    checked_function,
+    column,
+    elementwise,
+    interval_rules,
+)
 from jaxeb.targets.base import PosteriorTarget, points
 
 # The Gauss–Hermite rule behind normal moments is exact up to here.
@@ -45,7 +50,7 @@ class PosteriorProbability(PosteriorTarget):
         return interval_rules(self.lower, self.upper)
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
-        lower, upper = jnp.expand_dims(self.lower, -1), jnp.expand_dims(self.upper, -1)
+        lower, upper = column(self.lower), column(self.upper)
         return jnp.exp(posterior.log_probability(lower, upper, priors.slack()))
 
 
@@ -98,7 +103,7 @@ class PosteriorDensity(PosteriorTarget):
         return [finite("mu", self.mu)]
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
-        return jnp.exp(posterior.log_density(jnp.expand_dims(self.mu, -1)))
+        return jnp.exp(posterior.log_density(column(self.mu)))
 
 
 class LocalFalseDiscoveryRate(PosteriorTarget):

@@ -1,0 +1,55 @@
+"""Samples in which some values are known only to lie in a range."""
+
+import math
+from typing import Any, Self
+
+from jaxeb.samples.arrays import Numbers, Rule, as_floats, common_shape, namespace, positive
+from jaxeb.samples.base import Sample
+from jaxeb.samples.partial import PartialSample
+
+
+class CensoredSample(PartialSample):
+    """Each unit of `sample` is known to have lower ≤ z ≤ upper. Equal ends make it exact.
+
+    Each end is `sample.z` by default. In a censored row, `sample.z` is any value in the range.
+    """
+
+    lower: Numbers
+    upper: Numbers
+
+    def __init__(self, sample: Sample, lower: Any = None, upper: Any = None):
+        super().__init__(sample)
+        if sample.ranges() is not None:
+            raise ValueError("The sample is censored already: give both ends in one call.")
+        self.lower = as_floats(sample.z if lower is None else lower, "lower")
+        self.upper = as_floats(sample.z if upper is None else upper, "upper")
+        self._check()
+
+    @classmethod
+    def beyond(cls, sample: Sample, *, at_most: Any = -math.inf, at_least: Any = math.inf) -> Self:
+        """Values up to `at_most`, or from `at_least` on, are known only to be so ("5 or more")."""
+        z, low, high = sample.z, as_floats(at_most, "at_most"), as_floats(at_least, "at_least")
+        common_shape(z=z, at_most=low, at_least=high)
+        Rule("at_most", "be below at_least", lambda a, b: a < b, (low, high)).enforce()
+        xp = namespace(z, low, high)
+        lower = xp.where(z >= high, high, xp.where(z <= low, -math.inf, z))
+        upper = xp.where(z >= high, math.inf, xp.where(z <= low, low, z))
+        return cls(sample, lower, upper)
+
+    @property
+    def template(self) -> Sample:
+        """Cells that cut through no range have the same probabilities as without censoring."""
+        return self.unwrapped().template
+
+    def settings(self) -> dict[str, Numbers]:
+        return super().settings() | {"z_from": self.lower, "z_to": self.upper}
+
+    def ranges(self) -> tuple[Numbers, Numbers]:
+        return self.lower, self.upper
+
+    def _rules(self) -> list[Rule]:
+        def holds(z: Numbers, lower: Numbers, upper: Numbers) -> Numbers:
+            return (lower <= z) & (z <= upper)
+
+        inside = Rule("z", "lie between lower and upper", holds, (self.z, self.lower, self.upper))
+        return [inside, positive(self.noise_name, self.noise), *super()._rules()]

@@ -1,0 +1,157 @@
+"""What one study says about the sign of its effect, and about a repeat of it."""
+
+import abc
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+
+from jaxeb.models.base import pair_of
+from jaxeb.models.normal import NormalLikelihood
+from jaxeb.priors import PriorClass
+from jaxeb.priors.distribution import Distribution, Values
+from jaxeb.samples import FoldedNormalSample, NormalSample, Sample, StudentSample
+from jaxeb.samples.arrays import Numbers, Rule, as_floats, positive
+from jaxeb.targets.arguments import column, probability
+from jaxeb.targets.base import PosteriorTarget, points
+
+_TINY = float(np.finfo(float).tiny)
+
+
+class SignAgreementProbability(PosteriorTarget):
+    """P(μ has the sign of z | z). An effect of 0 has no sign; a z of 0 counts as positive."""
+
+    label: ClassVar[str] = "P(μ has the sign of z | z)"
+
+    def __init__(self, at: Sample):
+        self.at = _estimates(self, at, NormalSample, FoldedNormalSample, StudentSample)
+
+    def _rules(self) -> list[Rule]:
+        return _sign_rules(self.at)
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        negative = column(self.at.z) < 0
+        lower, upper = jnp.where(negative, -jnp.inf, 0.0), jnp.where(negative, 0.0, jnp.inf)
+        # A negative slack opens the ends.
+        return jnp.exp(posterior.log_probability(lower, upper, -(priors.slack() + _TINY)))
+
+
+class ReplicationTarget(PosteriorTarget):
+    """The chance of an event for a new estimate Z′ ~ N(μ, se²), given z."""
+
+    new_se: Numbers
+
+    def __init__(self, at: Sample, se: Any):
+        self.at = _estimates(self, at, NormalSample, FoldedNormalSample)
+        self.new_se = as_floats(at.noise if se is None else se, "se")
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        return self._chance(posterior, column(self.new_se))
+
+    @abc.abstractmethod
+    def _chance(self, posterior: Distribution, se: Values) -> Values: ...
+
+    def _rules(self) -> list[Rule]:
+        return [positive("The new study's se", self.new_se)]
+
+
+class ReplicationProbability(ReplicationTarget):
+    """The chance that a new study is significant at two-sided level `alpha`, with the sign of z.
+
+    Its standard error `se` is by default that of `at`.
+    """
+
+    alpha: Numbers
+    label: ClassVar[str] = "P(replication | z)"
+
+    def __init__(self, at: Sample, se: Any = None, alpha: Any = 0.05):
+        super().__init__(at, se)
+        self.alpha = as_floats(alpha, "alpha")
+
+    def _rules(self) -> list[Rule]:
+        return [*super()._rules(), probability("alpha", self.alpha), *_sign_rules(self.at)]
+
+    def _chance(self, posterior: Distribution, se: Values) -> Values:
+        negative, cut = column(self.at.z) < 0, critical_value(self.alpha) * se
+        below = estimate_cdf(posterior, jnp.where(negative, -cut, cut), se)
+        return jnp.where(negative, below, 1 - below)
+
+
+class FutureCoverageProbability(ReplicationTarget):
+    """The chance that a new study's confidence interval holds the present estimate z.
+
+    Its standard error `se` is by default that of `at`.
+    """
+
+    confidence: Numbers
+    label: ClassVar[str] = "P(a new interval holds z | z)"
+
+    def __init__(self, at: Sample, se: Any = None, confidence: Any = 0.95):
+        super().__init__(at, se)
+        self.confidence = as_floats(confidence, "confidence")
+        if at.ranges() is not None:
+            raise ValueError(
+                "FutureCoverageProbability needs exact values of z, not censored ones."
+            )
+
+    def _rules(self) -> list[Rule]:
+        return [*super()._rules(), probability("confidence", self.confidence)]
+
+    def _chance(self, posterior: Distribution, se: Values) -> Values:
+        return estimate_within(
+            posterior, column(self.at.z), critical_value(1 - self.confidence), se
+        )
+
+
+class PosteriorPower(ReplicationTarget):
+    """E[power | z]: the chance that a new study is significant, in either direction.
+
+    With the default `se`, that of `at`, it estimates the power that the study itself had.
+    """
+
+    alpha: Numbers
+    label: ClassVar[str] = "E[power | z]"
+
+    def __init__(self, at: Sample, se: Any = None, alpha: Any = 0.05):
+        super().__init__(at, se)
+        self.alpha = as_floats(alpha, "alpha")
+
+    def _rules(self) -> list[Rule]:
+        return [*super()._rules(), probability("alpha", self.alpha)]
+
+    def _chance(self, posterior: Distribution, se: Values) -> Values:
+        return 1 - estimate_within(posterior, jnp.zeros(()), critical_value(self.alpha), se)
+
+
+def critical_value(alpha: Numbers) -> Values:
+    """Of a two-sided z-test, as a column."""
+    return -ndtri(column(alpha) / 2)
+
+
+def estimate_cdf(law: Distribution, x: Values, se: Values) -> Values:
+    """P(Z′ ≤ x), where Z′ ~ N(μ, se²) and μ has this law."""
+    return jnp.clip(pair_of(NormalLikelihood(x, se), law).marginal_cdf(), 0.0, 1.0)
+
+
+def estimate_within(law: Distribution, centre: Values, errors: Values, se: Values) -> Values:
+    """The chance that Z′ is within so many standard errors of `centre`."""
+    return estimate_cdf(law, centre + errors * se, se) - estimate_cdf(law, centre - errors * se, se)
+
+
+def _estimates(target: PosteriorTarget, at: Sample, *families: type[Sample]) -> Sample:
+    at = points(at)
+    if not isinstance(at.plain(), families):
+        names = " or ".join(family.__name__ for family in families)
+        raise ValueError(
+            f"{type(target).__name__} is for a {names}; got a {type(at.plain()).__name__}."
+        )
+    return at
+
+
+def _sign_rules(at: Sample) -> list[Rule]:
+    ranges = at.ranges()
+    if ranges is None or at.folded:
+        return []
+    wording = "lie on one side of 0, so that z has a sign"
+    return [Rule("The censored ranges", wording, lambda a, b: (a >= 0) | (b < 0), ranges)]
