@@ -54,3 +54,20 @@ def _cells(values: np.ndarray) -> list[str]:
     decimals = int(np.clip(2 - np.floor(np.log10(min(typical, sizes.max() / 10))), 1, 6))
     tiny = 0.5 * 10.0**-decimals
     return [f"{v:.0e}" if 0 < abs(v) < tiny else f"{v:z.{decimals}f}" for v in values]
+
+
+def percent(level: Any) -> str:
+    """Such as "95%"; or several, for a batch of levels."""
+    low, high = (f"{100 * float(end):.10g}%" for end in (np.min(level), np.max(level)))
+    return low if low == high else f"{low} to {high}"
+
+
+def varying(columns: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The columns that vary, and texts such as "se = 1" for the finite ones that do not."""
+    moving = {
+        name: column
+        for name, column in columns.items()
+        if np.fmin.reduce(column) < np.fmax.reduce(column)
+    }
+    fixed = {name: np.fmin.reduce(c) for name, c in columns.items() if name not in moving}
+    return moving, [f"{name} = {value:g}" for name, value in fixed.items() if np.isfinite(value)]

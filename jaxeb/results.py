@@ -1,13 +1,80 @@
 """What an analysis returns."""
 
+import abc
+from typing import TYPE_CHECKING, ClassVar
+
 import equinox as eqx
+import jax
+import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxeb.checks import is_traced
+from jaxeb.display import format_table, percent, status_names, varying
 from jaxeb.priors import PriorClass
+from jaxeb.status import Status
 from jaxeb.targets import Target
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
-class ConfidenceInterval(eqx.Module):
+
+class _Result(eqx.Module):
+    """A table with a row for each target, and for each member of a batch that `vmap` made."""
+
+    status: eqx.AbstractVar[Array]
+    target: eqx.AbstractVar[Target]
+    priors: eqx.AbstractVar[PriorClass]
+    _values: ClassVar[tuple[str, ...]]
+
+    def arguments(self) -> dict[str, np.ndarray]:
+        """What each row is about. The first column that varies is the one to plot against."""
+        if is_traced(self):
+            raise ValueError("A result has no table inside a transform: return it first.")
+        columns = jax.tree.map(self._spread, self.target).columns()
+        # A probability's ends must not be taken for the interval's.
+        names = {"lower": "mu_from", "upper": "mu_to"}
+        return {names.get(name, name): column.ravel() for name, column in columns.items()}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The arguments and the results, with the status by name."""
+        import pandas as pd
+
+        return pd.DataFrame(self.arguments() | self._columns(*self._values, "gap"))
+
+    def describe(self) -> str:
+        """What was computed, and how."""
+        title, facts = self._heading()
+        facts |= {"class": self.priors.describe(), "at": ", ".join(varying(self.arguments())[1])}
+        counts = np.bincount(np.ravel(self.status))
+        if counts[1:].any():
+            facts["status"] = ", ".join(
+                f"{n:,} {Status(i).name}" for i, n in enumerate(counts) if n
+            )
+        return "\n".join([title, *(f"  {key:<10} {fact}" for key, fact in facts.items() if fact)])
+
+    def __repr__(self) -> str:
+        leaves = jax.tree.leaves(self)
+        if is_traced(self) or not leaves or not all(map(eqx.is_array_like, leaves)):
+            return f"{type(self).__name__} of {self.target.label}, without values"
+        table = varying(self.arguments())[0] | self._columns(*self._values)
+        return f"{self.describe()}\n{format_table(table)}"
+
+    @abc.abstractmethod
+    def _heading(self) -> tuple[str, dict[str, str]]: ...
+
+    def _columns(self, *names: str) -> dict[str, np.ndarray]:
+        columns = {name: np.ravel(getattr(self, name)) for name in names}
+        return columns | {"status": status_names(self.status).ravel()}
+
+    def _spread(self, leaf: Array) -> np.ndarray:
+        """An argument at the shape of the results. Axes from `vmap` stay in front."""
+        batch, shape = np.ndim(jax.tree.leaves(self.priors)[0]) - 1, np.shape(self.status)
+        added = range(batch, batch + len(shape) - np.ndim(leaf))
+        return np.broadcast_to(np.expand_dims(np.asarray(leaf), tuple(added)), shape)
+
+
+class ConfidenceInterval(_Result):
     """Intervals for a target. The first five attributes have the target's shape.
 
     Attributes:
@@ -27,9 +94,20 @@ class ConfidenceInterval(eqx.Module):
     priors: PriorClass
     method: str = eqx.field(static=True)
     guarantee: str = eqx.field(static=True)
+    _values: ClassVar = ("estimate", "lower", "upper")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The intervals along the target's argument. `plot_intervals` draws several methods."""
+        from jaxeb.plots.intervals import plot_intervals
+
+        return plot_intervals(self, ax=ax)
+
+    def _heading(self) -> tuple[str, dict[str, str]]:
+        title = f"{percent(self.level)} confidence intervals for {self.target.label}"
+        return title, {"method": self.method, "guarantee": self.guarantee}
 
 
-class Modulus(eqx.Module):
+class Modulus(_Result):
     """The modulus of continuity of a linear target, and the affine estimator that it implies.
 
     Attributes:
@@ -51,3 +129,17 @@ class Modulus(eqx.Module):
     target: Target
     priors: PriorClass
     weights: Float[Array, "*shape 2 components"]
+    _values: ClassVar = ("omega", "slope", "max_bias", "se")
+
+    def arguments(self) -> dict[str, np.ndarray]:
+        arguments = super().arguments()
+        return {"delta": self._spread(self.delta).ravel()} | arguments
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The curve ω(δ), or one for each of a few targets."""
+        from jaxeb.plots.intervals import plot_modulus
+
+        return plot_modulus(self, ax)
+
+    def _heading(self) -> tuple[str, dict[str, str]]:
+        return f"Modulus of continuity of {self.target.label}", {}

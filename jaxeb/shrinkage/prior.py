@@ -6,7 +6,6 @@ classes are tried from smooth to rough, and the first that fits nearly as well a
 
 import math
 import warnings
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +14,15 @@ from jaxtyping import ArrayLike
 
 from jaxeb.kernels.npmle import MixtureFit, mixture_weights
 from jaxeb.models import log_marginal
-from jaxeb.priors import NormalScaleMixtures, Prior, PriorClass, default_priors
-from jaxeb.priors.base import spans
+from jaxeb.priors import (
+    NormalLocationMixtures,
+    NormalScaleMixtures,
+    Prior,
+    PriorClass,
+    default_priors,
+)
 from jaxeb.priors.defaults import stable_scale
-from jaxeb.priors.normal import Normal
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, Rule, finite, non_negative
 from jaxeb.shrinkage.rows import condensed, padded
 
 _TRIAL_ROWS, _FINAL_ROWS = 1 << 12, 1 << 16
@@ -33,26 +35,6 @@ _NULL_UNITS = 9.0
 _LEAST_GAIN = 0.002
 # The log-likelihood that each component in use must earn, since some is gained by chance.
 _COST = 2.0
-
-
-class SpikeAndSlabs(PriorClass):
-    """Mixtures of N(location, scale²), of which the first is a point mass at 0."""
-
-    locations: Numbers
-    scales: Numbers
-    has_density: ClassVar[bool] = False
-
-    def components(self) -> Normal:
-        return Normal(jnp.asarray(self.locations), jnp.asarray(self.scales))
-
-    def extent(self) -> tuple[float, float]:
-        return -math.inf, math.inf
-
-    def _rules(self) -> list[Rule]:
-        return [finite("locations", self.locations), non_negative("scales", self.scales)]
-
-    def _details(self) -> str:
-        return spans(locations=self.locations, scales=self.scales)
 
 
 def smooth_prior(data: Sample) -> Prior:
@@ -103,10 +85,8 @@ def _classes(rows: Sample, trial: Sample, signed: bool) -> list[PriorClass]:
     # Steps of at most √2, in a count that similar data share.
     count = _SCALES * math.ceil((2 * math.log2(largest / (fine / 10)) + 2) / _SCALES)
     scales = np.append(0.0, np.geomspace(fine / 10, largest, count - 1))
-    locations = np.append(np.zeros(count), grid)
-    return [NormalScaleMixtures(scales)] + [
-        SpikeAndSlabs(locations, np.append(scales, np.full(grid.size, width))) for width in widths
-    ]
+    centred = NormalScaleMixtures(scales)
+    return [centred, *(centred | NormalLocationMixtures(grid, width) for width in widths)]
 
 
 @jax.jit

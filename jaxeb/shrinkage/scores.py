@@ -79,25 +79,17 @@ def s_values(lfsr: np.ndarray, counts: Numbers | None) -> np.ndarray:
 
 
 def _scorer(data: Sample, prior: Prior) -> Callable[[Sample, float, float], Scores]:
-    prior = _pruned(prior)
-    laws = prior.priors.components()
+    split = prior.split()
+    laws = split.priors.components()
     if type(data) is NormalSample and type(laws) is Normal:
-        weights, locations, scales = map(np.asarray, (prior.weights, laws.location, laws.scale))
-        weights, slab = weights / weights.sum(), scales > 0
-        if slab.any() and not locations[~slab].any():
+        weights, locations, scales = map(np.asarray, (split.weights, laws.location, laws.scale))
+        weights, slab = weights / weights.sum(), (scales > 0) & (weights > 0)
+        if slab.any() and not locations[~slab & (weights > 0)].any():
             padding = (0, -slab.sum() % _SLAB_STEP)
             shapes = (np.pad(x[slab], padding, "edge") for x in (locations, scales))
             slabs = SpikeSlabs(weights[~slab].sum(), np.pad(weights[slab], padding), *shapes)
             return functools.partial(_by_kernel, slabs)
-    return functools.partial(_by_targets, prior)
-
-
-def _pruned(prior: Prior) -> Prior:
-    """The same prior with only the components that have weight, if its class can be cut down."""
-    if any(np.shape(leaf) != (prior.priors.size,) for leaf in jax.tree.leaves(prior)):
-        return prior
-    used = np.flatnonzero(np.asarray(prior.weights))
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[used], prior)
+    return functools.partial(_by_targets, prior.thinned())
 
 
 @jax.jit

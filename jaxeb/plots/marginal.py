@@ -1,0 +1,76 @@
+"""The data beside the fitted marginal law, and the marginals that the localization allows."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxeb.kernels import ranges
+from jaxeb.methods.certified import CertifiedEngine, Terms, compiled
+from jaxeb.methods.regions import fitted_weights
+from jaxeb.plots.style import Axes, canvas, colour, finish, whole_ticks
+from jaxeb.status import Status
+from jaxeb.summary import Cells
+
+if TYPE_CHECKING:
+    from jaxeb.analysis import Analysis
+
+_BARS = 48
+_OFF_AXIS = 0.002
+
+
+def plot_marginal(analysis: "Analysis", ax: Axes | None = None) -> Axes:
+    """A histogram, the NPMLE's fit to it, and its range over the localization or AMARI's pilot."""
+    ax, engine = canvas(ax), analysis.engine
+    cells = analysis.summary.cells(analysis.priors)
+    weights, cells = np.asarray(fitted_weights(cells)), cells.pooled()
+    whole = cells.discrete and not cells.by_rate
+    edges, first, last = _bars(cells, whole)
+
+    def per_bar(table: np.ndarray) -> np.ndarray:
+        below = np.insert(np.cumsum(table, axis=0), 0, 0, axis=0)
+        return ((below[last] - below[first]).T / np.diff(edges)).T
+
+    seen = per_bar(np.asarray(cells.counts[0] / cells.n))
+    components = per_bar(np.asarray(cells.probabilities[0]))
+    ax.stairs(seen, edges, fill=True, color="0.82", label="data")
+    if isinstance(engine, CertifiedEngine) and engine.status != Status.EMPTY:
+        lower, upper = _band(engine, components).T
+        style = {"fill": True, "color": colour(0), "alpha": 0.35}
+        ax.stairs(upper, edges, baseline=lower, label="priors in the localization", **style)
+    middles = (edges[:-1] + edges[1:]) / 2
+    ax.plot(middles, components @ weights, "o" if whole else "-", c="black", ms=3.5, label="NPMLE")
+    if whole:
+        whole_ticks(ax)
+        if seen.max() > 100 * np.median(seen) > 0:
+            ax.set(yscale="log", ylim=(seen[seen > 0].min() / 10, 1.5))
+    x = f"z / {analysis.summary.template.noise_name}" if cells.by_rate else "z"
+    y = "probability" if whole else "density"
+    return finish(ax, "Marginal fit", x, y, analysis.priors.describe())
+
+
+def _bars(cells: Cells, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The edges of nearly even bars, with each bar's first cell and the cell after its last."""
+    cuts = np.asarray(cells.cuts)
+    cuts = cuts[np.isfinite(cuts)]
+    # Boundary i has i cells below it. Counts have a lowest value, and one bar for all the highest.
+    bounds = np.append(-1.0, cuts) + 0.5 if whole else np.append(-np.inf, cuts)
+    if whole and bounds.size < _BARS:
+        bounds = np.append(bounds, bounds[-1] + 1)
+        chosen = np.unique(bounds, return_index=True)[1]
+    else:
+        below = np.cumsum(np.asarray(cells.counts[0] / cells.n))[: cuts.size]
+        ends = cuts[np.minimum(np.searchsorted(below, [_OFF_AXIS, 1 - _OFF_AXIS]), cuts.size - 1)]
+        even = np.linspace(bounds[0] if whole else ends[0], ends[1], _BARS + 1)
+        chosen = np.unique(np.abs(bounds - even[:, None]).argmin(axis=1))
+    if chosen.size < 2:
+        raise ValueError("The data have too few distinct values for a histogram.")
+    return bounds[chosen], chosen[:-1], chosen[1:]
+
+
+def _band(engine: CertifiedEngine, components: np.ndarray) -> np.ndarray:
+    """The range of each row over the engine's region. Padding keeps the shape of the solve."""
+    values = np.pad(components, ((0, _BARS - len(components)), (0, 0)), "edge")
+    keys = np.stack([np.zeros(_BARS), np.arange(_BARS)], axis=-1)
+    terms = Terms(values, ranges.scaled_weights(engine.region, np.zeros_like(values)), keys)
+    arguments = (engine.region, terms.values, terms.weights, engine.search(terms), None)
+    return np.asarray(compiled(ranges.ratio_range, False, *arguments).ends)[: len(components)]

@@ -1,0 +1,99 @@
+"""Priors: densities as curves, and point masses as stems."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxeb.fit import Fit
+from jaxeb.plots.style import Axes, canvas, colour, finish
+from jaxeb.priors import Prior
+from jaxeb.targets import Target
+
+if TYPE_CHECKING:
+    from jaxeb.analysis import Analysis
+
+_POINTS = 1001
+# The axis may leave out this much of the prior's mass on each side.
+_OFF_AXIS = 0.002
+_SMALLEST_ATOM = 1e-4
+
+
+def plot_prior(prior: Prior | Fit, ax: Axes | None = None) -> Axes:
+    """A prior, or the prior of a fit."""
+    prior = prior.prior if isinstance(prior, Fit) else prior
+    return _draw({"": prior}, "Prior", ax)
+
+
+def plot_extremes(analysis: "Analysis", target: Target, ax: Axes | None = None) -> Axes:
+    """The two worst-case priors, which set the ends of the interval for one target."""
+    if math.prod(target.shape) != 1:
+        raise ValueError(f"plot_extremes takes one target; got shape {target.shape}.")
+    pair = map(analysis.priors.with_weights, np.reshape(analysis.extremes(target), (2, -1)))
+    named = {
+        f"{end} end: {target.label} = {np.asarray(target(prior)).item():.3g}": prior
+        for end, prior in zip(("lower", "upper"), pair, strict=True)
+    }
+    at = [f"{name} = {np.asarray(value).item():g}" for name, value in target.columns().items()]
+    return _draw(named, "Worst-case priors" + (f" at {', '.join(at)}" if at else ""), ax)
+
+
+def _draw(priors: Mapping[str, Prior], title: str, ax: Axes | None) -> Axes:
+    ax = canvas(ax)
+    laws = [jax.device_get(_layout(prior)) for prior in priors.values()]
+    low, high = _extent(*map(np.concatenate, zip(*laws, strict=True)))
+    mu = np.linspace(low, high, _POINTS)
+    has_curve = any(weights[sd > 0].sum() > _SMALLEST_ATOM for weights, _, sd in laws)
+    has_stems = any(weights[sd == 0].sum() > _SMALLEST_ATOM for weights, _, sd in laws)
+    stems = ax.twinx() if has_curve and has_stems else ax
+    for number, ((name, prior), (weights, mean, sd)) in enumerate(
+        zip(priors.items(), laws, strict=True)
+    ):
+        label, ink = name or None, colour(number)
+        if has_curve:
+            density = np.asarray(_density(prior, mu))
+            ax.plot(mu, density, color=ink, label=label)
+            ax.fill_between(mu, density, color=ink, alpha=0.15, linewidth=0)
+        if has_stems:
+            atoms = (sd == 0) & (weights > _SMALLEST_ATOM)
+            stems.vlines(mean[atoms], 0, weights[atoms], color=ink, alpha=0.8)
+            stems.plot(mean[atoms], weights[atoms], "o", color=ink, markersize=4, label=label)
+    margin = 0.02 * (high - low) * has_stems
+    ax.set(xlim=(low - margin, high + margin), ylim=(0, None))
+    if stems is not ax:
+        stems.set(ylim=(0, 1), ylabel="probability of a point mass (stem)")
+        stems.spines[["top", "left"]].set_visible(False)
+    note = next(iter(priors.values())).priors.describe()
+    return finish(ax, title, "μ", "density" if has_curve else "probability", note)
+
+
+def _extent(weights: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> tuple[float, float]:
+    def end(values: np.ndarray, q: float) -> float:
+        return np.quantile(values, q, weights=weights, method="inverted_cdf")
+
+    # A wide component with little weight should not flatten the rest.
+    reach = sd * np.sqrt(2 * np.log(np.maximum(weights / _OFF_AXIS, 1)))
+    low, high = end(mean - reach, _OFF_AXIS), end(mean + reach, 1 - _OFF_AXIS)
+    return (low, high) if low < high else (low - (abs(low) or 1), high + (abs(low) or 1))
+
+
+@jax.jit
+def _layout(prior: Prior) -> list[Array]:
+    prior = prior.split()
+    laws = prior.priors.components()
+    return jnp.broadcast_arrays(
+        prior.weights / prior.weights.sum(), laws.mean(), laws.variance() ** 0.5
+    )
+
+
+@jax.jit
+def _density(prior: Prior, mu: Array) -> Array:
+    prior = prior.split()
+    laws = prior.priors.components()
+    spread_out = (laws.variance() > 0) & (prior.weights > 0)
+    densities = jnp.where(spread_out, jnp.exp(laws.log_density(mu[:, None])), 0.0)
+    return densities @ prior.weights / prior.weights.sum()
