@@ -1,8 +1,12 @@
 """Nonparametric empirical Bayes with certified confidence intervals."""
 
 from jaxeb import examples
+from jaxeb.analysis import Analysis, confint, prepare
 from jaxeb.fit import Fit, npmle
+from jaxeb.kernels.conic.newton import Newton
+from jaxeb.kernels.conic.projected import Projected
 from jaxeb.localizations import DKW, ChiSquared, DensityBand
+from jaxeb.methods import AMARI, FLocalization
 from jaxeb.priors import (
     BetaMixtures,
     DiscretePriors,
@@ -16,6 +20,7 @@ from jaxeb.priors import (
     UnionPriors,
     default_priors,
 )
+from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import (
     BinomialSample,
     CensoredSample,
@@ -54,14 +59,18 @@ from jaxeb.targets import (
 )
 
 __all__ = [
+    "AMARI",
     "DKW",
+    "Analysis",
     "BetaMixtures",
     "BinomialSample",
     "CensoredSample",
     "ChiSquared",
+    "ConfidenceInterval",
     "CustomSample",
     "DensityBand",
     "DiscretePriors",
+    "FLocalization",
     "Fit",
     "FoldedNormalSample",
     "FutureCoverageProbability",
@@ -70,6 +79,8 @@ __all__ = [
     "LocalFalseSignRate",
     "MarginalDensity",
     "MeanPower",
+    "Modulus",
+    "Newton",
     "NormalLocationMixtures",
     "NormalLocationScaleMixtures",
     "NormalSample",
@@ -88,6 +99,7 @@ __all__ = [
     "PriorDensity",
     "PriorExpectation",
     "PriorProbability",
+    "Projected",
     "ReplicationProbability",
     "ScaledChiSquaredSample",
     "SelectedSample",
@@ -100,9 +112,11 @@ __all__ = [
     "SymmetricPriors",
     "UniformMixtures",
     "UnionPriors",
+    "confint",
     "default_priors",
     "examples",
     "npmle",
+    "prepare",
     "shrink",
     "summarize",
 ]

@@ -19,6 +19,10 @@ class Orthant(NamedTuple):
     def at(cls, slack: Vector, dual: Vector) -> "Orthant":
         return cls(slack, dual)
 
+    @classmethod
+    def centred(cls, slack: Vector, dual: Vector) -> "Orthant":
+        return cls(slack, dual)
+
     @staticmethod
     def identity(like: Vector) -> Vector:
         return jnp.ones_like(like)
@@ -100,6 +104,15 @@ class Lorentz(NamedTuple):
         unit_slack, unit_dual = slack / slack_size, dual / dual_size
         axis = (unit_slack + reflect(unit_dual)) / jnp.sqrt(2 + 2 * _dot(unit_slack, unit_dual))
         return cls(slack, dual, jnp.sqrt(slack_size / dual_size), axis)
+
+    @classmethod
+    def centred(cls, slack: Vector, dual: Vector) -> "Lorentz":
+        """The nearby pair on the central path, where alone the scaling has the cone's curvature."""
+        balance = jnp.sqrt(slack[..., :1] / dual[..., :1])
+        tail = slack / balance - dual * balance
+        product = jnp.maximum(_dot(slack, dual), 1e-10 * slack[..., :1] * dual[..., :1])
+        point = _join(jnp.sqrt(_tail_dot(tail, tail) + 4 * product), tail) / 2
+        return cls.at(point * balance, reflect(point) / balance)
 
     @staticmethod
     def identity(like: Vector) -> Vector:

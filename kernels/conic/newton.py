@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .batching import factoring_batch
 from .cones import Cone, Lorentz, Orthant, Vector, longest_step
 from .form import Frame, Point, Program
 from .solver import Solver
@@ -53,8 +54,7 @@ class Newton(Solver):
     aim: ClassVar[float] = 0.1
 
     def batch_size(self) -> int:
-        # Larger batches leave the CPU's cache, and can deadlock LAPACK calls in jax 0.10.2.
-        return 8 if jax.default_backend() == "cpu" else 1024
+        return factoring_batch()
 
     def start(self, shared: Frame, program: Program) -> _State:
         frame, region = shared, shared.region

@@ -1,10 +1,16 @@
 """The three problems: the range of a ratio, the modulus of continuity and the minimax estimator."""
 
+import abc
+from collections.abc import Callable
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .form import Frame, Problem, Program, certified_maximum
+from .form import Frame, Problem, Program, Solution, certified_maximum
 from .region import Region
+
+Penalty = Callable[[Any, Float[Array, " ball"]], Float[Array, ""]]
 
 # A range narrower than this share of its components' values counts as that wide.
 _NARROWEST = 1e-6
@@ -79,9 +85,21 @@ class PairProblem(Problem):
         distance = jnp.linalg.norm(frame.ball[:-1, 0] @ difference)
         return self.functional @ difference[: len(self.functional)], distance
 
+    @staticmethod
+    def same_total(ball: Float[Array, "ball 2 columns"]) -> Float[Array, "1 2 columns"]:
+        return ball[-1:] * jnp.array([[1.0], [-1.0]])
+
+    def bias(self, frame: Frame, influence: Float[Array, "... rank"]) -> Array:
+        """What the estimator leaves out of the functional at each component, and its negative."""
+        bias = self.functional - influence @ frame.ball[:-1, 0, : self.functional.shape[-1]]
+        return jnp.stack([bias, -bias], axis=-2)
+
+    @abc.abstractmethod
+    def dual_penalty(self, frame: Frame, solution: Solution) -> tuple[Array, Penalty]:
+        """The prices y of the ball's rows, and the term φ(problem, y) of the Lagrangian."""
+
     def _bias_and_se(self, frame: Frame, allowance: Array, influence: Array) -> tuple[Array, Array]:
-        bias = self.functional - influence[:-1] @ frame.ball[:-1, 0, : len(self.functional)]
-        extremes = certified_maximum(jnp.stack([bias, -bias]), allowance)
+        extremes = certified_maximum(self.bias(frame, influence[:-1]), allowance)
         return jnp.maximum(jnp.sum(extremes), 0) / 2, jnp.linalg.norm(influence[:-1])
 
     def yardstick(self, attained: Float[Array, "*batch sides"]) -> Float[Array, "*batch sides"]:
@@ -110,6 +128,14 @@ class Modulus(PairProblem):
         bias, se = self._bias_and_se(frame, allowance, influence)
         return 2 * bias + self.delta * se
 
+    def dual_penalty(self, frame: Frame, solution: Solution) -> tuple[Array, Penalty]:
+        price = -solution.point.influence
+        _, distance = self._separation(frame, solution.point.x)
+        # The norm is rounded off so that its slope is the distance, also inside the ball.
+        room = jnp.maximum((self.delta / jnp.maximum(distance, 1e-9 * self.delta)) ** 2 - 1, 1e-9)
+        rounding = room * jnp.sum(price[:-1] ** 2) + (1e-12 * solution.bound / self.delta) ** 2
+        return price, lambda moved, y: moved.delta * jnp.sqrt(y[:-1] @ y[:-1] + rounding + 1e-200)
+
 
 class Minimax(PairProblem):
     """The least √(bias² + variance_price · variance) of any affine estimator."""
@@ -119,8 +145,8 @@ class Minimax(PairProblem):
     @classmethod
     def frame(cls, region: Region, design: Float[Array, "rank components"]) -> Frame:
         ball = cls._ball(region, design)
-        same_total = ball[-1:] * jnp.array([[1.0], [-1.0]])
-        return Frame(region, same_total, jnp.zeros(1), ball, jnp.tile(region.centre / 4, (2, 1)))
+        start = jnp.tile(region.centre / 4, (2, 1))
+        return Frame(region, cls.same_total(ball), jnp.zeros(1), ball, start)
 
     def program(self, frame: Frame) -> Program:
         return self._program(frame, self.variance_price**-0.5, 1.0)
@@ -132,3 +158,13 @@ class Minimax(PairProblem):
     def bound(self, frame: Frame, allowance: Array, influence: Array) -> Float[Array, ""]:
         bias, se = self._bias_and_se(frame, allowance, influence)
         return jnp.sqrt(bias**2 + self.variance_price * se**2)
+
+    def dual_penalty(self, frame: Frame, solution: Solution) -> tuple[Array, Penalty]:
+        # The pair t·w maximises functional·d − ½‖R d‖² − 2Γt², whose multipliers these are.
+        gain, distance = self._separation(frame, solution.point.x)
+        t = jnp.maximum(gain / (distance**2 + 4 * self.variance_price), 1e-100)
+        price = (-solution.point.influence).at[-1].set(-2 * self.variance_price * t)
+        return (
+            price,
+            lambda moved, y: (y[:-1] @ y[:-1] + y[-1] ** 2 / moved.variance_price) / (2 * t),
+        )

@@ -5,21 +5,71 @@ with a gap of second order in the spacing. Stretches where it stays open are hal
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from .batching import batched
 from .form import Frame, Problem, Solution
 from .solver import Solver, better, each_side, trivial_solution
 
 _FIRST_ANCHORS = 32
 
 
+class Search(NamedTuple):
+    """How to solve a batch. Each solver takes what those before it left open.
+
+    Problems with close `keys` should be alike.
+    """
+
+    solvers: tuple[Solver, ...]
+    tol: Float[Array, ""]
+    keys: Float[Array, "problems keys"]
+
+    def __call__(self, frame: Frame, problems: Problem, guess: Solution | None = None) -> Solution:
+        """Certified solutions, with no derivative. A `guess` is judged, and nothing is solved."""
+        frame, problems, tol, keys = jax.lax.stop_gradient((frame, problems, self.tol, self.keys))
+        if guess is not None:
+            return better(_judged(frame, problems, guess), trivial_solutions(frame, problems))
+        sweep = batched(lambda shared, batch: _sweep(self.solvers, *shared, *batch))
+        return sweep((frame, tol), (problems, keys))
+
+
+def blend(
+    tree: PyTree, corners: Int[Array, "corners rows"], shares: Float[Array, "corners rows"]
+) -> PyTree:
+    """Convex combinations of the rows of every array."""
+
+    def mix(leaf: Array) -> Array:
+        weights = shares.reshape(shares.shape + (1,) * (leaf.ndim - 1))
+        return sum(w * _take(leaf, rows) for w, rows in zip(weights, corners, strict=True))
+
+    return jax.tree.map(mix, tree)
+
+
 def _take(tree: PyTree, indices: Int[Array, " chosen"]) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.at[indices].get(mode="clip"), tree)
+
+
+def trivial_solutions(frame: Frame, problems: Problem) -> Solution:
+    return each_side(lambda problem: trivial_solution(frame, problem))(problems)
+
+
+def _judged(frame: Frame, problems: Problem, guess: Solution) -> Solution:
+    """The certificates that other problems' solutions, or blends of them, give these problems."""
+
+    def judge(problem: Problem, guess: Solution) -> Solution:
+        bound = problem.bound(frame, guess.allowance, guess.point.influence)
+        return guess._replace(attained=problem.attained(frame, guess.point.x), bound=bound)
+
+    return each_side(judge)(problems, guess)
+
+
+def _gaps(problems: Problem, solutions: Solution) -> Float[Array, " problems"]:
+    """NaN for bad data, on which no solver should be spent."""
+    return problems.gap(solutions.attained, solutions.bound)
 
 
 def _finisher(
@@ -30,7 +80,8 @@ def _finisher(
     size, shared = min(solver.batch_size(), count), solver.setup(frame)
 
     def finish(solutions: Solution, chosen: Bool[Array, " problems"]) -> Solution:
-        (queue,) = jnp.nonzero(chosen, size=count + size, fill_value=count)
+        place = jnp.where(chosen, jnp.cumsum(chosen) - 1, count + size)
+        queue = jnp.full(count + size, count).at[place].set(jnp.arange(count), mode="drop")
 
         def solve_batch(batch: Array, solutions: Solution) -> Solution:
             indices = jax.lax.dynamic_slice_in_dim(queue, batch * size, size)
@@ -43,123 +94,57 @@ def _finisher(
     return finish
 
 
-def _interpolate(
-    frame: Frame,
-    problems: Problem,
-    keys: Float[Array, "problems keys"],
-    solutions: Solution,
-    left: Int[Array, " problems"],
-    right: Int[Array, " problems"],
-) -> Solution:
-    span = keys[right] - keys[left]
-    share = jnp.sum((keys - keys[left]) * span, axis=1) / jnp.sum(span**2, axis=1)
-    share = jnp.clip(jnp.nan_to_num(share), 0, 1)
-
-    def blend(leaf: Array) -> Array:
-        weight = share.reshape(-1, *[1] * (leaf.ndim - 1))
-        return (1 - weight) * leaf[left] + weight * leaf[right]
-
-    def judge(problem: Problem, blended: Any) -> Solution:
-        point, allowance = blended
-        bound = problem.bound(frame, allowance, point.influence)
-        return Solution(point, allowance, problem.attained(frame, point.x), bound)
-
-    return each_side(judge)(problems, jax.tree.map(blend, (solutions.point, solutions.allowance)))
-
-
-def _is_open(problems: Problem, solutions: Solution, tol: Array) -> Bool[Array, " problems"]:
-    return ~(problems.gap(solutions.attained, solutions.bound) <= tol)
-
-
-def _bisect(
-    solver: Solver, frame: Frame, problems: Problem, keys: Array, trivial: Solution, tol: Array
-) -> Solution:
-    """Solve problems that are sorted by their keys."""
+def _bisect(solver: Solver, frame: Frame, problems: Problem, keys: Array, tol: Array) -> Solution:
     count, finish = len(keys), _finisher(solver, frame, problems, tol)
-    index = jnp.arange(count)
+    index, order = jnp.arange(count), jnp.lexsort(keys.T[::-1])
+    place = jnp.zeros_like(order).at[order].set(index)
+    trivial = trivial_solutions(frame, problems)
+    wanted = _gaps(problems, trivial) > tol
 
-    def neighbours(solved: Array) -> tuple[Array, Array]:
-        left = jax.lax.cummax(jnp.where(solved, index, 0))
-        return left, jax.lax.cummin(jnp.where(solved, index, count - 1), reverse=True)
+    def interpolate(solutions: Solution, solved: Array) -> tuple[Solution, Array, Array]:
+        """Every problem's guess, and the places in the order of the two that it comes from."""
+        left = jax.lax.cummax(jnp.where(solved[order], index, 0))[place]
+        right = jax.lax.cummin(jnp.where(solved[order], index, count - 1), reverse=True)[place]
+        corners = order[jnp.stack([left, right])]
+        start, end = keys[corners]
+        share = jnp.sum((keys - start) * (end - start), axis=1) / jnp.sum((end - start) ** 2, 1)
+        share = jnp.where(share > 0, jnp.minimum(share, 1), 0)
+        guess = blend(solutions, corners, jnp.stack([1 - share, share]))
+        return _judged(frame, problems, guess), left, right
 
     def refine(carry: Any) -> Any:
         solutions, solved, chosen = carry
         solutions, solved = finish(solutions, chosen), solved | chosen
-        left, right = neighbours(solved)
-        guesses = _interpolate(frame, problems, keys, solutions, left, right)
-        open_so_far = jnp.cumsum(~solved & _is_open(problems, guesses, tol))
-        halved = (open_so_far[right] > open_so_far[left]) & (index == (left + right) // 2)
-        return solutions, solved, halved
+        guesses, left, right = interpolate(solutions, solved)
+        gaps = _gaps(problems, guesses)
+        # A copy of a solved problem has its gap, and cannot be solved any better.
+        is_open = wanted & ~solved & ~(gaps <= tol) & (gaps != gaps[order[left]])
+        to_halve = jnp.zeros(count, bool).at[left].max(is_open)
+        return solutions, solved, to_halve[left] & ~solved & (place == (left + right) // 2)
 
-    anchors = jnp.linspace(0, count - 1, _FIRST_ANCHORS).round().astype(int)
-    nothing = jnp.zeros(count, bool)
+    distinct = jnp.cumsum(jnp.any(jnp.diff(keys[order], axis=0, prepend=keys[order[:1]]) != 0, 1))
+    stretch = distinct * (max(_FIRST_ANCHORS, solver.batch_size()) - 1) // (distinct[-1] + 1)
+    anchors = (stretch != jnp.roll(stretch, 1)) | (index == 0) | (index == count - 1)
     solutions, solved, _ = jax.lax.while_loop(
-        lambda carry: carry[2].any(), refine, (trivial, nothing, nothing.at[anchors].set(True))
+        lambda carry: carry[2].any(), refine, (trivial, jnp.zeros(count, bool), anchors[place])
     )
-    return better(_interpolate(frame, problems, keys, solutions, *neighbours(solved)), trivial)
+    return better(interpolate(solutions, solved)[0], trivial)
 
 
 def _sweep(
     solvers: tuple[Solver, ...], frame: Frame, tol: Array, problems: Problem, keys: Array
 ) -> Solution:
-    def trivial(problems: Problem) -> Solution:
-        return each_side(lambda problem: trivial_solution(frame, problem))(problems)
-
-    if len(keys) > 2 * _FIRST_ANCHORS:
-        order = jnp.lexsort(keys.T[::-1])
-        ordered = _take(problems, order)
-        solutions = _bisect(solvers[0], frame, ordered, keys[order], trivial(ordered), tol)
-        solutions, solvers = _take(solutions, jnp.argsort(order)), solvers[1:]
-        chosen = _is_open(problems, solutions, tol)
+    if len(keys) > _FIRST_ANCHORS:
+        solutions, solvers = _bisect(solvers[0], frame, problems, keys, tol), solvers[1:]
     else:
-        solutions, chosen = trivial(problems), jnp.ones(len(keys), bool)
+        solutions = trivial_solutions(frame, problems)
     for solver in solvers:
-        solutions = _finisher(solver, frame, problems, tol)(solutions, chosen)
-        chosen = _is_open(problems, solutions, tol)
+        finish = _finisher(solver, frame, problems, tol)
+        solutions = finish(solutions, _gaps(problems, solutions) > tol)
     return solutions
 
 
-def batched(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """Make `vmap` of function(shared, batch) lengthen its batch, or loop where `shared` varies.
-
-    A plain `vmap` would run every loop at its slowest member's pace, lose the interpolation, and
-    hand LAPACK the large batches on which jax 0.10.2 deadlocks.
-    """
-    wrapped = custom_vmap(function)
-
-    @wrapped.def_vmap
-    def rule(size: int, mapped: Any, shared: PyTree, batch: PyTree) -> Any:
-        def spread(leaf: Array, is_mapped: bool) -> Array:
-            return leaf if is_mapped else jnp.broadcast_to(leaf, (size, *leaf.shape))
-
-        batch = jax.tree.map(spread, batch, mapped[1])
-        if any(jax.tree.leaves(mapped[0])):
-
-            def member(index: Array) -> PyTree:
-                own = jax.tree.map(lambda a, m: a[index] if m else a, shared, mapped[0])
-                return wrapped(own, jax.tree.map(lambda leaf: leaf[index], batch))
-
-            result = jax.lax.map(member, jnp.arange(size))
-        else:
-            length = jax.tree.leaves(batch)[0].shape[1]
-            merged = jax.tree.map(lambda a: a.reshape(size * length, *a.shape[2:]), batch)
-            result = wrapped(shared, merged)
-            result = jax.tree.map(lambda a: a.reshape(size, length, *a.shape[1:]), result)
-        return result, jax.tree.map(lambda _: True, result)
-
-    return wrapped
-
-
 def solve(
-    solvers: tuple[Solver, ...],
-    frame: Frame,
-    problems: Problem,
-    keys: Float[Array, "problems keys"],
-    tol: Float[Array, ""],
+    solvers: tuple[Solver, ...], frame: Frame, problems: Problem, keys: Array, tol: Array
 ) -> Solution:
-    """Certified solutions. Each solver takes what those before it left open.
-
-    Problems with close `keys` should be alike. No derivative passes through here.
-    """
-    sweep = batched(lambda shared, batch: _sweep(solvers, *shared, *batch))
-    return sweep(*jax.lax.stop_gradient(((frame, tol), (problems, keys))))
+    return Search(solvers, tol, keys)(frame, problems)

@@ -1,0 +1,213 @@
+"""`prepare` and `confint`: from data, a class and a method to intervals."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from jaxeb import verdicts
+from jaxeb.batches import chunk_size, eagerly, ends_by_atlas, over_rows
+from jaxeb.checks import is_traced, require, require_x64
+from jaxeb.kernels.conic.newton import Newton
+from jaxeb.kernels.conic.projected import Projected
+from jaxeb.kernels.conic.solver import Solver
+from jaxeb.methods import AMARI, Method, linear
+from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
+from jaxeb.methods.certified import CertifiedEngine, selected
+from jaxeb.methods.linear import AffineEstimator
+from jaxeb.priors import PriorClass, default_priors
+from jaxeb.results import ConfidenceInterval, Modulus
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, as_floats, common_shape, namespace, positive
+from jaxeb.summary import Summary, summarize
+from jaxeb.targets import Target
+
+Data = Sample | Iterable[Sample] | Summary
+
+_ENDS = {"both": (True, True), "lower": (True, False), "upper": (False, True)}
+
+
+class Analysis(eqx.Module):
+    """All the work that no target changes. Make one with `prepare`."""
+
+    engine: Engine
+    summary: Summary
+    method: Method
+    level: Numbers
+
+    @property
+    def priors(self) -> PriorClass:
+        return self.engine.priors
+
+    def __repr__(self) -> str:
+        return f"Analysis by {self.method.describe(self.summary)} over {self.priors.describe()}"
+
+    def confint(self, target: Target) -> ConfidenceInterval:
+        """The intervals of a target, in its shape."""
+        engine = self.engine
+        with eagerly(self, target):
+            rows, valid = self._rows(target)
+            chunk = chunk_size(engine.numbers_per_target)
+            is_known = engine.settings.mesh is None and not is_traced((engine, rows))
+            if is_known and isinstance(engine, CertifiedEngine) and rows.shape[0] > chunk:
+                found = ends_by_atlas(engine, rows, chunk)
+            else:
+                found = self._over(_ends, rows, [*rows.sweep()])
+            numbers, status = verdicts.of_intervals(engine, _shaped(found, target.shape), valid)
+        names = self.method.describe(self.summary), self.method.guarantee(self.summary)
+        return ConfidenceInterval(*numbers, status, self.level, target, self.priors, *names)
+
+    def extremes(self, target: Target) -> Float[Array, "*shape 2 components"]:
+        """The weights of the priors that hold the lower and the upper end where they are.
+
+        F-localization's attain the ends. AMARI's give each end's estimator its worst bias.
+        They have no derivative.
+        """
+        if not isinstance(self.engine, CertifiedEngine):
+            raise ValueError("Only FLocalization and AMARI have worst-case priors.")
+        with eagerly(self, target):
+            rows, valid = self._rows(target)
+            weights = _shaped(self._over(_extremes, rows, [*rows.sweep()]), target.shape)
+            return verdicts.masked(weights, valid)
+
+    def modulus(self, target: Target, delta: ArrayLike) -> Modulus:
+        """How far a linear target can differ between two priors with n Σ (f₁ − f₂)² / f̄ ≤ delta².
+
+        The target and `delta` broadcast against each other.
+        """
+        linear.require_linear(self.engine, target, "modulus")
+        delta = as_floats(delta, "delta")
+        allowed = positive("delta", delta)
+        allowed.enforce()
+        with eagerly(self, target, delta):
+            shape, xp = common_shape(target=target, delta=delta), namespace(target, delta)
+            spread = jax.tree.map(lambda leaf: xp.broadcast_to(leaf, shape), target)
+            rows, valid = self._rows(spread)
+            deltas = xp.broadcast_to(xp.where(allowed.flag(), delta, 1.0), shape).reshape(-1)
+            found = self._over(linear.modulus, (rows, deltas), [deltas, *rows.sweep()])
+            found, status = verdicts.of_solves(
+                self.engine, _shaped(found, shape), valid & allowed.flag()
+            )
+        omega, bias, se, gap, weights = found
+        return Modulus(omega, se, bias, se, gap, status, delta, target, self.priors, weights)
+
+    def estimator(self, target: Target) -> AffineEstimator:
+        """The affine estimator of a linear target, whose interval AMARI cuts to the pilot range."""
+        engine = linear.require_linear(self.engine, target, "estimator")
+        with eagerly(self, target):
+            rows, valid = self._rows(target)
+            found = _shaped(self._over(linear.estimator, rows, [*rows.sweep()]), target.shape)
+            found, status = verdicts.of_solves(self.engine, found, valid)
+        return found._replace(status=status, cuts=engine.cuts)
+
+    def _rows(self, target: Target) -> tuple[Target, Numbers]:
+        """The flat target, with harmless values in place of bad ones; and which were good."""
+        require_x64()
+        verdicts.require_target(target)
+        target.require_defined(self.priors)
+        target = target if is_traced(target) else jax.tree.map(np.asarray, target)
+        valid, xp = target.is_valid(), namespace(target)
+        return jax.tree.map(lambda leaf: xp.where(valid, leaf, 1.0), target).flatten(), valid
+
+    def _over(self, function: Any, rows: PyTree, keys: list[Numbers]) -> PyTree:
+        chunk = chunk_size(self.engine.numbers_per_target)
+        return over_rows(function, self.engine, rows, keys, chunk, self.engine.settings.mesh)
+
+
+def _ends(engine: Engine, targets: Target) -> Ends:
+    return Ends(*engine.ends(targets)[:3])
+
+
+def _extremes(engine: CertifiedEngine, targets: Target) -> Array:
+    return selected(engine.ends(targets).extremes, engine.log_selection, undo=True)
+
+
+def _shaped(rows: PyTree, shape: tuple[int, ...]) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), rows)
+
+
+def prepare(
+    data: Data,
+    priors: PriorClass | None = None,
+    method: Method | None = None,
+    *,
+    level: ArrayLike = 0.95,
+    tol: ArrayLike = 1e-4,
+    solver: Solver | None = None,
+    side: str = "both",
+    rank: int | None = None,
+    mesh: Mesh | None = None,
+) -> Analysis:
+    """Do all the work that no target changes.
+
+    Args:
+        data: a sample, an iterable of samples, or a summary.
+        priors: the class that the true prior is taken to be in. The default is chosen from the
+            rows of a sample.
+        method: `AMARI()` by default, or `FLocalization()`.
+        level: the confidence level.
+        tol: the largest `gap` that has the status `OK`.
+        solver: `Projected()` or `Newton()`, to run that one alone.
+        side: `"lower"` or `"upper"` for one-sided intervals, whose other end is infinite.
+        rank: how many directions of the confidence set the solvers work in. It is measured, except
+            under `jit` or `vmap` of the data, where it is 64. Too few give the status `LOOSE`.
+        mesh: devices to shard the data pass and the targets over.
+    """
+    require_x64()
+    method = AMARI() if method is None else method
+    if not isinstance(method, Method):
+        raise ValueError(f"method must be one such as AMARI(); got {method!r}.")
+    level = as_level(level, "level")
+    settings = _settings(level, as_floats(tol, "tol"), solver, side, rank, mesh)
+    with eagerly(data, priors, method, settings):
+        summary = summarize(data, bins=all_bins(method), mesh=mesh)
+        priors = _default_class(data) if priors is None else priors
+        sample = data if isinstance(data, Sample) else None
+        engine = method.prepare(Evidence(sample, summary, priors), settings)
+        return Analysis(verdicts.of_engine(engine, summary, method), summary, method, level)
+
+
+def confint(
+    target: Target,
+    data: Data,
+    priors: PriorClass | None = None,
+    method: Method | None = None,
+    **options: Any,
+) -> ConfidenceInterval:
+    """Confidence intervals for a target. The arguments and options are those of `prepare`."""
+    verdicts.require_target(target)
+    if priors is None and target.needs_density:
+        priors = _default_class(data, smooth=True)
+    return prepare(data, priors, method, **options).confint(target)
+
+
+def _default_class(data: Data, smooth: bool = False) -> PriorClass:
+    if not isinstance(data, Sample):
+        raise ValueError(
+            "The default prior class is chosen from the rows of one sample. With a summary or a "
+            "stream, pass a class as `priors`, such as default_priors(first_chunk)."
+        )
+    return default_priors(data, smooth)
+
+
+def _settings(
+    level: Numbers, tol: Numbers, solver: Any, side: str, rank: int | None, mesh: Mesh | None
+) -> Settings:
+    if tol.ndim:
+        raise ValueError(f"tol must be one number; got shape {tol.shape}.")
+    require(tol > 0, tol, "tol", "be positive")
+    if solver is not None and not isinstance(solver, Solver):
+        raise ValueError(f"solver must be Projected() or Newton(); got {solver!r}.")
+    if side not in _ENDS:
+        raise ValueError(f'side must be "both", "lower" or "upper"; got {side!r}.')
+    if rank is not None and operator.index(rank) < 1:
+        raise ValueError(f"rank must be at least 1; got {rank}.")
+    solvers: tuple[Solver, ...] = (solver,) if solver else (Projected(), Newton())
+    if solver is None and jax.default_backend() == "cpu":
+        solvers = (Newton(),)
+    return Settings(namespace(level).asarray(1 - level), tol, solvers, _ENDS[side], rank, mesh)

@@ -1,0 +1,95 @@
+"""Apply a function to rows: padded to a few sizes, in chunks, or sharded over a mesh."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, Float, PyTree
+
+from jaxeb.checks import is_traced
+from jaxeb.display import track
+from jaxeb.samples.arrays import Numbers
+
+Function = Callable[[PyTree, PyTree], PyTree]
+
+_SMALLEST_BATCH = 64
+_NUMBERS_PER_CHUNK = {"cpu": 1 << 25}
+_NUMBERS_ON_ACCELERATORS = 1 << 28
+
+
+def eagerly(*inputs: Any) -> contextlib.AbstractContextManager:
+    """Work on known inputs is done now, even while a caller's `jit` is tracing."""
+    return contextlib.nullcontext() if is_traced(inputs) else jax.core.eval_context()
+
+
+def chunk_size(numbers_per_row: int) -> int:
+    budget = _NUMBERS_PER_CHUNK.get(jax.default_backend(), _NUMBERS_ON_ACCELERATORS)
+    return max(_SMALLEST_BATCH, 1 << int(math.log2(budget / numbers_per_row)))
+
+
+def padded_size(count: int) -> int:
+    return 1 if count == 1 else max(_SMALLEST_BATCH, 1 << (count - 1).bit_length())
+
+
+def take_padded(rows: PyTree, index: np.ndarray, size: int) -> PyTree:
+    """These rows, with the last repeated up to `size`. Copies cost the solvers nothing."""
+    index = np.pad(index, (0, size - index.size), "edge")
+    return jax.tree.map(lambda leaf: leaf[index], rows)
+
+
+def over_rows(
+    function: Function,
+    shared: PyTree,
+    rows: PyTree,
+    keys: list[Numbers],
+    chunk: int,
+    mesh: Mesh | None,
+) -> PyTree:
+    """`function(shared, rows)`. Rows with close `keys` share a chunk and a device."""
+    if mesh is not None or is_traced((shared, rows)):
+        return _compiled(function, shared, rows, keys, chunk, mesh)
+    rows, order = jax.tree.map(np.asarray, rows), np.lexsort(keys[::-1])
+    size, starts = min(chunk, padded_size(order.size)), range(0, order.size, chunk)
+    parts = [
+        jax.device_get(function(shared, take_padded(rows, order[start : start + size], size)))
+        for start in track(starts, len(starts), "Solving")
+    ]
+    place = np.argsort(order)
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[place], *parts)
+
+
+@functools.partial(jax.jit, static_argnames=("function", "chunk", "mesh"))
+def _compiled(
+    function: Function,
+    shared: PyTree,
+    rows: PyTree,
+    keys: list[Float[Array, " rows"]],
+    chunk: int,
+    mesh: Mesh | None,
+) -> PyTree:
+    count, devices = len(keys[0]), 1 if mesh is None else mesh.size
+    if mesh is None and count <= chunk:
+        return function(shared, rows)
+    chunks = devices * math.ceil(count / (devices * chunk))
+    order = jnp.lexsort(jax.lax.stop_gradient(keys[::-1]))
+    index = jnp.pad(order, (0, -count % chunks), "edge").reshape(chunks, -1)
+
+    def each_chunk(shared: PyTree, rows: PyTree) -> PyTree:
+        found = jax.lax.map(jax.checkpoint(functools.partial(function, shared)), rows)
+        return found if mesh is None else jax.lax.all_gather(found, mesh.axis_names, tiled=True)
+
+    run: Any = each_chunk
+    if mesh is not None:
+        specs = (PartitionSpec(), PartitionSpec(mesh.axis_names))
+        automatic = Mesh(mesh.devices, mesh.axis_names)
+        run = jax.shard_map(
+            each_chunk, mesh=automatic, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+        )
+    found = run(shared, jax.tree.map(lambda leaf: leaf[index], rows))
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[jnp.argsort(order)], found)

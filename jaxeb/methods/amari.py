@@ -1,0 +1,180 @@
+"""AMARI: affine minimax estimators, with bias-aware Anderson–Rubin intervals."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeb import models
+from jaxeb.kernels.affine import Readings, Table, cell_scales, leading_space
+from jaxeb.kernels.amari import Fold, Rule, ratio_interval
+from jaxeb.kernels.conic.interior import spectrum
+from jaxeb.kernels.conic.region import Region
+from jaxeb.kernels.ranges import Range
+from jaxeb.localizations import Localization, default_pilot
+from jaxeb.methods.base import Engine, Evidence, Method, Settings, as_level
+from jaxeb.methods.certified import CertifiedEngine, Terms, compiled, selected
+from jaxeb.methods.regions import chosen_rank, fitted_weights, localize, require_localization
+from jaxeb.priors import Prior, PriorClass
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.summary import Cells, Summary
+from jaxeb.summary.cuts import as_bins
+
+# Directions in which no two priors differ by this many standard errors carry no information.
+_NEGLIGIBLE = 1e-4
+_CRITERIA = ("length", "mse")
+
+
+class AMARI(Method):
+    """Intervals for one target at a time, which are shorter than F-localization's.
+
+    Args:
+        pilot: the confidence set over which the bias is bounded. By default `DensityBand()` for
+            equal noise, `DKW()` for unequal noise, and `ChiSquared()` for counts.
+        pilot_level: its level. It is raised if it would use more than half of 1 − `level`.
+        bins: the cells on which the estimator is constant. By default, up to 256 at quantiles.
+        plug_in: the prior under which the variance is minimised. By default, the NPMLE.
+        criterion: `"length"` for the shortest interval, or `"mse"` for the least squared error.
+    """
+
+    pilot: Localization | None
+    pilot_level: Numbers
+    bins: Numbers | None
+    plug_in: Prior | None
+    criterion: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        pilot: Localization | None = None,
+        pilot_level: Any = 0.99,
+        bins: Any = None,
+        plug_in: Prior | None = None,
+        criterion: str = "length",
+    ):
+        require_localization(pilot, "pilot")
+        if plug_in is not None and not isinstance(plug_in, Prior):
+            raise ValueError(
+                f"plug_in must be one prior, such as `fit.prior`; got {type(plug_in).__name__}."
+            )
+        if criterion not in _CRITERIA:
+            raise ValueError(f'criterion must be "length" or "mse"; got {criterion!r}.')
+        self.pilot, self.pilot_level = pilot, as_level(pilot_level, "pilot_level")
+        self.bins, self.plug_in, self.criterion = as_bins(bins), plug_in, criterion
+
+    def cut_points(self) -> list[Any]:
+        return [self.bins, None if self.pilot is None else self.pilot.bins]
+
+    def describe(self, summary: Summary) -> str:
+        return f"AMARI (pilot: {self._pilot(summary).describe()})"
+
+    def guarantee(self, summary: Summary) -> str:
+        return "pointwise, asymptotic"
+
+    def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
+        _, summary, priors = evidence
+        cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
+        alpha = namespace(self, settings).minimum(1 - self.pilot_level, settings.alpha / 2)
+        region, status = localize(self._pilot(summary), cells, alpha, settings.rank)
+        own = cells.at_or_default(self.bins)
+        if self.plug_in is None:
+            weights = fitted_weights(cells)
+            plug_in = priors.with_weights(selected(weights, log_selection, undo=True))
+            marginal = _marginal(own, weights, own, 1.0)
+        else:
+            plug_in, others = self.plug_in, self.plug_in.priors
+            weights = selected(plug_in.weights, models.log_selection(summary, others))
+            marginal = _marginal(summary.cells(others).at_or_default(self.bins), weights, own, 1e-9)
+        left, sizes = _design_spectrum(own, marginal)
+        rank = chosen_rank(sizes, settings.rank, _NEGLIGIBLE)
+        basis, design, readings = _reduced(own, marginal, left, rank)
+        return AmariEngine(
+            priors,
+            settings,
+            status,
+            plug_in,
+            log_selection,
+            (Fold(region, design, readings),),
+            basis,
+            own.cuts,
+            self.criterion == "length",
+        )
+
+    def _pilot(self, summary: Summary) -> Localization:
+        return self.pilot or default_pilot(summary)
+
+
+@jax.jit
+def _marginal(fitted: Cells, weights: Array, cells: Cells, spare_units: float) -> Table:
+    """The plug-in marginal. Spare units keep the variance honest in cells where it has none."""
+    return fitted.probabilities @ weights + spare_units / cells.n * cells.probabilities.mean(-1)
+
+
+def _design(cells: Cells, marginal: Table) -> tuple[Table, Float[Array, "cells components"]]:
+    scales = cell_scales(marginal, cells.n)
+    return scales, (scales[..., None] * cells.probabilities).reshape(scales.size, -1)
+
+
+@jax.jit
+def _design_spectrum(cells: Cells, marginal: Table) -> tuple[Array, Array]:
+    return spectrum(jax.lax.stop_gradient(_design(cells, marginal)[1]))
+
+
+@functools.partial(jax.jit, static_argnames="rank")
+def _reduced(
+    cells: Cells, marginal: Table, left: Array, rank: int
+) -> tuple[Array, Array, Readings]:
+    scales, design = _design(cells, marginal)
+    left = leading_space(design, left[:, :rank])
+    basis = scales[..., None] * left.reshape(*scales.shape, rank)
+    return basis, left.T @ design, Readings.of(basis, cells.counts, cells.cut_errors)
+
+
+class AmariEngine(CertifiedEngine):
+    """`basis` holds the value of each of the design's functions in each cell that `cuts` make."""
+
+    folds: tuple[Fold, ...]
+    basis: Float[Array, "strata cells rank"]
+    cuts: Numbers
+    shortest: bool = eqx.field(static=True)
+
+    @property
+    def region(self) -> Region:
+        return self.folds[0].region
+
+    @property
+    def numbers_per_target(self) -> int:
+        return 2 * super().numbers_per_target
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.settings.alpha, self.settings.ends, self.shortest)
+
+    def ratio_range(self, terms: Terms, guess: Any = None, witness: bool = False) -> Range:
+        arguments = (self.folds, terms.values, terms.weights, self.rule, self.search(terms), guess)
+        return compiled(ratio_interval, witness, *arguments)
+
+    def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> Range:
+        # With no mass at 0 the two intervals mirror each other. With it, they share the error.
+        alpha = self.settings.alpha / (1 + _has_null(self.priors))
+        shared = eqx.tree_at(lambda engine: engine.settings.alpha, self, alpha)
+        sides = zip(pair, guess or (None, None), strict=True)
+        found = [shared.ratio_range(terms, own, witness) for terms, own in sides]
+        return _smaller(*found, _has_null(self.priors))
+
+
+@jax.jit
+def _has_null(priors: PriorClass) -> Array:
+    is_atom, location = priors.components().atoms()
+    return jnp.any(is_atom & (jnp.abs(location) <= priors.slack()))
+
+
+@jax.jit
+def _smaller(first: Range, second: Range, has_null: Array) -> Range:
+    ends = jnp.minimum(jnp.minimum(first.ends, second.ends), jnp.where(has_null, 1.0, 0.5))
+    extremes = jnp.where((first.ends <= second.ends)[..., None], first.extremes, second.extremes)
+    return Range(
+        ends, jnp.maximum(first.gap, second.gap), extremes, (first.witness, second.witness)
+    )

@@ -1,0 +1,99 @@
+"""What F-localization and AMARI share: targets as ratios, and solves that can be reused."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeb.kernels.conic.region import Region
+from jaxeb.kernels.conic.sweep import Search
+from jaxeb.kernels.ranges import Components, Range, scaled_weights
+from jaxeb.methods.base import Ends, Engine
+from jaxeb.priors import Prior, PriorClass
+from jaxeb.targets import LocalFalseSignRate, Target
+
+# A component that is seen less often than e to this power counts as seen that often.
+_RAREST = -100.0
+
+
+class Terms(NamedTuple):
+    """Ratios Σ w·weights·values / Σ w·weights, with keys under which neighbours are alike."""
+
+    values: Components
+    weights: Components
+    keys: Float[Array, "problems 2"]
+
+
+class CertifiedEngine(Engine):
+    """An engine whose ends come from certificates over a region.
+
+    Under selection its weights are those of the units seen, and `log_selection` converts them.
+    """
+
+    plug_in: Prior
+    log_selection: Float[Array, " components"] | None
+
+    @property
+    @abc.abstractmethod
+    def region(self) -> Region: ...
+
+    @abc.abstractmethod
+    def ratio_range(self, terms: Terms, guess: Any = None, witness: bool = False) -> Range: ...
+
+    @abc.abstractmethod
+    def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> Range:
+        """The range of the smaller of P(μ ≥ 0 | z) and P(μ ≤ 0 | z)."""
+
+    @property
+    def numbers_per_target(self) -> int:
+        rows, columns = self.region.rows.matrix.shape
+        return 4 * (rows + 2 * columns)
+
+    def terms(self, targets: Target) -> Terms:
+        targets.require_defined(self.priors)
+        return _terms(targets, self.priors, self.region, self.log_selection)
+
+    def search(self, terms: Terms) -> Search:
+        return Search(self.settings.solvers, self.settings.tol, terms.keys)
+
+    def ends(self, targets: Target, guess: Any = None, witness: bool = False) -> Ends:
+        """With `witness`, the result holds what can serve other targets as a `guess`."""
+        if isinstance(targets, LocalFalseSignRate):
+            found = self.minimum_range([*map(self.terms, targets.sides())], guess, witness)
+        else:
+            found = self.ratio_range(self.terms(targets), guess, witness)
+        return Ends(found.ends, targets(self.plug_in), *found[1:])
+
+
+@jax.jit
+def _terms(
+    targets: Target, priors: PriorClass, region: Region, log_selection: Array | None
+) -> Terms:
+    values, log_weights = targets.ratio(priors)
+    weights = scaled_weights(region, log_weights - _floored(log_selection))
+    return Terms(values, weights, jnp.stack(targets.sweep(), axis=-1))
+
+
+@eqx.filter_jit
+def compiled(kernel: Callable[..., Range], witness: bool, *arguments: Any) -> Range:
+    """One compilation for each shape, whatever the target or the class."""
+    found = kernel(*arguments)
+    return found if witness else found._replace(witness=None)
+
+
+def _floored(log_selection: Array | None) -> Array | float:
+    return 0.0 if log_selection is None else jnp.maximum(log_selection, _RAREST)
+
+
+@functools.partial(jax.jit, static_argnames="undo")
+def selected(
+    weights: Float[Array, "... components"], log_selection: Array | None, undo: bool = False
+) -> Float[Array, "... components"]:
+    """The weights of the units seen, from the prior's; or with `undo`, the reverse."""
+    weights = weights * jnp.exp(_floored(log_selection) * (-1 if undo else 1))
+    return weights / weights.sum(-1, keepdims=True)

@@ -1,0 +1,64 @@
+"""F-localization: the range of a target over every prior that the data do not reject."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxeb import models
+from jaxeb.kernels import ranges
+from jaxeb.kernels.conic.region import Region
+from jaxeb.localizations import DKW, Localization, default_localization
+from jaxeb.methods.base import Engine, Evidence, Method, Settings
+from jaxeb.methods.certified import CertifiedEngine, Terms, compiled, selected
+from jaxeb.methods.regions import fitted_weights, localize, require_localization
+from jaxeb.summary import Summary
+
+
+class FLocalization(Method):
+    """Intervals that hold for all targets at once, because one confidence set gives them all.
+
+    Args:
+        localization: the confidence set. By default `DKW()`, or `ChiSquared()` for counts.
+    """
+
+    localization: Localization | None = None
+
+    def __check_init__(self) -> None:
+        require_localization(self.localization, "localization")
+
+    def cut_points(self) -> list[Any]:
+        return [] if self.localization is None else [self.localization.bins]
+
+    def describe(self, summary: Summary) -> str:
+        return f"F-localization ({self._localization(summary).describe()})"
+
+    def guarantee(self, summary: Summary) -> str:
+        exact = isinstance(self._localization(summary), DKW)
+        return "simultaneous, " + ("for any n" if exact else "asymptotic")
+
+    def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
+        _, summary, priors = evidence
+        cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
+        region, status = localize(self._localization(summary), cells, settings.alpha, settings.rank)
+        plug_in = priors.with_weights(selected(fitted_weights(cells), log_selection, undo=True))
+        return _Engine(priors, settings, status, plug_in, log_selection, region)
+
+    def _localization(self, summary: Summary) -> Localization:
+        return self.localization or default_localization(summary)
+
+
+class _Engine(CertifiedEngine):
+    localized: Region
+
+    @property
+    def region(self) -> Region:
+        return self.localized
+
+    def ratio_range(self, terms: Terms, guess: Any = None, witness: bool = False) -> ranges.Range:
+        arguments = (self.region, terms.values, terms.weights, self.search(terms), guess)
+        return compiled(ranges.ratio_range, witness, *arguments)
+
+    def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> ranges.Range:
+        values = jnp.stack([terms.values for terms in pair], axis=1)
+        arguments = (self.region, values, pair[0].weights, self.search(pair[0]), guess)
+        return compiled(ranges.minimum_range, witness, *arguments)

@@ -1,0 +1,71 @@
+"""What AMARI can say of a linear target beside its interval."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxeb.kernels import modulus as kernel
+from jaxeb.kernels.amari import Fold, Rule, linear_estimator
+from jaxeb.kernels.conic.sweep import Search
+from jaxeb.methods.amari import AmariEngine
+from jaxeb.methods.base import Engine
+from jaxeb.targets import LinearTarget, Target
+
+
+class AffineEstimator(NamedTuple):
+    """The mean over the units of `q`, at each unit's stratum of noise and its cell among `cuts`.
+
+    Under every prior of the pilot set its bias is at most `max_bias`. Cuts of +inf are padding.
+    """
+
+    q: Float[Array, "*shape strata cells"]
+    estimate: Float[Array, "*shape"]
+    max_bias: Float[Array, "*shape"]
+    se: Float[Array, "*shape"]
+    gap: Float[Array, "*shape"]
+    status: Int[Array, "*shape"] | None = None
+    cuts: Float[Array, " cells-1"] | None = None
+
+
+def require_linear(engine: Engine, target: Target, name: str) -> AmariEngine:
+    if not isinstance(engine, AmariEngine) or len(engine.folds) > 1:
+        raise ValueError(f"{name} needs an analysis prepared with AMARI(), on all of the data.")
+    if not isinstance(target, LinearTarget):
+        raise ValueError(
+            f"{name} needs a linear target, such as MarginalDensity or PriorProbability; "
+            f"got {type(target).__name__}."
+        )
+    if engine.log_selection is not None:
+        raise ValueError(f"{name} needs a linear target, and under selection every one is a ratio.")
+    return engine
+
+
+def modulus(engine: AmariEngine, rows: tuple[Target, Array]) -> kernel.Continuity:
+    targets, delta = rows
+    terms = engine.terms(targets)
+    return _modulus(engine.folds[0], terms.values, delta, engine.search(terms))
+
+
+@jax.jit
+def _modulus(fold: Fold, values: Array, delta: Array, search: Search) -> kernel.Continuity:
+    keys = jnp.column_stack([jnp.log(delta), search.keys])
+    return kernel.modulus(fold, values, delta, search._replace(keys=keys))
+
+
+def estimator(engine: AmariEngine, targets: Target) -> AffineEstimator:
+    terms = engine.terms(targets)
+    return _estimator(
+        engine.folds[0], engine.basis, terms.values, engine.rule, engine.search(terms)
+    )
+
+
+@eqx.filter_jit
+def _estimator(
+    fold: Fold, basis: Array, values: Array, rule: Rule, search: Search
+) -> AffineEstimator:
+    found = linear_estimator(fold, values, rule, search)
+    q = jnp.einsum("scr,tr->tsc", basis, found.influence[:, 0]) + found.offset[..., None]
+    return AffineEstimator(q, found.estimate[:, 0], found.max_bias[:, 0], found.se[:, 0], found.gap)

@@ -1,0 +1,134 @@
+"""Statuses, and the errors and warnings that stand for them outside a transform."""
+
+import dataclasses
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from jaxeb.checks import concrete, is_traced
+from jaxeb.localizations.misfit import describe_misfit
+from jaxeb.methods.base import Ends, Engine, Method, Settings
+from jaxeb.models import is_compatible
+from jaxeb.priors import PriorClass
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.status import Status
+from jaxeb.summary import Summary
+from jaxeb.targets import Target
+
+OK, LOOSE, EMPTY, INVALID = map(int, Status)
+
+
+def require_target(target: Any) -> None:
+    if not isinstance(target, Target):
+        raise ValueError(
+            "target must be one such as PosteriorMean(NormalSample(z)); "
+            f"got {type(target).__name__}."
+        )
+
+
+def of_engine(engine: Engine, summary: Summary, method: Method) -> Engine:
+    """The engine, marked `INVALID` if its inputs were. One known to be `EMPTY` is refused."""
+    inputs = (summary.valid, summary.template, engine.priors, engine.settings)
+    status = _with_inputs(engine.status, *inputs)
+    if concrete(status) == EMPTY:
+        known = not is_traced((summary, engine.priors))
+        raise ValueError(
+            f"The data reject every prior in {engine.priors.describe()}: the confidence set of "
+            f"{method.describe(summary)} is empty. "
+            + (describe_misfit(summary, engine.priors) + " " if known else "")
+            + "Use a wider or finer class, or check the noise model."
+        )
+    return dataclasses.replace(engine, status=status)
+
+
+@jax.jit
+def _with_inputs(
+    status: Array, valid: Array, template: Sample, priors: PriorClass, settings: Settings
+) -> Array:
+    valid &= (settings.alpha > 0) & (settings.alpha < 1) & (settings.tol > 0)
+    return jnp.where(valid & is_compatible(template, priors), status, INVALID)
+
+
+def masked(tree: PyTree, shown: Numbers) -> PyTree:
+    """JAX arrays that are NaN, along their leading axes, wherever they are not `shown`."""
+    xp = namespace(tree, shown)
+
+    def mask(leaf: Numbers) -> Array:
+        where = xp.reshape(shown, np.shape(shown) + (1,) * (leaf.ndim - np.ndim(shown)))
+        return jnp.asarray(xp.where(where, leaf, np.nan))
+
+    return jax.tree.map(mask, tree)
+
+
+def of_solves(
+    engine: Engine, found: Any, valid: Numbers, rejected: Numbers | bool = False
+) -> tuple[Any, Array]:
+    """A tuple of arrays with a `gap`, made NaN where it means nothing; and each entry's status."""
+    inherited, tol = _on_host((engine.status, engine.settings.tol))
+    xp = namespace(found, valid, inherited, tol)
+    defined = ~xp.isnan(found.gap)
+    own = xp.where(
+        ~defined, INVALID, xp.where(rejected, EMPTY, xp.where(found.gap <= tol, OK, LOOSE))
+    )
+    status = xp.where(
+        valid, xp.where(inherited >= EMPTY, inherited, xp.maximum(own, inherited)), INVALID
+    )
+    if not is_traced((found, status)):
+        _report(np.asarray(status), np.asarray(valid), np.asarray(found.gap), engine)
+    return masked(found, status < EMPTY), jnp.asarray(status)
+
+
+def of_intervals(engine: Engine, found: Ends, valid: Numbers) -> tuple[Any, Array]:
+    """The lower and upper ends, the estimate and the gap; and the status."""
+    xp = namespace(found)
+    lower, upper = found.ends[..., 0], found.ends[..., 1]
+    rejected = xp.isnan(lower) | xp.isnan(upper)
+    has_lower, has_upper = engine.settings.ends
+    # A plug-in prior may be unable to produce a z that the class can.
+    estimate = xp.where(xp.isnan(found.estimate), lower / 2 + upper / 2, found.estimate)
+    lower, upper = xp.where(has_lower, lower, -np.inf), xp.where(has_upper, upper, np.inf)
+    numbers = _Numbers(lower, upper, xp.clip(estimate, lower, upper), found.gap)
+    return of_solves(engine, numbers, valid, rejected)
+
+
+class _Numbers(NamedTuple):
+    lower: Numbers
+    upper: Numbers
+    estimate: Numbers
+    gap: Numbers
+
+
+def _on_host(tree: PyTree) -> PyTree:
+    return tree if is_traced(tree) else jax.device_get(tree)
+
+
+def _report(status: np.ndarray, valid: np.ndarray, gap: np.ndarray, engine: Engine) -> None:
+    def count(kind: int) -> str:
+        return f"{np.count_nonzero((status == kind) & valid):,} of {status.size:,}"
+
+    if (undefined := (status == INVALID) & valid).any():
+        raise ValueError(
+            f"The target is not defined at {count(INVALID)} points, first at row "
+            f"{np.flatnonzero(undefined)[0]}: no prior in {engine.priors.describe()} can produce "
+            "that z, or the target is not finite there."
+        )
+    if (status == EMPTY).any():
+        message = (
+            f"The data reject every value of the target at {count(EMPTY)} points, whose ends are "
+            "NaN. This happens by chance at the rate 1 − level when the prior is on the edge of "
+            "the class. Use a wider class, or FLocalization()."
+        )
+        if (status >= EMPTY).all():
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=5)
+    if (status == LOOSE).any():
+        warnings.warn(
+            f"{count(LOOSE)} results are LOOSE: valid, but wider than tol={engine.settings.tol} "
+            f"asks. The largest gap is {gap[status == LOOSE].max():.2g}.",
+            stacklevel=5,
+        )

@@ -1,0 +1,77 @@
+"""Affine estimators: the mean of a function Q of each unit's cell, in a basis of low rank.
+
+With R = √n diag(f̄)^(−1/2) F and P its leading left singular vectors, an influence u stands for
+Q = √n f̄^(−1/2) P u. Its mean under the weights w is exactly uᵀ PᵀR w, and ‖u‖ is its standard error
+under the plug-in marginal f̄.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .derivatives import first_order_only
+
+Influence = Float[Array, "*batch rank"]
+Table = Float[Array, "strata cells"]
+
+
+def cell_scales(marginal: Table, n: Float[Array, ""]) -> Table:
+    """√(n / f̄), and 0 in cells that the plug-in cannot reach."""
+    reached = marginal > 1e-200
+    return jnp.where(reached, jnp.sqrt(n / jnp.where(reached, marginal, 1)), 0)
+
+
+@jax.custom_jvp
+def leading_space(matrix: Float[Array, "rows columns"], left: Float[Array, "rows rank"]) -> Array:
+    """`left`, the matrix's leading left singular vectors, with the derivative of their span."""
+    return left
+
+
+@leading_space.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    matrix, left = primals
+    right = first_order_only(matrix).T @ left
+    squares = jnp.sum(right**2, axis=0)
+    moved = tangents[0] @ (right / jnp.where(squares > 1e-16 * squares.max(), squares, jnp.inf))
+    return left, moved - left @ (left.T @ moved)
+
+
+def _root_form(form: Float[Array, "rank rank"], influence: Influence) -> Float[Array, "*batch"]:
+    square = jnp.sum(influence @ form * influence, axis=-1)
+    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
+
+
+class Readings(NamedTuple):
+    """What the data say of each basis function: its mean, and forms for the error of that mean."""
+
+    means: Float[Array, " rank"]
+    covariance: Float[Array, "rank rank"]
+    grouping: Float[Array, "rank rank"]
+
+    @classmethod
+    def of(
+        cls,
+        basis: Float[Array, "strata cells rank"],
+        counts: Table,
+        cut_errors: Float[Array, "strata cells-1"],
+    ) -> "Readings":
+        n, units = counts.sum(), counts.sum(1, keepdims=True)
+        sums = jnp.einsum("sc,scr->sr", counts, basis)
+        # A stratum's size is fixed by the noise, so only the spread within it is random.
+        centred = basis - (sums / jnp.where(units > 0, units, 1))[:, None]
+        covariance = jnp.einsum("sc,sci,scj->ij", counts, centred, centred) / n**2
+
+        # Cauchy–Schwarz turns Σ error·|step of Q| into a quadratic form.
+        steps = jnp.diff(basis, axis=1)
+        sizes = jnp.sqrt(jnp.sum(steps**2, axis=-1) + 1e-200)
+        grouping = jnp.einsum("sc,sci,scj->ij", cut_errors / sizes, steps, steps)
+        return cls(sums.sum(0) / n, covariance, jnp.sum(cut_errors * sizes) * grouping)
+
+    def se(self, influence: Influence) -> Float[Array, "*batch"]:
+        return _root_form(self.covariance, influence)
+
+    def grouping_bias(self, influence: Influence) -> Float[Array, "*batch"]:
+        """For every prior, a bound on the bias that grouping the noise adds."""
+        return _root_form(self.grouping, influence)

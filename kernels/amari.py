@@ -1,0 +1,191 @@
+"""Bias-aware intervals from minimax affine estimators, and their inversion for ratios."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .affine import Readings
+from .conic.form import Frame, Solution, certified_maximum
+from .conic.problems import Minimax, PairProblem
+from .conic.region import Region
+from .conic.sensitivity import moving_influence, moving_maximum
+from .conic.solver import select
+from .conic.sweep import Search
+from .critical import half_width, variance_price
+from .ranges import SIGNS, Components, Range, ratio_range
+
+Sides = Float[Array, "problems sides"]
+
+# Limits this near to 0, beside the functional's size, are 0 to rounding.
+_ROUNDING = 1e-12
+
+
+class Fold(NamedTuple):
+    """A pilot set and a design, with the readings of the data that they are used on."""
+
+    region: Region
+    design: Float[Array, "rank components"]
+    readings: Readings
+
+
+class Rule(NamedTuple):
+    """The interval's level, which ends it has, and whether to tune the estimator for length."""
+
+    alpha: Float[Array, "*batch"]
+    ends: tuple[bool, bool]
+    shortest: bool
+
+    @property
+    def rounds(self) -> int:
+        return 3 if self.shortest else 2
+
+    def next_price(self, bias: Array, se: Array) -> Array:
+        if not self.shortest:
+            return jnp.ones_like(bias)
+        return variance_price(bias, se, self.alpha, all(self.ends))
+
+    def limits(self, estimate: Array, bias: Array, se: Array) -> tuple[Array, Array]:
+        """An end that is not asked for is put where it cannot exclude 0."""
+        reach = half_width(bias, se, self.alpha, all(self.ends))
+        lower, upper = estimate - reach, estimate + reach
+        return lower if self.ends[0] else -reach, upper if self.ends[1] else reach
+
+
+class Affine(NamedTuple):
+    """The estimator offset + mean Q, centred so that its bias is at most `max_bias` either way."""
+
+    influence: Float[Array, "problems sides rank"]
+    offset: Sides
+    max_bias: Sides
+    estimate: Sides
+    se: Sides
+    gap: Float[Array, " problems"]
+    solution: Solution
+
+
+def worst_biases(
+    frame: Frame, problems: PairProblem, found: Solution
+) -> tuple[Float[Array, "problems sides rank"], Float[Array, "problems sides 2"]]:
+    """A solve's influence, and how far the functional can be above and below its mean."""
+    influence, (x, multipliers, _) = moving_influence(frame, problems, found), found.point
+    bias, matrix = problems.bias(frame, influence), frame.region.rows.matrix
+    worst = certified_maximum(jax.lax.stop_gradient(bias), found.allowance)
+    return influence, moving_maximum(worst, x, multipliers, matrix, bias, jnp.ones(1))
+
+
+def minimax(
+    fold: Fold,
+    functional: Float[Array, "problems sides components"],
+    price: Sides,
+    search: Search,
+    guess: Solution | None = None,
+) -> Affine:
+    """The estimators of least bias² + price · variance, with a certified bias."""
+    frame, problems = Minimax.frame(fold.region, fold.design), Minimax(functional, price)
+    found = search(frame, problems, guess)
+    influence, worst = worst_biases(frame, problems, found)
+    offset = (worst[..., 0] - worst[..., 1]) / 2
+    return Affine(
+        influence,
+        offset,
+        max_bias=jnp.maximum(worst.mean(-1), 0) + fold.readings.grouping_bias(influence),
+        estimate=offset + influence @ fold.readings.means,
+        se=fold.readings.se(influence),
+        gap=jax.lax.stop_gradient(problems).gap(found.attained, found.bound),
+        solution=found,
+    )
+
+
+def linear_estimator(fold: Fold, functional: Components, rule: Rule, search: Search) -> Affine:
+    """The estimator behind the interval for a linear target."""
+
+    def tune(price: Array, _: None) -> tuple[Array, Affine]:
+        found = minimax(fold, functional[:, None], price, search)
+        return rule.next_price(found.max_bias, found.se), found
+
+    _, rounds = jax.lax.scan(tune, jnp.ones((len(functional), 1)), length=rule.rounds)
+    return jax.tree.map(lambda leaf: leaf[-1], rounds)
+
+
+class _Knots(NamedTuple):
+    """Values c of a ratio, and limits for the functional (values − c)·weights at each."""
+
+    c: Float[Array, "problems knots"]
+    lower: Float[Array, "problems knots"]
+    upper: Float[Array, "problems knots"]
+
+
+def _first_fall(c: Array, limit: Array) -> Float[Array, " problems"]:
+    """Where the line through these points first falls below 0: the first or last c if need be."""
+    holds = jnp.cumprod(limit >= 0, axis=1).astype(bool)
+    falls = holds[:, :-1] & ~holds[:, 1:]
+    share = limit[:, :-1] / jnp.where(falls, -jnp.diff(limit, axis=1), 1)
+    return c[:, 0] + jnp.sum(jnp.diff(c, axis=1) * jnp.where(falls, share, holds[:, 1:]), axis=1)
+
+
+def _accepted(outer: _Knots, inner: _Knots) -> Float[Array, "problems 2"]:
+    """The ends of the c whose limits hold 0.
+
+    Estimators blend between knots, where the chord of the half-width bounds the blend's. Past a
+    knot whose limit has crossed 0, that knot's estimator goes on rejecting.
+    """
+    c, lower, upper = jax.tree.map(lambda a, b: jnp.hstack([a[:, :1], b, a[:, 1:]]), outer, inner)
+    return jnp.stack([_first_fall(c[:, ::-1], -lower[:, ::-1]), _first_fall(c, upper)], axis=1)
+
+
+def ratio_interval(
+    folds: tuple[Fold, ...],
+    values: Components,
+    weights: Components,
+    rule: Rule,
+    search: Search,
+    guess: Any = None,
+) -> Range:
+    """Anderson–Rubin inversion within the pilot range. The ends are NaN if no value is accepted.
+
+    The first round estimates at the pilot's ends, and each later one at the last round's ends.
+    """
+    pilot_guesses, round_guesses = guess or ([None] * len(folds), [None] * len(folds))
+    pilots = [
+        ratio_range(fold.region, values, weights, search, own)
+        for fold, own in zip(folds, pilot_guesses, strict=True)
+    ]
+    pilot = jnp.max(jnp.stack([p.ends for p in pilots]) * -SIGNS, axis=0) * -SIGNS
+
+    def improve(carry: Any, given: Any) -> Any:
+        (outer, c, price), (is_first, guesses) = carry, given
+        c = jnp.stack([c.min(1), c.max(1)], axis=1)
+        functional = (values[:, None] - c[..., None]) * weights[:, None]
+        found = [
+            minimax(f, functional, price, search, g) for f, g in zip(folds, guesses, strict=True)
+        ]
+        estimate = sum(one.estimate for one in found) / len(folds)
+        bias = sum(one.max_bias for one in found) / len(folds)
+        se = jnp.sqrt(sum(one.se**2 for one in found) + 1e-300) / len(folds)
+        slack = _ROUNDING * jax.lax.stop_gradient(jnp.max(jnp.abs(values * weights), 1)[:, None])
+        inner = _Knots(c, *rule.limits(estimate, bias + slack, se))
+        outer = select(is_first, inner, outer)
+        # Each fold's estimator has a larger share of the variance than of the bias.
+        price = rule.next_price(bias, se) / len(folds)
+        gap = jnp.max(jnp.stack([one.gap for one in found]), axis=0)
+        return (outer, _accepted(outer, inner), price), (gap, [one.solution for one in found])
+
+    start = (_Knots(pilot, pilot, pilot), pilot, jnp.ones_like(pilot) / len(folds))
+    by_round = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), round_guesses)
+    (outer, ends, _), (gaps, solutions) = jax.lax.scan(
+        improve, start, (jnp.arange(rule.rounds) == 0, by_round)
+    )
+
+    rejected = (outer.upper[:, 0] < 0) | (outer.lower[:, 1] > 0) | (ends[:, 0] > ends[:, 1])
+    rejected |= pilot[:, 0] > pilot[:, 1]
+    # Where the pilot range sets an end, its gap counts; elsewhere the estimator's does.
+    by_pilot = jnp.stack([outer.lower[:, 0] <= 0, outer.upper[:, 1] >= 0], axis=1)
+    pilot_gap = jnp.max(jnp.stack([p.gap for p in pilots]), axis=0)
+    gap = jnp.maximum(
+        jnp.where(by_pilot.any(1), pilot_gap, 0), jnp.where(by_pilot.all(1), 0, gaps[-1])
+    )
+    hardest = solutions[0].point.x[-1, :, jnp.arange(2), jnp.arange(2)[::-1], : values.shape[1]]
+    witness = ([p.witness for p in pilots], jax.tree.map(lambda a: a.swapaxes(0, 1), solutions))
+    return Range(jnp.where(rejected[:, None], jnp.nan, ends), gap, hardest.swapaxes(0, 1), witness)

@@ -1,0 +1,111 @@
+"""Implicit first derivatives of certified bounds, and of the influence that a solve finds."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, Float, PyTree
+
+from ..derivatives import first_order_only
+from .batching import batched, in_batches
+from .cones import Lorentz, Orthant
+from .form import Frame, Solution
+from .problems import PairProblem
+from .solver import each_side
+from .system import System, Unknowns
+
+# Solutions on the cones' boundary are moved this far inside, in units of the problem.
+_INSIDE = 1e-9
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def with_tangent_of(model: Callable[..., Array], value: Array, held: PyTree, data: PyTree) -> Array:
+    """`value`, which moves with `data` as model(held, data) does."""
+    return value
+
+
+@with_tangent_of.defjvp
+def _(model: Callable[..., Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
+    value, held, data = primals
+    _, tangent = jax.jvp(partial(model, held), (first_order_only(data),), (tangents[2],))
+    return value, tangent
+
+
+def _lagrangian(held: Any, data: Any) -> Array:
+    (bound, x, multipliers), (matrix, values, weights) = held, data
+    mass = x[..., : values.shape[-1]] * weights
+    excess = jnp.sum(mass * (values - bound[..., None]), -1) + jnp.sum(multipliers @ matrix * x, -1)
+    total = jax.lax.stop_gradient(jnp.sum(mass, -1))
+    return excess / jnp.where(total > 0, total, jnp.inf)
+
+
+def moving_maximum(
+    bound: Float[Array, "*batch"],
+    x: Float[Array, "*batch columns"],
+    multipliers: Float[Array, "*batch rows"],
+    matrix: Float[Array, "rows columns"],
+    values: Float[Array, "*batch components"],
+    weights: Float[Array, "*#batch #components"],
+) -> Float[Array, "*batch"]:
+    """A ratio's bound, with the derivative that the envelope theorem gives it."""
+    held = jax.lax.stop_gradient((bound, x, multipliers))
+    return with_tangent_of(_lagrangian, held[0], held, (matrix, values, weights))
+
+
+def moving_influence(
+    frame: Frame, problems: PairProblem, solutions: Solution
+) -> Float[Array, "problems sides rank"]:
+    """The estimators' influence, with the derivative that the optimality conditions give it."""
+    held = jax.lax.stop_gradient((frame, problems, solutions))
+    data = (frame.region.rows.matrix, frame.ball, problems)
+    return with_tangent_of(_influence_model, solutions.point.influence[..., :-1], held, data)
+
+
+def _influence_model(held: Any, data: Any) -> Array:
+    (frame, fixed, solutions), (matrix, ball, problems) = held, data
+
+    def conditions(problem: PairProblem, fixed: PairProblem, solution: Solution) -> Unknowns:
+        """The terms of the optimality conditions that the data can move."""
+        x, multipliers, _ = solution.point
+        price, penalty = fixed.dual_penalty(frame, solution)
+        gain = frame.region.rows.pad(jnp.stack([problem.functional, -problem.functional]))
+        on_ball = jnp.tensordot(ball, x) + jax.grad(penalty, 1)(problem, price)
+        on_x = gain + multipliers @ matrix + jnp.tensordot(price, ball, 1)
+        return Unknowns(on_x, x @ matrix.T, jnp.append(on_ball, 0.0))
+
+    def solve(_: Any, sides: Unknowns) -> Unknowns:
+        return _solve_batch(frame, (fixed, solutions, sides))
+
+    sides = each_side(conditions)(problems, fixed, solutions)
+    # Only a second derivative would call the operator itself, and those are refused.
+    change = jax.lax.custom_linear_solve(lambda side: side, sides, solve, symmetric=True)
+    return change.dense[..., :-2]
+
+
+@batched
+def _solve_batch(frame: Frame, batch: Any) -> Unknowns:
+    return in_batches(each_side(partial(_solve_one, frame)), batch)
+
+
+def _solve_one(frame: Frame, problem: PairProblem, solution: Solution, side: Unknowns) -> Unknowns:
+    region, (x, multipliers, influence) = frame.region, solution.point
+    rows = region.rows
+    unit = jnp.where(solution.bound > 0, solution.bound, 1)
+    prices = rows.pad(problem.bias(frame, influence[:-1])) + region.adjoint(multipliers, exact=True)
+    # A component pays for its weight, and an auxiliary variable has no such price.
+    top = jnp.max(prices[:, : rows.components], axis=1, keepdims=True)
+    cost = jnp.maximum(rows.pad(top * jnp.ones(rows.components)) - prices, 0) + _INSIDE * unit
+    slacks = rows.project(region.apply(x, exact=True)) + _INSIDE * rows.identity
+    duals = multipliers + _INSIDE**1.5 * unit * rows.identity
+    cones: list[Orthant | Lorentz] = [
+        kind.centred(slack, dual)
+        for kind, slack, dual in zip(rows.kinds, rows.split(slacks), rows.split(duals), strict=True)
+    ]
+    price, penalty = problem.dual_penalty(frame, solution)
+    compliance = block_diag(jax.hessian(penalty, 1)(problem, price), jnp.zeros((1, 1)))
+    dense = jnp.concatenate([frame.ball, problem.same_total(frame.ball)])
+    change = System.factor(region, dense, (x + _INSIDE**1.5) / cost, cones, compliance).solve(side)
+    return jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), change)
