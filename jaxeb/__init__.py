@@ -7,6 +7,7 @@ from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.localizations import DKW, ChiSquared, DensityBand
 from jaxeb.methods import AMARI, FLocalization
+from jaxeb.plots import plot_extremes, plot_intervals, plot_marginal, plot_prior, plot_shrinkage
 from jaxeb.priors import (
     BetaMixtures,
     DiscretePriors,
@@ -116,6 +117,11 @@ __all__ = [
     "default_priors",
     "examples",
     "npmle",
+    "plot_extremes",
+    "plot_intervals",
+    "plot_marginal",
+    "plot_prior",
+    "plot_shrinkage",
     "prepare",
     "shrink",
     "summarize",

@@ -71,3 +71,9 @@ def varying(columns: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], l
     }
     fixed = {name: np.fmin.reduce(c) for name, c in columns.items() if name not in moving}
     return moving, [f"{name} = {value:g}" for name, value in fixed.items() if np.isfinite(value)]
+
+
+def flat_arguments(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """A target's columns, renamed so that a probability's ends are not taken for an interval's."""
+    names = {"lower": "mu_from", "upper": "mu_to"}
+    return {names.get(name, name): np.ravel(column) for name, column in columns.items()}

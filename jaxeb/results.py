@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxeb.checks import is_traced
-from jaxeb.display import format_table, percent, status_names, varying
+from jaxeb.display import flat_arguments, format_table, percent, status_names, varying
 from jaxeb.priors import PriorClass
 from jaxeb.status import Status
 from jaxeb.targets import Target
@@ -31,10 +31,7 @@ class _Result(eqx.Module):
         """What each row is about. The first column that varies is the one to plot against."""
         if is_traced(self):
             raise ValueError("A result has no table inside a transform: return it first.")
-        columns = jax.tree.map(self._spread, self.target).columns()
-        # A probability's ends must not be taken for the interval's.
-        names = {"lower": "mu_from", "upper": "mu_to"}
-        return {names.get(name, name): column.ravel() for name, column in columns.items()}
+        return flat_arguments(jax.tree.map(self._spread, self.target).columns())
 
     def to_frame(self) -> "pd.DataFrame":
         """The arguments and the results, with the status by name."""

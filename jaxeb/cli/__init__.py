@@ -1,0 +1,51 @@
+"""The `jaxeb` command."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import platformdirs
+import typer
+
+from jaxeb.cli.intervals import intervals
+from jaxeb.cli.messages import note
+from jaxeb.cli.shrink import shrink
+
+app = typer.Typer(
+    help="Nonparametric empirical Bayes with certified confidence intervals.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command(no_args_is_help=True)(intervals)
+app.command(no_args_is_help=True)(shrink)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Bad input ends it with one message and a status of 1."""
+    jax.config.update("jax_enable_x64", True)
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxeb"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    said = set()
+
+    def say_once(message: Any, *_: Any) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            note(str(message))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        # Without its cache the command is slower, and no less right.
+        warnings.filterwarnings("ignore", ".*compilation cache")
+        warnings.showwarning = say_once  # type: ignore[assignment]
+        try:
+            app(arguments, prog_name="jaxeb")
+        except (ValueError, OSError, MemoryError) as error:
+            print(f"Error: {str(error) or 'out of memory.'}", file=sys.stderr)
+            raise SystemExit(1) from None

@@ -48,7 +48,9 @@ def open_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> T
                 encoding=encoding,
             ),
             pyarrow.csv.ParseOptions(
-                header.delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+                delimiter=header.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=_skip_if_blank,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         )

@@ -92,6 +92,8 @@ def _write_delimited(path: Path, batches: Iterable[pa.RecordBatch], delimiter: s
 
 def _lines(batch: pa.RecordBatch, delimiter: str, quoting: str) -> pa.Buffer:
     lines = pa.BufferOutputStream()
-    options = pyarrow.csv.WriteOptions(False, delimiter=delimiter, quoting_style=quoting)
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=delimiter, quoting_style=quoting
+    )
     pyarrow.csv.write_csv(batch, lines, options)
     return lines.getvalue()

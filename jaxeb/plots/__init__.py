@@ -3,5 +3,6 @@
 from jaxeb.plots.intervals import plot_intervals
 from jaxeb.plots.marginal import plot_marginal
 from jaxeb.plots.priors import plot_extremes, plot_prior
+from jaxeb.plots.shrinkage import plot_shrinkage
 
-__all__ = ["plot_extremes", "plot_intervals", "plot_marginal", "plot_prior"]
+__all__ = ["plot_extremes", "plot_intervals", "plot_marginal", "plot_prior", "plot_shrinkage"]

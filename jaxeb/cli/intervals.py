@@ -1,0 +1,177 @@
+"""`jaxeb intervals`."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import jaxeb as eb
+from jaxeb.cli import options as o
+from jaxeb.cli.catalog import EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
+from jaxeb.cli.messages import working
+from jaxeb.cli.points import grid_target, row_target
+from jaxeb.cli.sinks import check_outputs, save_picture, save_table
+from jaxeb.cli.source import Source, describe, is_missing
+from jaxeb.cli.specs import choose, parse_grid, parse_priors, parse_spec
+from jaxeb.display import flat_arguments, format_table, status_names, varying
+from jaxeb.methods.base import as_level
+from jaxeb.results import ConfidenceInterval
+
+Columns = dict[str, np.ndarray]
+
+_TARGET = f"{', '.join(TARGETS)}; with arguments, such as probability,lower=0. [default: mean]"
+_METHOD = (
+    f"{', '.join(METHODS)}; with arguments, such as floc=dkw or amari,criterion=mse. The "
+    f"localizations are {', '.join(LOCALIZATIONS)}. Repeat it to compare. [default: amari]"
+)
+
+
+def intervals(
+    file: o.File = None,
+    value: o.Value = None,
+    se: o.Se = None,
+    exposure: o.Exposure = None,
+    trials: o.Trials = None,
+    df: o.Df = None,
+    counts: o.Counts = None,
+    family: o.Family = None,
+    selected: o.Selected = None,
+    selected_abs: o.SelectedAbs = None,
+    example: Annotated[
+        str | None, o.option("NAME", f"Use {' or '.join(EXAMPLES)} as data.")
+    ] = None,
+    target: Annotated[str, o.option("NAME", _TARGET)] = "mean",
+    method: Annotated[list[str] | None, o.option("NAME", _METHOD)] = None,
+    priors: o.Priors = None,
+    at: Annotated[str | None, o.option("START:STOP:N", "The z, also as a list: 0,1,2.")] = None,
+    at_noise: Annotated[
+        float | None, o.option("X", "The se, exposure or trials at those z. [default: the median]")
+    ] = None,
+    per_row: Annotated[
+        bool, typer.Option("--per-row", help="One interval for each row, at its own z and noise.")
+    ] = False,
+    level: o.Level = 0.95,
+    side: Annotated[str, o.option("SIDE", "lower or upper, for one-sided intervals.")] = "both",
+    out: o.Out = None,
+    plot: o.Plot = None,
+    plot_fit: Annotated[
+        Path | None, o.option("FILE", "Draw the fitted prior and marginal.")
+    ] = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Confidence intervals for a target such as E[μ | z]. They do not cover μ itself."""
+    noise = {"se": se, "exposure": exposure, "trials": trials, "df": df}
+    source = Source(
+        file, value, noise, counts, family, selected, selected_abs, decimal, encoding, sheet
+    )
+    if (file is None) == (example is None):
+        raise ValueError("Name a FILE or an --example, and not both.")
+    if per_row and (at is not None or at_noise is not None):
+        raise ValueError("--per-row takes the place of --at and --at-noise: give one or the other.")
+    if example is not None:
+        if any([value, counts, family, selected, selected_abs, *noise.values()]):
+            raise ValueError(
+                "An --example has its own columns and family: leave those options out."
+            )
+        built_in = choose(EXAMPLES, example, "--example")
+        method, priors = method or ["npmle", "floc", "amari"], priors or [built_in.priors]
+        plot = plot or Path(f"{example}.png")
+    as_level(level, "--level")
+    spec, grid = (
+        parse_spec(target, TARGETS, "--target"),
+        None if at is None else parse_grid(at, "--at"),
+    )
+    methods = {text: parse_spec(text, METHODS, "--method").build() for text in method or ["amari"]}
+    if (plot or plot_fit) and not any(methods.values()):
+        raise ValueError("A picture needs a --method that gives intervals.")
+    given_priors = parse_priors(priors)
+    check_outputs(file, out, plot, plot_fit)
+
+    data, table = source.read() if example is None else (built_in.data(), None)
+    check_outputs(file, out, rows=data.shape[0] * per_row)
+    goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
+    chosen = given_priors or eb.default_priors(data, smooth=goal.needs_density)
+    analyses, results, estimates = [], {}, {}
+    for name, built in methods.items():
+        with working(f"Running {name}"):
+            if built is None:
+                estimates[name] = np.ravel(goal(eb.npmle(data, chosen).prior))
+            else:
+                analyses.append(eb.prepare(data, chosen, built, level=level, side=side))
+                results[name] = analyses[-1].confint(goal)
+
+    arguments = flat_arguments(goal.columns())
+    missing = is_missing(data) if per_row else False
+    each = {name: _columns(ci, missing) for name, ci in results.items()}
+    wide = _side_by_side(estimates, each)
+    print(describe(data))
+    print(
+        _heading(list(results.values()))
+        if results
+        else f"NPMLE of {goal.label}\n  class      {chosen.describe()}"
+    )
+    print(
+        format_table(varying(arguments)[0] | (wide if len(each) == 1 else _brief(estimates, each)))
+    )
+    if out is not None and per_row and table is not None:
+        save_table(out, wide, table)
+    elif out is not None:
+        save_table(
+            out, _stacked(arguments | estimates, each) if len(each) > 1 else arguments | wide, None
+        )
+    if plot is not None:
+        named = {name.upper(): values for name, values in estimates.items()}
+        save_picture(
+            plot, [lambda ax: eb.plot_intervals(*results.values(), estimates=named, ax=ax)]
+        )
+    if plot_fit is not None:
+        fit = eb.npmle(data, chosen)
+        save_picture(
+            plot_fit,
+            [
+                functools.partial(eb.plot_prior, fit),
+                functools.partial(eb.plot_marginal, analyses[0]),
+            ],
+        )
+
+
+def _columns(ci: ConfidenceInterval, missing: np.ndarray | bool) -> Columns:
+    columns = {name: np.ravel(getattr(ci, name)) for name in ("estimate", "lower", "upper")}
+    return columns | {"status": np.where(missing, "MISSING", status_names(ci.status).ravel())}
+
+
+def _heading(results: list[ConfidenceInterval]) -> str:
+    if len(results) == 1:
+        return results[0].describe()
+    title, *facts = results[0].describe().splitlines()
+    shared = [fact for fact in facts if fact.split()[0] in ("class", "at")]
+    methods = [f"  method     {ci.method}: {ci.guarantee}" for ci in results]
+    return "\n".join([title, *methods, *shared])
+
+
+def _side_by_side(estimates: Columns, each: Mapping[str, Columns]) -> Columns:
+    """One method's columns have plain names, and those of several have prefixes."""
+    if not each:
+        return {"estimate": next(iter(estimates.values()))}
+    prefixes = {method: f"{method}_" * (len(each) > 1) for method in each}
+    return estimates | {prefixes[m] + name: c for m in each for name, c in each[m].items()}
+
+
+def _brief(estimates: Columns, each: Mapping[str, Columns]) -> Columns:
+    """For the screen: the ends, and a status only where it has something to say."""
+    hidden = [f"{method}_estimate" for method in each if estimates]
+    hidden += [f"{method}_status" for method in each if np.all(each[method]["status"] == "OK")]
+    return {name: c for name, c in _side_by_side(estimates, each).items() if name not in hidden}
+
+
+def _stacked(shared: Columns, each: Mapping[str, Columns]) -> Columns:
+    """The rows of each method in turn, told apart by a column `method`."""
+    blocks = [
+        shared | {"method": np.full(c["status"].size, m, object)} | c for m, c in each.items()
+    ]
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

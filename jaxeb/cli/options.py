@@ -1,0 +1,49 @@
+"""The options that both commands have."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxeb.cli.catalog import CLASSES, FAMILIES
+
+
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+File = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="FILE", help="A CSV, TSV (either may be gzipped), Parquet or xlsx table."
+    ),
+]
+Value = Annotated[str | None, option("COL", "The observations: estimates, z-scores or counts.")]
+Se = Annotated[str | None, option("COL", "Standard errors, or one number. [default: 1]")]
+Exposure = Annotated[str | None, option("COL", "Exposures of Poisson counts, or one number.")]
+Trials = Annotated[str | None, option("COL", "Trials of binomial counts, or one number.")]
+Df = Annotated[str | None, option("COL", "Degrees of freedom, or one number.")]
+Counts = Annotated[str | None, option("COL", "How many units each row stands for.")]
+Family = Annotated[
+    str | None, option("NAME", f"{', '.join(FAMILIES)}. By default it follows the options above.")
+]
+Selected = Annotated[
+    str | None, option("LOW:HIGH", "Only units with z in this range were recorded, such as 1: .")
+]
+SelectedAbs = Annotated[str | None, option("LOW:HIGH", "The same for |z|, such as 1.96: .")]
+Priors = Annotated[
+    list[str] | None,
+    option(
+        "CLASS",
+        f"{', '.join(CLASSES)}; with grids, such as location=-3:3:121,scale=0.25 or "
+        "scale=0.1:16:50:log. Repeat it for a union. By default it is chosen from the data.",
+    ),
+]
+Level = Annotated[float, option("P", "The level of the intervals. [default: 0.95]")]
+Out = Annotated[
+    Path | None, option("FILE", "Write the table: .csv, .tsv, .csv.gz, .parquet, .xlsx.")
+]
+Plot = Annotated[Path | None, option("FILE", "Draw the result: .png, .pdf, .svg.")]
+Decimal = Annotated[str | None, option("MARK", "The decimal mark, if the numbers leave it open.")]
+Encoding = Annotated[str | None, option("NAME", "The encoding of a text file that is not Unicode.")]
+Sheet = Annotated[str | None, option("NAME", "The sheet, if several have the columns.")]

@@ -1,0 +1,62 @@
+"""`jaxeb shrink`."""
+
+import functools
+from typing import Annotated
+
+import jaxeb as eb
+from jaxeb.cli import options as o
+from jaxeb.cli.messages import counting_from_one, working
+from jaxeb.cli.sinks import check_outputs, save_picture, save_table
+from jaxeb.cli.source import Source, describe
+from jaxeb.cli.specs import parse_priors
+from jaxeb.display import format_table
+from jaxeb.methods.base import as_level
+
+
+def shrink(
+    file: o.File = None,
+    value: o.Value = None,
+    se: o.Se = None,
+    exposure: o.Exposure = None,
+    trials: o.Trials = None,
+    df: o.Df = None,
+    counts: o.Counts = None,
+    family: o.Family = None,
+    selected: o.Selected = None,
+    selected_abs: o.SelectedAbs = None,
+    priors: o.Priors = None,
+    level: o.Level = 0.95,
+    threshold: Annotated[float, o.option("X", "prob_beyond is P(|μ| > X). [default: 0]")] = 0.0,
+    out: o.Out = None,
+    plot: o.Plot = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """The input rows, in order, with each one's posterior mean, sd, interval and error rates."""
+    noise = {"se": se, "exposure": exposure, "trials": trials, "df": df}
+    source = Source(
+        file, value, noise, counts, family, selected, selected_abs, decimal, encoding, sheet
+    )
+    as_level(level, "--level")
+    given_priors = parse_priors(priors)
+    check_outputs(file, out, plot)
+    with working("Reading"):
+        data, table = source.read()
+    check_outputs(file, out, rows=data.shape[0])
+    with working("Fitting"), counting_from_one():
+        result = eb.shrink(data, given_priors, level=level, threshold=threshold)
+
+    print(describe(data))
+    print(result.describe())
+    print(format_table({"z": data.z} | result.columns()))
+    if out is not None:
+        save_table(out, result.columns(), table)
+    if plot is not None:
+        save_picture(
+            plot,
+            [
+                functools.partial(eb.plot_prior, result.prior),
+                functools.partial(eb.plot_shrinkage, data, result),
+            ],
+        )

@@ -1,0 +1,136 @@
+"""From a file and the options that describe it to a sample."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from jaxeb.cli.catalog import FAMILIES, Family
+from jaxeb.cli.messages import counting_from_one, note
+from jaxeb.cli.specs import choose, parse_range
+from jaxeb.samples import CensoredSample, Sample, SelectedSample
+
+if TYPE_CHECKING:
+    from jaxeb.files import Column, Table
+
+# Fewer whole numbers than this may be estimates that happen to be round.
+_SURELY_COUNTS = 20
+
+
+class Source(NamedTuple):
+    """`noise` has the options --se, --exposure, --trials and --df, each None if not given."""
+
+    file: Path | None
+    value: str | None
+    noise: dict[str, str | None]
+    counts: str | None
+    family: str | None
+    selected: str | None
+    selected_abs: str | None
+    decimal: str | None
+    encoding: str | None
+    sheet: str | None
+
+    def read(self) -> tuple[Sample, "Table"]:
+        """The sample has one row for each row of the table."""
+        from jaxeb.files import open_table, read_numbers
+
+        if self.file is None:
+            raise ValueError("Name the FILE to read.")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal must be . or , and not {self.decimal!r}.")
+        noise = {option: text for option, text in self.noise.items() if text is not None}
+        family = self._family(set(noise))
+        constants = {}
+        for option, text in noise.items():
+            with contextlib.suppress(ValueError):
+                constants[option] = float(text)
+        named = {"value": self.value, "counts": self.counts} | noise
+        names = {key: name for key, name in named.items() if name and key not in constants}
+        table = open_table(self.file, [*names.values()], encoding=self.encoding, sheet=self.sheet)
+        if not self.value:
+            listed = ", ".join(map(repr, table.names))
+            raise ValueError(f"Name the column of observations with --value: one of {listed}.")
+        columns = dict(
+            zip(names, read_numbers(table, [*names.values()], self.decimal), strict=True)
+        )
+        value = columns.pop("value")
+        for key, column in columns.items():
+            if column.censored:
+                row = min(rows[0] for rows in column.censored.values()) + 1
+                raise ValueError(f"--{key} needs exact numbers, but data row {row:,} is a range.")
+        arguments = constants | {key: column.values for key, column in columns.items()}
+        if "counts" in columns:
+            value.values[np.isnan(columns["counts"].values)] = np.nan
+            arguments["counts"] = np.nan_to_num(columns["counts"].values, posinf=np.inf)
+        if not (self.family or noise) and _look_like_counts(value.values, arguments.get("counts")):
+            note("Every value is a count, so the family is poisson. --family normal overrides it.")
+            family = FAMILIES["poisson"]
+        with counting_from_one():
+            return self._selected(_sample(family, value, arguments)), table
+
+    def _family(self, given: set[str]) -> Family:
+        def takes_them(family: Family) -> bool:
+            return set(family.needs) <= given <= {*family.needs, *family.allows}
+
+        options = " and ".join(f"--{option}" for option in sorted(given))
+        if self.family is None:
+            for family in filter(takes_them, FAMILIES.values()):
+                return family
+            raise ValueError(f"No family takes {options} together.")
+        family = choose(FAMILIES, self.family, "--family")
+        if not takes_them(family):
+            takes = [f"--{o}" for o in family.needs] + [f"optionally --{o}" for o in family.allows]
+            raise ValueError(
+                f"--family {self.family} takes {' and '.join(takes) or 'only --value'}; "
+                f"got {options or 'only --value'}."
+            )
+        return family
+
+    def _selected(self, sample: Sample) -> Sample:
+        if self.selected and self.selected_abs:
+            raise ValueError("Give --selected or --selected-abs, not both.")
+        if not (text := self.selected or self.selected_abs):
+            return sample
+        absolute = bool(self.selected_abs)
+        low, high = parse_range(text, "--selected-abs" if absolute else "--selected")
+        z = np.abs(sample.z) if absolute else sample.z
+        if (outside := (z < low) | (z > high)).any():
+            note(f"{outside.sum():,} rows lie outside the selection, and are taken as missing.")
+            sample = sample.replace(z=np.where(outside, np.nan, sample.z))
+        return SelectedSample(sample, low, high, absolute=absolute)
+
+
+def describe(sample: Sample) -> str:
+    units = np.sum(~is_missing(sample) * (1 if sample.counts is None else sample.counts))
+    censored = f", {np.sum(np.less(*ends)):,} rows censored" if (ends := sample.ranges()) else ""
+    selected = ", selected" if sample.selection() else ""
+    return f"Data: {units:,.10g} units of a {type(sample.plain()).__name__}{censored}{selected}"
+
+
+def is_missing(sample: Sample) -> np.ndarray:
+    return np.isnan(sample.z) | np.isnan(sample.noise)
+
+
+def _look_like_counts(values: np.ndarray, counts: np.ndarray | None) -> bool:
+    known = values[~np.isnan(values)]
+    units = known.size if counts is None else counts.sum()
+    return units >= _SURELY_COUNTS and bool(np.all((known >= 0) & (known == np.floor(known))))
+
+
+def _sample(family: Family, value: "Column", arguments: dict) -> Sample:
+    """Cells such as "<0.05" or "5+" make the sample a censored one."""
+    sample = family.build(value.values, **arguments)
+    if not value.censored:
+        return sample
+    z = np.array(sample.z, float)
+    lower, upper = z.copy(), z.copy()
+    # A smaller p-value is a larger z.
+    reverses = family is FAMILIES["p-values"]
+    for sign, rows in value.censored.items():
+        above = sign.startswith(">") != reverses
+        if sample.discrete and not sign.endswith("="):
+            z[rows] += 1 if above else -1
+        lower[rows], upper[rows] = (z[rows], np.inf) if above else (-np.inf, z[rows])
+    return CensoredSample(sample.replace(z=z), lower, upper)
