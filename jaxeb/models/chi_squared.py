@@ -1,5 +1,7 @@
 """The likelihood of a sample variance."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
@@ -18,6 +20,9 @@ _SMALLEST_SHARE = 1e-100
 
 @likelihood_of(ScaledChiSquaredSample)
 class ScaledChiSquaredLikelihood(Likelihood):
+    # It is so in log μ, but with a tail too long for one rule around the peak.
+    log_concave: ClassVar[bool] = False
+
     def log_density(self, mu: Values) -> Values:
         shape, x = self.noise / 2, self._standardised(mu)
         inside = shape * jnp.log(x) - x - gammaln(shape) - jnp.log(self.z)

@@ -23,7 +23,7 @@ class Evidence(eqx.Module):
     """What is known of each unit, as a function of its μ."""
 
     log_concave: ClassVar[bool] = False
-    """If so, in μ or in its log, quadrature finds the one peak by itself and needs no landmarks."""
+    """If so, quadrature finds the one peak by itself and needs no landmarks."""
 
     @abc.abstractmethod
     def log_density(self, mu: Values) -> Values: ...

@@ -106,6 +106,9 @@ class Sample(eqx.Module):
     def require_cdf(self) -> None:
         """Refuse a family whose distribution function cannot be had."""
 
+    def require_levels(self, exact: bool) -> None:
+        """Refuse a summary that groups unequal noise, if the error of that has no bound."""
+
     def is_valid(self) -> Numbers:
         """Which units obey the family's rules. Under a transform this replaces the errors."""
         flags = [rule.flag() for rule in self._all_rules()]

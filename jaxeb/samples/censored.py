@@ -11,7 +11,8 @@ from jaxeb.samples.partial import PartialSample
 class CensoredSample(PartialSample):
     """Each unit of `sample` is known to have lower ≤ z ≤ upper. Equal ends make it exact.
 
-    Each end is `sample.z` by default. In a censored row, `sample.z` is any value in the range.
+    Each end is `sample.z` by default. In a censored row, `sample.z` is any value in the range; or
+    NaN, if both ends are given.
     """
 
     lower: Numbers
@@ -23,6 +24,8 @@ class CensoredSample(PartialSample):
             raise ValueError("The sample is censored already: give both ends in one call.")
         self.lower = as_floats(sample.z if lower is None else lower, "lower")
         self.upper = as_floats(sample.z if upper is None else upper, "upper")
+        if lower is not None and upper is not None:
+            self.z = self._filled()
         self._check()
 
     @classmethod
@@ -46,6 +49,14 @@ class CensoredSample(PartialSample):
 
     def ranges(self) -> tuple[Numbers, Numbers]:
         return self.lower, self.upper
+
+    def _filled(self) -> Numbers:
+        """A row with a range is not missing, though its z be NaN."""
+        common_shape(**self.columns())
+        xp = namespace(self)
+        gaps = xp.isnan(self.z) & (self.lower <= self.upper)
+        end = xp.where(xp.isfinite(self.lower), self.lower, self.upper)
+        return xp.where(gaps & xp.isfinite(end), end, self.z)
 
     def _rules(self) -> list[Rule]:
         def holds(z: Numbers, lower: Numbers, upper: Numbers) -> Numbers:

@@ -104,6 +104,13 @@ class CustomSample(Sample):
                 "if it has several peaks, a pole or very long tails, give its cdf=."
             )
 
+    def require_levels(self, exact: bool) -> None:
+        if not exact and self.curvature is None:
+            raise ValueError(
+                "The noise takes too many values for a summary to keep each apart. Give the "
+                "CustomSample a bound as curvature=, or round the noise to a few hundred values."
+            )
+
     def cdf_curvature(self, lowest_noise: Numbers) -> float:
         return _ANY_CURVATURE if self.curvature is None else self.curvature
 
@@ -113,9 +120,8 @@ class CustomSample(Sample):
             mass = jnp.exp(self.log_density(value, mu, noise))
             counted = self.inner_value() + m <= z
             # The term only tells the series whether to go on.
-            return Partial(
-                partial.total + jnp.where(counted, mass, 0.0), jnp.where(counted, 1.0, 0)
-            )
+            total = partial.total + jnp.where(counted, mass, 0.0)
+            return Partial(total, jnp.where(counted, jnp.ones_like(total), 0.0))
 
         start = Partial(jnp.zeros(()), jnp.zeros(()))
         return series(lambda *at: step(0.0, start, *at), step)(z, mu, noise)

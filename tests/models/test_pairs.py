@@ -18,7 +18,13 @@ from jaxeb.priors import (
     NormalScaleMixtures,
     UniformMixtures,
 )
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
+from jaxeb.samples import (
+    BinomialSample,
+    NormalSample,
+    PoissonSample,
+    ScaledChiSquaredSample,
+    StudentSample,
+)
 
 xlogy, xlog1py, gammaln = special.xlogy, special.xlog1py, special.gammaln
 
@@ -40,6 +46,19 @@ FAMILIES = {
             xlogy(z, mu) + xlog1py(n - z, -mu) - np.log(n + 1) - special.betaln(z + 1, n - z + 1)
         ),
         lambda z, n, mu: special.bdtr(z, int(n), mu),
+    ),
+    # At z = 14 the posterior under N(0, 3²) has a peak near each of the two centres.
+    "student": (
+        StudentSample([-1.5, 0.3, 0.4, 14, 883], [1, 2, 0.004, 0.1, 1], 3),
+        lambda z, se, mu: np.log(
+            2 / (np.pi * np.sqrt(3) * se) / (1 + ((z - mu) / se) ** 2 / 3) ** 2
+        ),
+        lambda z, se, mu: special.stdtr(3, (z - mu) / se),
+    ),
+    "variance": (
+        ScaledChiSquaredSample([0.001, 0.3, 0.4, 2, 30], [1, 2.5, 5000, 10, 4]),
+        lambda z, df, mu: gamma(df / 2, 2 * mu / df)[0](z) if mu > 0 else -np.inf,
+        lambda z, df, mu: special.chdtr(df, df * z / mu) if mu > 0 else 1.0,
     ),
 }
 
@@ -76,6 +95,8 @@ PAIRS = [
     *(("normal", kind) for kind in CLASSES),
     *(("poisson", kind) for kind in ["point", "uniform", "gamma", "beta"]),
     *(("binomial", kind) for kind in ["point", "uniform", "beta"]),
+    *(("student", kind) for kind in ["point", "scale"]),
+    *(("variance", kind) for kind in ["point", "gamma"]),
 ]
 CUT = 0.4
 
@@ -143,13 +164,18 @@ def test_pair_matches_quadrature(family, kind):
     assert np.isfinite(actual[2:]).all()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["normal", "poisson", "binomial", "student"])
 def test_cdf_at_any_real_or_infinite_z(family):
     z = np.array([-np.inf, -1e200, -0.5, 0, 2.7, 20, 1e200, np.inf])
     sample = FAMILIES[family][0].replace(z=z, noise=20)
-    law = {"normal": stats.norm(0.4, 20), "poisson": stats.poisson(8), "binomial": stats.binom(20, 0.4)}
+    law = {
+        "normal": stats.norm(0.4, 20),
+        "poisson": stats.poisson(8),
+        "student": stats.t(3, 0.4, 20),
+        "binomial": stats.binom(20, 0.4),
+    }
     actual = marginal_cdf(sample, CLASSES["point"][0])[:, 1]
-    np.testing.assert_allclose(actual, law[family].cdf(z), rtol=1e-12)
+    np.testing.assert_allclose(actual, law[family].cdf(z), rtol=1e-12, atol=1e-290)
 
 
 def test_many_rows_go_in_blocks():
