@@ -44,7 +44,7 @@ class Pair(eqx.Module):
 class Tilted(Integrable):
     """The posterior of a pair that is not conjugate."""
 
-    likelihood: Evidence
+    likelihood: Any
     prior: Any
 
     def rule(self, between: Ends | None = None) -> Quadrature:
@@ -130,8 +130,8 @@ class CensoredPair(Pair):
         exact, event = self.likelihood.exact, self.likelihood.range
         if not isinstance(pair_of(event.likelihood, self.prior), ClosedPair):
             return super().log_marginal()
-        parts = (pair_of(part, self.prior).log_marginal() for part in (event.likelihood, event))
-        return jnp.where(exact, *parts)
+        at, within = (pair_of(x, self.prior).log_marginal() for x in (event.likelihood, event))
+        return jnp.where(exact, at, within)
 
 
 def closed_form(

@@ -71,7 +71,7 @@ class UniformPair(Pair):
         width = jnp.where(narrow, 1.0, ends[1] - ends[0])
         wide = logspace.log_difference(big, jnp.where(narrow, -jnp.inf, small)) - jnp.log(width)
 
-        points, weights = (in_front(x, narrow.ndim) for x in gauss_legendre(5))
+        points, weights = (jnp.asarray(in_front(x, narrow.ndim)) for x in gauss_legendre(5))
         heights = self.likelihood.log_density(self.prior.from_coordinate(points))
         short = weigh(points, weights, heights).log_integral
         return jnp.where(narrow, short, wide + log_factor)

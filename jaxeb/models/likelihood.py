@@ -141,7 +141,8 @@ def evidence_of(sample: Sample) -> Evidence:
     if ranges is None:
         return likelihood
     lower, upper = as_columns(ranges, len(sample.shape))
-    return Censored(Range(likelihood, *sample.cuts_around(lower, upper)), lower == upper)
+    ends = map(jnp.asarray, sample.cuts_around(lower, upper))
+    return Censored(Range(likelihood, *ends), lower == upper)
 
 
 def _together(*landmarks: Values) -> Values:

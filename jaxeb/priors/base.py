@@ -88,7 +88,7 @@ class PriorClass(eqx.Module):
     def _without_strays(self, locations: Numbers) -> Array:
         """A point such as 1e-16 in a linspace is meant to be 0, and its sign must not count."""
         stray = jnp.where(jnp.abs(locations) <= self.slack(), locations, 0.0)
-        return locations - jax.lax.stop_gradient(stray)
+        return jnp.subtract(locations, jax.lax.stop_gradient(stray))
 
     def with_weights(self, weights: Any) -> "Prior":
         """The prior that mixes the components with these weights."""

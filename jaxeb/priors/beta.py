@@ -1,6 +1,6 @@
 """Mixtures of beta laws."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +59,7 @@ class BetaMixtures(PriorClass):
 
     a: Numbers
     b: Numbers
-    has_density: ClassVar[bool] = True
+    has_density = True
 
     def __init__(self, a: Any, b: Any):
         self.a, self.b = parameters(a=a, b=b)

@@ -84,6 +84,9 @@ class TransformedPriors(PriorClass):
 class ReflectedPriors(TransformedPriors):
     """The laws of −μ."""
 
+    def __init__(self, priors: PriorClass):
+        super().__init__(priors)
+
     def components(self) -> Distribution:
         return self.priors.components().reflected()
 
@@ -96,6 +99,9 @@ class SymmetricPriors(TransformedPriors):
     """The priors of a class, with the sign of μ made random: each component is half mirrored."""
 
     is_symmetric: ClassVar[bool] = True
+
+    def __init__(self, priors: PriorClass):
+        super().__init__(priors)
 
     def components(self) -> Distribution:
         return self.split()[0].components()

@@ -61,6 +61,6 @@ class Joined(Composite):
 
 def join(first: Distribution, second: Distribution, sizes: tuple[int, int]) -> Distribution:
     """The components of two classes. Those of one family stay one batch, which compiles once."""
-    if jax.tree.structure(first) != jax.tree.structure(second) or isinstance(first, Joined):
+    if isinstance(first, Joined) or len({jax.tree.structure(x) for x in (first, second)}) > 1:
         return Joined((first, second), sizes)
     return jax.tree.map(jnp.append, first, second)

@@ -1,6 +1,6 @@
 """Point masses on a grid."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -45,7 +45,7 @@ class DiscretePriors(PriorClass):
     """Every prior on the points `support`. On a fine grid this assumes almost nothing."""
 
     support: Numbers
-    has_density: ClassVar[bool] = False
+    has_density = False
 
     def __init__(self, support: Any):
         (self.support,) = parameters(support=support)

@@ -58,7 +58,7 @@ class GammaMixtures(PriorClass):
 
     shape: Numbers
     scales: Numbers
-    has_density: ClassVar[bool] = True
+    has_density = True
 
     def __init__(self, shape: Any, scales: Any):
         self.shape, self.scales = parameters(shape=shape, scales=scales)

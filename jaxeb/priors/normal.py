@@ -76,7 +76,7 @@ class NormalLocationMixtures(PriorClass):
 
     locations: Numbers
     scale: Numbers
-    has_density: ClassVar[bool] = True
+    has_density = True
 
     def __init__(self, locations: Any, scale: Any):
         self.locations, self.scale = parameters(locations=locations, scale=scale)

@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 import operator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
@@ -45,12 +45,12 @@ class Sample(eqx.Module):
 
     discrete: eqx.AbstractVar[bool]
     noise_name: eqx.AbstractVar[str]
-    parameter_name: ClassVar[str] = "mean"
-    parameter_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
-    whole_noise: ClassVar[bool] = False
-    additive_noise: ClassVar[bool] = False
+    parameter_name = "mean"
+    parameter_range = (-math.inf, math.inf)
+    whole_noise = False
+    additive_noise = False
     """Whether z is μ plus an error of size `noise`, which may then be 0 (exact) or inf."""
-    folded: ClassVar[bool] = False
+    folded = False
     """Whether z is the absolute value of what the likelihood describes."""
 
     def __init__(self, z: Any, noise: Any, counts: Any = None):

@@ -1,7 +1,7 @@
 """Successes out of a known number of trials."""
 
 import operator
-from typing import Any, ClassVar
+from typing import Any
 
 from jaxeb.samples.arrays import Numbers, Rule, namespace, non_negative, positive, whole
 from jaxeb.samples.base import Sample
@@ -10,11 +10,11 @@ from jaxeb.samples.base import Sample
 class BinomialSample(Sample):
     """z ~ Binomial(trials, μ)."""
 
-    discrete: ClassVar[bool] = True
-    noise_name: ClassVar[str] = "trials"
-    parameter_name: ClassVar[str] = "success probability"
-    parameter_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
-    whole_noise: ClassVar[bool] = True
+    discrete = True
+    noise_name = "trials"
+    parameter_name = "success probability"
+    parameter_range = (0.0, 1.0)
+    whole_noise = True
 
     def __init__(self, z: Any, trials: Any, *, counts: Any = None):
         super().__init__(z, trials, counts)

@@ -1,7 +1,7 @@
 """Sample variances."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 from jaxeb.samples.arrays import Numbers, Rule, positive
 from jaxeb.samples.base import Sample
@@ -10,10 +10,10 @@ from jaxeb.samples.base import Sample
 class ScaledChiSquaredSample(Sample):
     """z ~ μ · χ²(df) / df: the sample variance of normal values whose variance is μ."""
 
-    discrete: ClassVar[bool] = False
-    noise_name: ClassVar[str] = "df"
-    parameter_name: ClassVar[str] = "variance"
-    parameter_range: ClassVar[tuple[float, float]] = (0.0, math.inf)
+    discrete = False
+    noise_name = "df"
+    parameter_name = "variance"
+    parameter_range = (0.0, math.inf)
 
     def __init__(self, z: Any, df: Any, *, counts: Any = None):
         super().__init__(z, df, counts)

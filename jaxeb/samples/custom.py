@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -47,8 +47,8 @@ class CustomSample(Sample):
     support: tuple[float, float] = eqx.field(static=True)
     parameter_range: tuple[float, float] = eqx.field(static=True)
     curvature: float | None = eqx.field(static=True)
-    noise_name: ClassVar[str] = "noise"
-    parameter_name: ClassVar[str] = "parameter"
+    noise_name = "noise"
+    parameter_name = "parameter"
 
     def __init__(
         self,

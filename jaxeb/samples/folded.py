@@ -1,6 +1,6 @@
 """Estimates whose sign is unknown."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.scipy.special
@@ -17,10 +17,10 @@ class FoldedNormalSample(Sample):
     agree.
     """
 
-    discrete: ClassVar[bool] = False
-    noise_name: ClassVar[str] = "se"
-    additive_noise: ClassVar[bool] = True
-    folded: ClassVar[bool] = True
+    discrete = False
+    noise_name = "se"
+    additive_noise = True
+    folded = True
 
     def __init__(self, z: Any, se: Any = 1.0, *, counts: Any = None):
         super().__init__(z, se, counts)

@@ -1,7 +1,7 @@
 """Estimates with normal noise."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,9 @@ class NormalSample(Sample):
     With se = 0 the posterior is a point at z, and with se = inf it is the prior. Fits use neither.
     """
 
-    discrete: ClassVar[bool] = False
-    noise_name: ClassVar[str] = "se"
-    additive_noise: ClassVar[bool] = True
+    discrete = False
+    noise_name = "se"
+    additive_noise = True
 
     def __init__(self, z: Any, se: Any = 1.0, *, counts: Any = None):
         super().__init__(z, se, counts)

@@ -1,7 +1,7 @@
 """Counts of events."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 from jaxeb.samples.arrays import Numbers, Rule, namespace, non_negative, positive, whole
 from jaxeb.samples.base import Sample
@@ -10,10 +10,10 @@ from jaxeb.samples.base import Sample
 class PoissonSample(Sample):
     """z ~ Poisson(exposure · μ), where μ is a rate for each unit of exposure."""
 
-    discrete: ClassVar[bool] = True
-    noise_name: ClassVar[str] = "exposure"
-    parameter_name: ClassVar[str] = "rate"
-    parameter_range: ClassVar[tuple[float, float]] = (0.0, math.inf)
+    discrete = True
+    noise_name = "exposure"
+    parameter_name = "rate"
+    parameter_range = (0.0, math.inf)
 
     def __init__(self, z: Any, exposure: Any = 1.0, *, counts: Any = None):
         super().__init__(z, exposure, counts)

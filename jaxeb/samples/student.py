@@ -1,6 +1,6 @@
 """Estimates with Student t noise."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from jaxeb.samples.arrays import Numbers, Rule, as_floats, finite, positive
 from jaxeb.samples.base import Sample, standard_error
@@ -10,9 +10,9 @@ class StudentSample(Sample):
     """z = μ + se · T, where T has Student's law with `df` degrees of freedom."""
 
     df: Numbers
-    discrete: ClassVar[bool] = False
-    noise_name: ClassVar[str] = "se"
-    additive_noise: ClassVar[bool] = True
+    discrete = False
+    noise_name = "se"
+    additive_noise = True
 
     def __init__(self, z: Any, se: Any, df: Any, *, counts: Any = None):
         self.df = as_floats(df, "df")

@@ -104,7 +104,7 @@ class Target(eqx.Module):
 
     def _arrays(self) -> dict[str, Numbers]:
         """Every array of the target, by the name that the user knows."""
-        arrays = {}
+        arrays: dict[str, Numbers] = {}
         for sample in self._samples():
             arrays |= sample.columns()
         return arrays | {name: a for name, a in vars(self).items() if eqx.is_array(a)}

@@ -30,7 +30,7 @@ class MarginalDensity(LinearTarget):
     """
 
     at: Sample
-    label: ClassVar[str] = "f(z)"
+    label = "f(z)"
 
     def __init__(self, at: Sample):
         self.at = points(at)
@@ -48,7 +48,7 @@ class SelectionProbability(LinearTarget):
     """The share of all units that are seen, under the selection and at the noise of `at`."""
 
     at: Sample
-    label: ClassVar[str] = "P(seen)"
+    label = "P(seen)"
 
     def __init__(self, at: Sample):
         self.at = points(at)
@@ -71,7 +71,7 @@ class PriorDensity(LinearTarget):
     """The prior's density at `mu`. The class must have no point masses."""
 
     mu: Numbers
-    label: ClassVar[str] = "g(μ)"
+    label = "g(μ)"
     needs_density: ClassVar[bool] = True
 
     def __init__(self, mu: Any):
@@ -89,7 +89,7 @@ class PriorProbability(LinearTarget):
 
     lower: Numbers
     upper: Numbers
-    label: ClassVar[str] = "P(lower ≤ μ ≤ upper)"
+    label = "P(lower ≤ μ ≤ upper)"
 
     def __init__(self, lower: Any = -math.inf, upper: Any = math.inf):
         self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")
@@ -108,7 +108,7 @@ class PriorExpectation(LinearTarget):
     h: Callable = eqx.field(static=True)
     # A flattened target needs one array, to carry its length.
     _anchor: Numbers = eqx.field(repr=False)
-    label: ClassVar[str] = "E[h(μ)]"
+    label = "E[h(μ)]"
 
     def __init__(self, h: Callable):
         self.h, self._anchor = checked_function(h), as_floats(0.0, "anchor")

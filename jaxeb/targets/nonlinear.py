@@ -1,6 +1,6 @@
 """Posterior targets that are not ratios. Each can be evaluated at one prior."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ _TINY = float(np.finfo(float).tiny)
 class LocalFalseSignRate(PosteriorTarget):
     """min(P(μ ≥ 0 | z), P(μ ≤ 0 | z)). A positive rate never underflows to 0."""
 
-    label: ClassVar[str] = "local false sign rate"
+    label = "local false sign rate"
 
     def __init__(self, at: Sample):
         self.at = points(at)
@@ -47,7 +47,7 @@ class LocalFalseSignRate(PosteriorTarget):
 class PosteriorVariance(PosteriorTarget):
     """Var[μ | z]."""
 
-    label: ClassVar[str] = "Var[μ | z]"
+    label = "Var[μ | z]"
 
     def __init__(self, at: Sample):
         self.at = points(at)
@@ -61,7 +61,7 @@ class PosteriorQuantile(PosteriorTarget):
     """The smallest x with P(μ ≤ x | z) ≥ q."""
 
     q: Numbers
-    label: ClassVar[str] = "posterior quantile"
+    label = "posterior quantile"
 
     def __init__(self, at: Sample, q: Any):
         self.at, self.q = points(at), as_floats(q, "q")

@@ -26,7 +26,7 @@ _HIGHEST_MOMENT = 63
 class PosteriorMean(PosteriorTarget):
     """E[μ | z]."""
 
-    label: ClassVar[str] = "E[μ | z]"
+    label = "E[μ | z]"
 
     def __init__(self, at: Sample):
         self.at = points(at)
@@ -40,7 +40,7 @@ class PosteriorProbability(PosteriorTarget):
 
     lower: Numbers
     upper: Numbers
-    label: ClassVar[str] = "P(lower ≤ μ ≤ upper | z)"
+    label = "P(lower ≤ μ ≤ upper | z)"
 
     def __init__(self, at: Sample, lower: Any = -math.inf, upper: Any = math.inf):
         self.at = points(at)
@@ -62,7 +62,7 @@ class PosteriorExpectation(PosteriorTarget):
     """
 
     h: Callable = eqx.field(static=True)
-    label: ClassVar[str] = "E[h(μ) | z]"
+    label = "E[h(μ) | z]"
 
     def __init__(self, at: Sample, h: Callable):
         self.at, self.h = points(at), checked_function(h)
@@ -75,7 +75,7 @@ class PosteriorMoment(PosteriorTarget):
     """E[μ^m | z], for a whole number `m`."""
 
     m: Numbers
-    label: ClassVar[str] = "E[μ^m | z]"
+    label = "E[μ^m | z]"
 
     def __init__(self, at: Sample, m: Any):
         self.at, self.m = points(at), as_numbers(m, "m")
@@ -93,7 +93,7 @@ class PosteriorDensity(PosteriorTarget):
     """The density of μ given z, at `mu`. The class must have no point masses."""
 
     mu: Numbers
-    label: ClassVar[str] = "p(μ | z)"
+    label = "p(μ | z)"
     needs_density: ClassVar[bool] = True
 
     def __init__(self, at: Sample, mu: Any):
@@ -109,7 +109,7 @@ class PosteriorDensity(PosteriorTarget):
 class LocalFalseDiscoveryRate(PosteriorTarget):
     """P(μ = 0 | z). It is 0 unless the prior has a point mass at 0."""
 
-    label: ClassVar[str] = "P(μ = 0 | z)"
+    label = "P(μ = 0 | z)"
 
     def __init__(self, at: Sample):
         self.at = points(at)

@@ -1,6 +1,6 @@
 """The power of two-sided z-tests, over all the studies of a field."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class MeanPower(LinearTarget):
 
     se: Numbers
     alpha: Numbers
-    label: ClassVar[str] = "E[power]"
+    label = "E[power]"
 
     def __init__(self, se: Any = 1.0, alpha: Any = 0.05):
         self.se, self.alpha = as_floats(se, "se"), as_floats(alpha, "alpha")
@@ -43,7 +43,7 @@ class PowerShare(LinearTarget):
     upper: Numbers
     se: Numbers
     alpha: Numbers
-    label: ClassVar[str] = "P(lower ≤ power ≤ upper)"
+    label = "P(lower ≤ power ≤ upper)"
 
     def __init__(self, lower: Any = 0.0, upper: Any = 1.0, *, se: Any = 1.0, alpha: Any = 0.05):
         self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")

@@ -1,7 +1,7 @@
 """What one study says about the sign of its effect, and about a repeat of it."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +22,7 @@ _TINY = float(np.finfo(float).tiny)
 class SignAgreementProbability(PosteriorTarget):
     """P(μ has the sign of z | z). An effect of 0 has no sign; a z of 0 counts as positive."""
 
-    label: ClassVar[str] = "P(μ has the sign of z | z)"
+    label = "P(μ has the sign of z | z)"
 
     def __init__(self, at: Sample):
         self.at = _estimates(self, at, NormalSample, FoldedNormalSample, StudentSample)
@@ -63,7 +63,7 @@ class ReplicationProbability(ReplicationTarget):
     """
 
     alpha: Numbers
-    label: ClassVar[str] = "P(replication | z)"
+    label = "P(replication | z)"
 
     def __init__(self, at: Sample, se: Any = None, alpha: Any = 0.05):
         super().__init__(at, se)
@@ -85,7 +85,7 @@ class FutureCoverageProbability(ReplicationTarget):
     """
 
     confidence: Numbers
-    label: ClassVar[str] = "P(a new interval holds z | z)"
+    label = "P(a new interval holds z | z)"
 
     def __init__(self, at: Sample, se: Any = None, confidence: Any = 0.95):
         super().__init__(at, se)
@@ -111,7 +111,7 @@ class PosteriorPower(ReplicationTarget):
     """
 
     alpha: Numbers
-    label: ClassVar[str] = "E[power | z]"
+    label = "E[power | z]"
 
     def __init__(self, at: Sample, se: Any = None, alpha: Any = 0.05):
         super().__init__(at, se)
