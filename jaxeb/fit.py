@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -12,19 +13,23 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxeb.checks import concrete, is_traced, require, require_x64
+from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
 from jaxeb.models import is_compatible, log_marginal, require_compatible
 from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import as_floats
+from jaxeb.samples.distinct import padded, tabulated
 from jaxeb.samples.normal import warn_of_p_values
-from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks, usable_rows, warn_of_missing
+from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.status import Status
-from jaxeb.summary import Summary, summarize
+from jaxeb.summary import Cells, Summary, summarize
+from jaxeb.summary.summary import require_grid_size
+from jaxeb.summary.tails import Tails, tail_rows
 
 _MOST_ENTRIES = 50_000_000
-_BLOCK = 1 << 20
+_MOST_EXACT_ENTRIES = 500_000_000
 
 
 class Fit(eqx.Module):
@@ -76,11 +81,12 @@ def npmle(
         tol: the log-likelihood that may be left to gain. Rounding sets a floor near 1e-12 n.
         binned: whether to fit the likelihood of the cells of `summarize(data)`, whose cost does
             not grow with n. By default, only where rows × components would pass 5e7. A summary
-            or an iterable is always binned.
+            or an iterable is always binned. A sample's outermost rows are still fitted exactly.
     """
     require_x64()
     tol = as_floats(tol, "tol")
     require(tol >= 0, tol, "tol", "be zero or positive")
+    require_grid_size(priors)
     if not isinstance(data, Sample):
         if binned is False:
             raise ValueError(
@@ -94,9 +100,13 @@ def npmle(
 
     rows = None
     if isinstance(data, Sample) and not binned:
-        rows, missing = _distinct_rows(
-            data, _MOST_ENTRIES / priors.size if binned is None else math.inf
-        )
+        most_entries = _MOST_ENTRIES if binned is None else _MOST_EXACT_ENTRIES
+        rows, missing = _distinct_rows(data, most_entries / priors.size)
+        if rows is None and binned is False:
+            raise ValueError(
+                f"binned=False allows {most_entries:,} rows × components; got "
+                f"{math.prod(data.shape):,} × {priors.size:,}. Leave `binned` at its default."
+            )
     if isinstance(data, Sample) and rows is not None:
         warn_of_p_values(data)
         warn_of_missing(missing, math.prod(data.shape))
@@ -115,7 +125,7 @@ def npmle(
 def _distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
     """The usable rows, or None if there are too many distinct ones; and how many are missing."""
     if data.discrete and not is_traced(data):
-        rows, missing = _tabulated(data, most_rows)
+        rows, missing = tabulated(data, most_rows)
     elif math.prod(data.shape) <= most_rows:
         rows, missing = usable_rows(data)
     else:
@@ -126,7 +136,7 @@ def _distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
 
 
 def _exact_fit(data: Sample, rows: Sample, priors: PriorClass, tol: ArrayLike) -> Fit:
-    rows = _padded(rows)
+    rows = padded(rows)
     fit, impossible = _fit_rows(rows, priors, tol)
     if concrete(fit.status) == Status.INVALID:
         _refuse_impossible(data, rows, impossible, priors)
@@ -137,7 +147,9 @@ def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> F
     if isinstance(data, Sample) and is_traced(data.z):
         message = "Cannot differentiate a binned NPMLE in the observations z: pass binned=False."
         data = data.replace(z=refuse_derivative(data.z, message))
-    fit, impossible = _fit_cells(summarize(data), priors, tol)
+    summary = summarize(data)
+    tails = tail_rows(data, summary) if isinstance(data, Sample) else None
+    fit, impossible = _fit_cells(summary, summary.cells(priors), tails, priors, tol)
     if units := concrete(impossible):
         raise ValueError(
             f"{units:,.0f} observations lie in cells that have no probability under any component "
@@ -146,75 +158,52 @@ def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> F
     return fit
 
 
-@jax.jit
+@partial(quick_jit, heavy=lambda rows, priors, _: rows.z.size * priors.size > LIGHT_ENTRIES)
 def _fit_rows(rows: Sample, priors: PriorClass, tol: ArrayLike) -> tuple[Fit, Bool[Array, " rows"]]:
     """The fit, and which rows no component can produce."""
+    likelihood, offset, impossible = _row_likelihood(rows, priors)
+    valid = rows.is_valid().all() & is_compatible(rows, priors)
+    mixture = mixture_weights(
+        likelihood, jnp.where(valid, 1, jnp.nan) * jnp.asarray(rows.counts), tol
+    )
+    return _as_fit(mixture, offset, priors, binned=False), impossible
+
+
+@partial(quick_jit, heavy=lambda _, cells, *__: cells.probabilities.size > LIGHT_ENTRIES)
+def _fit_cells(
+    summary: Summary, cells: Cells, tails: Tails | None, priors: PriorClass, tol: ArrayLike
+) -> tuple[Fit, Float[Array, ""]]:
+    """The fit, and how many units are in cells that no component can reach."""
+    likelihood, counts = cells.probabilities.reshape(-1, priors.size), cells.counts.ravel()
+    offset = jnp.zeros(())
+    if tails is not None:
+        top = jnp.append(cells.cuts, jnp.inf)
+        inner = jnp.where((top > tails.lower) & (top <= tails.upper), cells.counts, 0.0)
+        outer, offset, _ = _row_likelihood(tails.rows, priors)
+        likelihood = jnp.concatenate([likelihood, outer])
+        counts = jnp.append(inner, jnp.asarray(tails.rows.counts))
+    impossible = jnp.where(likelihood.max(axis=1) == 0, counts, 0).sum()
+    counts *= jnp.where(summary.valid & is_compatible(summary.template, priors), 1, jnp.nan)
+    mixture = mixture_weights(likelihood, counts, tol)
+    return _as_fit(mixture, offset, priors, binned=True), impossible
+
+
+def _row_likelihood(
+    rows: Sample, priors: PriorClass
+) -> tuple[Float[Array, "rows K"], Float[Array, ""], Bool[Array, " rows"]]:
+    """Likelihoods scaled to a peak of 1, the log-likelihood so removed, and the rows of zeros."""
     log_likelihood = log_marginal(rows, priors)
     peak = jax.lax.stop_gradient(log_likelihood).max(axis=1)
     impossible = peak == -jnp.inf
     peak = jnp.where(impossible, 0, peak)
-    valid = rows.is_valid().all() & is_compatible(rows, priors)
-    counts = rows.counts * jnp.where(valid, 1, jnp.nan)
-    mixture = mixture_weights(jnp.exp(log_likelihood - peak[:, None]), counts, tol)
-    mixture = mixture._replace(log_likelihood=mixture.log_likelihood + counts @ peak)
-    return _as_fit(mixture, priors, binned=False), impossible
+    return jnp.exp(log_likelihood - peak[:, None]), jnp.asarray(rows.counts) @ peak, impossible
 
 
-@jax.jit
-def _fit_cells(
-    summary: Summary, priors: PriorClass, tol: ArrayLike
-) -> tuple[Fit, Float[Array, ""]]:
-    """The fit, and how many units are in cells that no component can reach."""
-    cells = summary.cells(priors)
-    probabilities, counts = cells.probabilities.reshape(-1, priors.size), cells.counts.ravel()
-    impossible = jnp.where(probabilities.max(axis=1) == 0, counts, 0).sum()
-    counts *= jnp.where(summary.valid & is_compatible(summary.template, priors), 1, jnp.nan)
-    return _as_fit(mixture_weights(probabilities, counts, tol), priors, binned=True), impossible
-
-
-def _as_fit(mixture: MixtureFit, priors: PriorClass, binned: bool) -> Fit:
+def _as_fit(mixture: MixtureFit, offset: Array, priors: PriorClass, binned: bool) -> Fit:
     unconverged = jnp.where(jnp.isnan(mixture.gap), int(Status.INVALID), int(Status.LOOSE))
     status = jnp.where(mixture.converged, int(Status.OK), unconverged)
     prior = priors.with_weights(mixture.weights)
-    return Fit(prior, mixture.log_likelihood, mixture.gap, status, binned)
-
-
-def _tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
-    """`usable_rows` with repeats counted; or `data`, once the distinct rows prove too many."""
-    table: Any = np.zeros((3, 0))
-    missing = 0
-    for rows, gaps in usable_blocks(data, _BLOCK):
-        missing += gaps
-        if rows is None:
-            continue
-        block = np.broadcast_arrays(rows.z, rows.noise, 1.0 if rows.counts is None else rows.counts)
-        z, noise, counts = np.hstack([table, block])
-        values, levels = np.unique(z), np.unique(noise)
-        code = np.searchsorted(values, z) * levels.size + np.searchsorted(levels, noise)
-        codes = np.unique(code)
-        if codes.size > most_rows:
-            return data, missing
-        value, level = np.divmod(codes, levels.size)
-        table = values[value], levels[level], np.bincount(np.searchsorted(codes, code), counts)
-    return data.replace(z=table[0], noise=table[1], counts=table[2]) if table[
-        2
-    ].any() else None, missing
-
-
-def _padded(data: Sample) -> Sample:
-    """Flat float rows, filled out with uncounted ones to a size that similar data share."""
-    size = math.prod(data.shape)
-    octave = max(64, 1 << (size - 1).bit_length())
-    extra = -size % min(octave, max(2048, octave // 16))
-    xp = jnp if is_traced(data) else np
-
-    def column(values: Any, mode: str) -> Any:
-        return xp.pad(
-            xp.broadcast_to(xp.asarray(values, float), data.shape).ravel(), (0, extra), mode
-        )
-
-    counts = column(1.0 if data.counts is None else data.counts, "constant")
-    return data.replace(z=column(data.z, "edge"), noise=column(data.noise, "edge"), counts=counts)
+    return Fit(prior, mixture.log_likelihood + offset, mixture.gap, status, binned)
 
 
 def _refuse_impossible(
@@ -222,8 +211,8 @@ def _refuse_impossible(
 ) -> None:
     """Name the rows of `data` that are among the `impossible` ones of `rows`."""
     # One complex number stands for the pair of an observation and its noise.
-    pairs, known = (concrete(sample.z + 1j * sample.noise) for sample in (data, rows))
-    counted = True if data.counts is None else concrete(data.counts > 0)
-    refused = np.isin(pairs, known[concrete(impossible)]) & counted
+    pairs: list[Any] = [concrete(sample.z + 1j * sample.noise) for sample in (data, rows)]
+    counted: Any = True if data.counts is None else concrete(data.counts > 0)
+    refused = np.isin(pairs[0], pairs[1][concrete(impossible)]) & counted
     rule = f"be possible under some component of {priors.describe()}"
     require(~np.atleast_1d(refused), data.z, "z", rule)

@@ -7,7 +7,7 @@ detect an error of 1/√m. So m units with noise s ask for a spacing of s / m^¼
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 SIZES = (128, 256, 512)
 
@@ -15,6 +15,8 @@ SIZES = (128, 256, 512)
 _MARGIN = 4.0
 # The spacing may be this many times the one asked for, before a larger size is taken.
 _COARSEST = 2.0
+# No unit should be further than this many standard deviations from a point.
+_FARTHEST = 1.5
 
 Vector = Float[np.ndarray, " units"]
 
@@ -35,27 +37,49 @@ class Units(NamedTuple):
 
 def adaptive_grid(units: Units, lower: float, upper: float) -> Float[np.ndarray, " size"]:
     """Increasing points in [lower, upper], with 0 among them if it is near the data."""
-    edges, demand, crowd = _demand(units, lower, upper)
+    edges, demand, crowd, mass = _demand(units, lower, upper)
     size = next((size for size in SIZES if demand.sum() <= _COARSEST * size), SIZES[-1])
     # Spare points go to the bulk, so that an outlier keeps only the few it asked for.
     bonus = demand * crowd
     points = demand + max(size - demand.sum(), 0) * bonus / bonus.sum()
+    if demand.sum() > _COARSEST * size:
+        # When points are scarce, a narrow crowd must not lose its own to a wide, thin spread.
+        reserved = np.minimum(demand, size / 2 * mass / mass.sum())
+        points = reserved + (size - reserved.sum()) * demand / demand.sum()
     cumulative = np.concatenate([[0], np.cumsum(points)]) / points.sum()
 
-    zero_covered = (demand[(edges[:-1] <= 0) & (edges[1:] >= 0)] > 0).any()
+    zero_covered = bool(demand[(edges[:-1] <= 0) & (edges[1:] >= 0)].any())
     zero_near = max(edges[0], -edges[-1]) <= edges[-1] - edges[0]
     extra = [0.0] if zero_near and not zero_covered else []
     while True:
-        grid = np.union1d(_spread_out(edges, cumulative, size - len(extra), zero_covered), extra)
+        regular = _spread_out(edges, cumulative, size - len(extra), zero_covered)
+        grid = np.union1d(regular, np.array(extra))
         # When points are scarce, a lone unit can be passed over: give it one of its own.
-        misfit = _distance_to(grid, units.value) / units.spread
-        if misfit.max() <= 1.5 or len(extra) >= size // 8:
+        misfit = _misfit(grid, units)
+        if misfit.max() <= _FARTHEST or len(extra) >= size // 8:
             return grid
         extra.append(units.value[misfit.argmax()])
 
 
-def _demand(units: Units, lower: float, upper: float) -> tuple[Vector, Vector, Vector]:
-    """Cut the line where a unit's reach ends; give each piece's points and its weight of units."""
+def bridging_widths(grid: Vector, units: Units) -> Vector:
+    """Where the points are too few for the data, the standard deviations that fill their gaps.
+
+    They are 0 where the points are close enough, and everywhere if each unit is near a point.
+    """
+    if _misfit(grid, units).max() <= _FARTHEST:
+        return np.zeros(grid.size)
+    finest = np.full(grid.size, units.typical_spread())
+    np.minimum.at(finest, _nearest(grid, units), units.spread)
+    gaps = np.pad(np.diff(grid), 1, mode="edge")
+    widest = np.maximum(gaps[:-1], gaps[1:])
+    return np.where(widest > _FARTHEST * finest, 0.6 * widest, 0.0)
+
+
+def _demand(units: Units, lower: float, upper: float) -> tuple[Vector, ...]:
+    """Cut the line where a unit's reach ends.
+
+    For each piece: the points it asks for, the units that reach it, and the units that lie in it.
+    """
     typical = units.typical_spread()
     # A very noisy unit says little about the range, so it must not widen it.
     margin = _MARGIN * np.minimum(units.spread, typical)
@@ -78,7 +102,8 @@ def _demand(units: Units, lower: float, upper: float) -> tuple[Vector, Vector, V
         covering((band == b) * units.weight / relative**4) * (covering(1.0 * (band == b)) > 0)
         for b in np.unique(band)
     )
-    return edges, precision**0.25 * np.diff(edges) / typical, covering(units.weight)
+    mass = covering(units.weight / relative) * np.diff(edges)
+    return edges, precision**0.25 * np.diff(edges) / typical, covering(units.weight), mass
 
 
 def _spread_out(edges: Vector, cumulative: Vector, count: int, through_zero: bool) -> Vector:
@@ -94,6 +119,9 @@ def _spread_out(edges: Vector, cumulative: Vector, count: int, through_zero: boo
     return grid
 
 
-def _distance_to(grid: Vector, values: Vector) -> Vector:
-    right = np.clip(np.searchsorted(grid, values), 1, grid.size - 1)
-    return np.minimum(np.abs(values - grid[right - 1]), np.abs(values - grid[right]))
+def _nearest(grid: Vector, units: Units) -> Int[np.ndarray, " units"]:
+    return np.searchsorted(grid[1:] / 2 + grid[:-1] / 2, units.value)
+
+
+def _misfit(grid: Vector, units: Units) -> Vector:
+    return np.abs(units.value - grid[_nearest(grid, units)]) / units.spread

@@ -10,6 +10,7 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from .compiling import LIGHT_ENTRIES, quick_jit
 from .derivatives import first_order_only
 from .mixture.dense import solve_dense
 from .mixture.objective import masked_cholesky, unit_diagonal
@@ -33,7 +34,7 @@ class MixtureFit(NamedTuple):
     steps: Int[Array, ""]
 
 
-@jax.jit
+@partial(quick_jit, heavy=lambda likelihood, *_, **__: np.size(likelihood) > LIGHT_ENTRIES)
 def mixture_weights(
     likelihood: Float[ArrayLike, "rows K"],
     counts: Float[ArrayLike, " rows"],
@@ -97,7 +98,9 @@ def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> Mi
 
 
 @_fit.defjvp
-def _fit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[MixtureFit, ...]:
+def _fit_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[MixtureFit, MixtureFit]:
     """Differentiate the optimality conditions: sum_i counts_i L_ik / f_i = n on the support."""
     likelihood, counts, tol, max_steps = first_order_only(primals)
     d_likelihood, d_counts = tangents[:2]

@@ -42,7 +42,7 @@ def test_bichsel_claims():
 
 
 def test_raw_counts_are_tabulated_across_blocks(monkeypatch):
-    monkeypatch.setattr(jaxeb.fit, "_BLOCK", 1000)
+    monkeypatch.setattr("jaxeb.samples.distinct._BLOCK", 1000)
     rng = np.random.default_rng(0)
     exposure = rng.choice([0.5, 1.0, 2.0], 120_000)
     claims = rng.poisson(exposure * rng.gamma(2, 0.2, exposure.size))
@@ -114,6 +114,13 @@ def test_data_of_a_similar_size_is_not_traced_again(monkeypatch):
     assert not traces
 
 
+def test_a_binned_fit_of_new_data_is_not_traced_again(monkeypatch):
+    npmle(NormalSample(*simulate(8000)), PRIORS, binned=True)
+    monkeypatch.setattr(jaxeb.fit, "mixture_weights", None)
+    monkeypatch.setattr("jaxeb.summary.summary.noise_levels", None)
+    assert npmle(NormalSample(*simulate(11_000, 1)), PRIORS, binned=True).status == Status.OK
+
+
 def test_binned_fits_are_close_to_the_exact_one(monkeypatch):
     z, se = simulate(8000)
     exact = npmle(NormalSample(z, se), PRIORS)
@@ -125,6 +132,18 @@ def test_binned_fits_are_close_to_the_exact_one(monkeypatch):
         assert 0 <= exact.log_likelihood - exact_log_likelihood(fit.prior.weights, z, se) < 1
     with pytest.raises(ValueError, match="binned=False"):
         jax.eval_shape(jax.grad(lambda z: npmle(NormalSample(z, se), PRIORS).log_likelihood), z)
+
+
+def test_a_binned_fit_is_the_same_under_a_transform_and_has_a_derivative_in_the_noise():
+    z, _ = simulate(2000)
+
+    def log_likelihood(se, z):
+        return npmle(NormalSample(z, se), PRIORS, binned=True).log_likelihood
+
+    value, derivative = jax.jit(jax.value_and_grad(log_likelihood))(1.0, z)
+    assert_allclose(value, log_likelihood(1.0, z), rtol=1e-10)
+    expected = (log_likelihood(1 + 1e-5, z) - log_likelihood(1 - 1e-5, z)) / 2e-5
+    assert_allclose(derivative, expected, rtol=1e-4)
 
 
 def test_the_default_class_recovers_a_normal_prior():

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.kernels.chi_squared import upper_quantile
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.sets import ChiSquaredBall
 from jaxeb.localizations.base import Localization
 from jaxeb.samples.arrays import Numbers
@@ -40,7 +41,7 @@ class ChiSquared(Localization):
         return ball(cells.at_or_default(self.bins), alpha)
 
 
-@jax.jit
+@quick_jit
 def _given_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     cells = cells.pooled()
     counts, probabilities = cells.counts[0], cells.probabilities[0]
@@ -50,7 +51,7 @@ def _given_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     return _ball(counts, probabilities, errors[:-1] + errors[1:], threshold)
 
 
-@jax.jit
+@quick_jit
 def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     strata, width = cells.counts.shape
     # A cell must also be large beside the error in its probability.

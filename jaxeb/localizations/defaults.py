@@ -14,6 +14,4 @@ def default_localization(summary: Summary) -> Localization:
 
 def default_pilot(summary: Summary) -> Localization:
     """For the pilot set of AMARI."""
-    if summary.equal_noise and not summary.discrete:
-        return DensityBand()
-    return default_localization(summary)
+    return ChiSquared() if summary.discrete else DensityBand()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +9,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.checks import concrete, require
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations.base import Localization, padded_band
 from jaxeb.samples.arrays import Numbers, as_floats
@@ -63,7 +63,7 @@ def _end(value: Any, name: str) -> Numbers | None:
     return end
 
 
-@eqx.filter_jit
+@quick_jit
 def _band(band: DensityBand, cells: Cells, alpha: ArrayLike) -> Band:
     cells = cells.pooled()
     weights, live = (_cell_rows if cells.discrete else _kernel_rows)(band, cells)
@@ -104,13 +104,22 @@ def _kernel_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " 
     lower = ends[0] if band.lower is None else band.lower
     upper = ends[1] if band.upper is None else band.upper
 
-    bandwidth = cells.noise / jnp.sqrt(jnp.log(jnp.maximum(cells.n, 2.0)))
-    # Over a range of many standard errors, a narrower kernel would miss the data between points.
-    bandwidth = jnp.maximum(bandwidth, (upper - lower) / _POINTS)
-    x = (jnp.linspace(lower, upper, _POINTS)[:, None] - middle) / (jnp.pi * bandwidth)
+    points = jnp.linspace(lower, upper, _POINTS)
+    natural = cells.noise / jnp.sqrt(jnp.log(jnp.maximum(cells.n, 2.0)))
+    if band.lower is None and band.upper is None:
+        # Over a range of many standard errors, up to half of the points follow the data.
+        width = jnp.maximum(upper - lower, 1e-6 * natural)
+        pull = jnp.clip(width / (_POINTS * natural) - 1, 0, 1) / 2
+        cuts = jnp.clip(cells.cuts, lower, upper)
+        shares = jnp.clip((below - _TAIL) / (1 - 2 * _TAIL), 0, 1)
+        rank = (1 - pull) * (cuts - lower) / width + pull * shares
+        points = jnp.interp(np.linspace(0, 1, _POINTS), rank, cuts, lower, upper)
+    # A kernel narrower than the spacing would miss the data between points.
+    bandwidth = jnp.maximum(natural, jnp.gradient(points))  # type: ignore[arg-type]
+    x = (points[:, None] - middle) / (jnp.pi * bandwidth[:, None])
     kernel = 1.05 / jnp.pi * jnp.sinc(1.05 * x) * jnp.sinc(0.05 * x)
     # Densities per standard error, so that the rows do not depend on the units of z.
-    return jnp.where(bounded, kernel * cells.noise / bandwidth, 0.0), jnp.ones(_POINTS, bool)
+    return jnp.where(bounded, kernel * cells.noise / bandwidth.min(), 0.0), jnp.ones(_POINTS, bool)
 
 
 def _radius(

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations.base import Localization, padded_band
 from jaxeb.samples.arrays import Numbers
@@ -32,7 +32,7 @@ class DKW(Localization):
         return _band(cells.at_or_default(self.bins), alpha)
 
 
-@jax.jit
+@quick_jit
 def _band(cells: Cells, alpha: ArrayLike) -> Band:
     cells = cells.pooled()
     log_constant = jnp.log(2.0) + jnp.where(cells.identical, 0.0, 1.0)

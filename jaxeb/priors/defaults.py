@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxeb.checks import is_traced, require_x64
-from jaxeb.kernels.grids import Units, adaptive_grid
+from jaxeb.kernels.grids import Units, adaptive_grid, bridging_widths
 from jaxeb.priors.base import PriorClass
 from jaxeb.priors.beta import BetaMixtures
 from jaxeb.priors.discrete import DiscretePriors
@@ -25,6 +25,7 @@ _EXTREMES = 1 << 8
 _BLOCK = 1 << 18
 # A smooth component's standard deviation, as a share of the distance to its neighbour.
 _WIDTH = 0.75
+_NEARLY_POINTS = 0.1
 
 
 class StableScale(NamedTuple):
@@ -77,7 +78,32 @@ def default_priors(data: "Sample | Summary", smooth: bool = False) -> PriorClass
     """A grid of 128, 256 or 512 point masses that covers the data; with `smooth`, of densities.
 
     It is finest where many precise units lie, and an outlier gets only a few points of its own.
+    If the data span too many standard errors for points alone, densities fill the gaps.
     """
+    scale, units, limits = _on_stable_scale(data)
+    grid = adaptive_grid(units, *limits)
+    bridges = bridging_widths(grid, units)
+    if not smooth and not bridges.any():
+        return DiscretePriors(scale.backward(grid))
+
+    gaps = np.pad(np.diff(grid), 1, mode="edge")
+    share = _WIDTH if smooth else _NEARLY_POINTS
+    widths = np.minimum(share * np.minimum(gaps[:-1], gaps[1:]), units.typical_spread())
+    widths = np.maximum(widths, bridges)
+    # A component on the boundary must be able to explain a sample with no event at all.
+    pooled = np.sum(units.weight / units.spread**2) ** -0.5
+    widths = np.where(np.isin(grid, limits), np.minimum(widths, pooled / 2), widths)
+    return scale.smooth(scale.backward(grid), widths)
+
+
+def default_grid(data: "Sample | Summary") -> np.ndarray:
+    """The values of μ at which `default_priors` puts its components."""
+    scale, units, limits = _on_stable_scale(data)
+    return scale.backward(adaptive_grid(units, *limits))
+
+
+def _on_stable_scale(data: "Sample | Summary") -> tuple[StableScale, Units, np.ndarray]:
+    """The family's scale, with the units and the ends of the parameter's range on it."""
     require_x64()
     if is_traced(data):
         raise ValueError(
@@ -90,17 +116,7 @@ def default_priors(data: "Sample | Summary", smooth: bool = False) -> PriorClass
     scale = stable_scale(sample)
     z, noise, weight = _representatives(sample, scale)
     units = Units(scale.forward(scale.estimate(z, noise)), scale.spread(noise), weight)
-    limits = scale.forward(np.array(sample.parameter_range))
-    grid = adaptive_grid(units, *limits)
-    if not smooth:
-        return DiscretePriors(scale.backward(grid))
-
-    gaps = np.pad(np.diff(grid), 1, mode="edge")
-    widths = np.minimum(_WIDTH * np.minimum(gaps[:-1], gaps[1:]), units.typical_spread())
-    # A component on the boundary must be able to explain a sample with no event at all.
-    pooled = np.sum(units.weight / units.spread**2) ** -0.5
-    widths = np.where(np.isin(grid, limits), np.minimum(widths, pooled / 2), widths)
-    return scale.smooth(scale.backward(grid), widths)
+    return scale, units, scale.forward(np.array(sample.parameter_range))
 
 
 def _representatives(sample: Sample, scale: StableScale) -> np.ndarray:
@@ -136,5 +152,5 @@ def _standing_out(scale: StableScale, z: Any, noise: Any, counts: Any) -> np.nda
             # A bar set by every 16th row leaves few rows to be put in order.
             bar = np.sort(key[::16])[:_EXTREMES].max(initial=-np.inf)
             passed = np.flatnonzero(key < bar if key.size > 16 * _EXTREMES else key < np.inf)
-            found += [passed[np.argsort(key[passed])[:_EXTREMES]], key.argmin(keepdims=True)]
+            found += [passed[np.argsort(key[passed])[:_EXTREMES]], key.argmin(0, keepdims=True)]
     return np.unique(np.concatenate(found))

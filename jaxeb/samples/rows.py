@@ -52,7 +52,7 @@ def usable_rows(sample: Sample) -> tuple[Sample | None, int]:
     rows = take_rows(sample, kept)
     counts = None if rows.counts is None else concrete(rows.counts)
     empty = kept.size == 0 or (counts is not None and not counts.any())
-    return None if empty else rows, np.count_nonzero(np.broadcast_to(missing, sample.shape))
+    return None if empty else rows, int(np.broadcast_to(missing, sample.shape).sum())
 
 
 def usable_blocks(sample: Sample, size: int) -> Iterator[tuple[Sample | None, int]]:

@@ -4,10 +4,10 @@ import dataclasses
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts, take
 
@@ -67,7 +67,7 @@ class Cells(eqx.Module):
         """For every prior, a bound on the error in E q(cell) that grouping the noise brings."""
         return (jnp.abs(jnp.diff(q, axis=-1)) * self.cut_errors).sum((-2, -1))
 
-    @jax.jit
+    @quick_jit
     def _coarsened(self, points: Numbers) -> "Cells":
         # A traced point that is not a cut moves up to the next one, so the table stays true.
         index = jnp.searchsorted(self.cuts, points, method="compare_all")

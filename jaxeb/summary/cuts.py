@@ -17,6 +17,7 @@ from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.samples.arrays import Numbers, as_floats, namespace
 
 DEFAULT_CUTS = 255
+MOST_BINS = 10_000
 _SMALLEST_SIZE = 8
 _SCORES = np.linspace(-7.0, 7.0, 281)
 _PROBABILITIES = np.array([NormalDist().cdf(score) for score in _SCORES])
@@ -45,6 +46,8 @@ def as_bins(bins: Any, *, increasing: bool = True) -> Numbers | None:
     points = as_floats(bins, "bins")
     if points.ndim != 1 or points.size == 0:
         raise ValueError(f"bins must be a vector of cut points; got shape {points.shape}.")
+    if points.size > MOST_BINS:
+        raise ValueError(f"bins may have at most {MOST_BINS:,} cut points; got {points.size:,}.")
     known = concrete(points)
     if known is not None:
         require(np.isfinite(known), known, "bins", "be finite")
@@ -132,6 +135,8 @@ def choose_cuts(
     n = pooled.sum()
     units = below(pooled, cuts, candidates)
     index = xp.searchsorted(units, n * normal_score_shares(n, DEFAULT_CUTS))
+    # Cut in the middle of an empty stretch, so that neither side's cell reaches across it.
+    index = (index + xp.searchsorted(units, take(units, index), side="right") - 1) // 2
     quantiles = keep(take(candidates, index), take(1.0 * (inside | fence), index) > 0)
     default = xp.where(every[DEFAULT_CUTS] == np.inf, every[:DEFAULT_CUTS], quantiles)
     return trimmed(default), trimmed(keep(xp.concatenate([default, bins])))

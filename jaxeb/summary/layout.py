@@ -88,8 +88,19 @@ def _plan_values(
             [xp.where(by_rate, candidates, xp.floor(candidates)), xp.where(by_rate, np.inf, whole)]
         )
     candidates = keep(candidates, candidates >= 0 if discrete else True)
-    cuts = keep(xp.concatenate([candidates, bins])) if bins.size else candidates
+    extra = bins
+    if xp is np and not discrete:
+        # No localization cuts here: this cell only lets a misfit be traced to repeated values.
+        values, repeats = np.unique(ordered, return_counts=True)
+        tie = np.where(repeats.max() > 1, tie_cell(values[repeats.argmax()]), np.inf)
+        extra = np.append(bins, tie)
+    cuts = keep(xp.concatenate([candidates, extra])) if extra.size else candidates
     return Layout(cuts, candidates, bins, edges, stratum, rescale, by_rate)
+
+
+def tie_cell(value: np.ndarray) -> np.ndarray:
+    """Two cuts that enclose `value` and nothing else."""
+    return np.stack([np.minimum(np.nextafter(value, -np.inf), value - 1e-300), value])
 
 
 def _midpoints(ordered: Numbers) -> Numbers:

@@ -1,11 +1,14 @@
 """Everything that the intervals need to know of the data."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.checks import concrete
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.models import require_compatible
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
@@ -16,6 +19,7 @@ from jaxeb.summary.layout import Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
 from jaxeb.summary.tally import Tally, add
 
+MOST_COMPONENTS = 5_000
 _HIGH_RATE = 0.9
 
 
@@ -61,6 +65,7 @@ class Summary(eqx.Module):
     def cells(self, priors: PriorClass) -> Cells:
         """The counts beside each component's probabilities of the same cells."""
         require_compatible(self.template, priors)
+        require_grid_size(priors)
         return _cells(self, priors)
 
     def as_sample(self) -> Sample:
@@ -98,6 +103,15 @@ class Summary(eqx.Module):
         return self if other == 0 else NotImplemented
 
 
+def require_grid_size(priors: object) -> None:
+    """Refuse a class too large to fit. Anything but a class is left to `require_compatible`."""
+    if isinstance(priors, PriorClass) and priors.size > MOST_COMPONENTS:
+        raise ValueError(
+            f"priors may have at most {MOST_COMPONENTS:,} components; got {priors.size:,}. "
+            "A grid much finer than the noise gives the same answer as a coarser one."
+        )
+
+
 def _same(a: Layout, b: Layout) -> Numbers:
     xp = namespace(a, b)
     if any(np.shape(x) != np.shape(y) for x, y in zip(a, b, strict=True)):
@@ -105,7 +119,7 @@ def _same(a: Layout, b: Layout) -> Numbers:
     return xp.all(xp.stack(list(map(xp.array_equal, a, b))))
 
 
-@eqx.filter_jit
+@partial(quick_jit, heavy=lambda summary, _: not summary.equal_noise)
 def _cells(summary: Summary, priors: PriorClass) -> Cells:
     template, layout, tally = summary.template, summary.layout, summary.tally
     levels = noise_levels(template, layout, tally)

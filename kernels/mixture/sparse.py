@@ -139,7 +139,7 @@ def _nonnegative_minimum(
         point = jnp.where(blocked, 0, jnp.maximum(point + length * move, 0))
         return point, free ^ (blocked | enters), (blocked | enters).any(), pivots + 1
 
-    start = (jnp.where(free, centre, 0), free, jnp.array(True), jnp.array(0))
+    start: tuple[Array, ...] = (jnp.where(free, centre, 0), free, jnp.array(True), jnp.array(0))
     return lax.while_loop(lambda state: state[2] & (state[3] < 4 * len(centre)), pivot, start)[0]
 
 

@@ -40,6 +40,8 @@ def simulate(family, rng, n):
         return NormalSample(rng.normal(mu, 0.2), 0.2)
     if family == "unequal normal":
         return NormalSample(rng.normal(mu, noise / 10), noise / 10)
+    if family == "precise normal":
+        return NormalSample(rng.normal(mu, noise / 1000), noise / 1000)
     if family == "rare events":
         return PoissonSample(rng.poisson(mu / 20), 1 / 20)
     return BinomialSample(rng.binomial(noise + 8, mu), noise + 8)
@@ -51,6 +53,7 @@ def simulate(family, rng, n):
         ("normal", 25),
         ("normal", 1000),
         ("unequal normal", 1000),
+        ("precise normal", 1000),
         ("rare events", 200),
         ("unequal binomial", 1000),
     ],
@@ -129,7 +132,7 @@ def test_gradients_match_central_differences():
 def test_defaults():
     for sample, kinds in [
         (NormalSample([0, 1]), (DKW, DensityBand)),
-        (NormalSample([0, 1], [1, 2]), (DKW, DKW)),
+        (NormalSample([0, 1], [1, 2]), (DKW, DensityBand)),
         (PoissonSample([0, 1], [1, 2]), (ChiSquared, ChiSquared)),
     ]:
         summary = summarize(sample)

@@ -96,4 +96,4 @@ def test_rates_that_grouped_trials_would_blur_are_not_cut():
     sample = BinomialSample(rng.binomial(trials, rng.beta(2, 0.5, N)), trials)
     cells = summarize(sample).cells(PRIORS)
     assert cells.by_rate and np.isfinite(cells.cuts).sum() > 50
-    assert np.sum(cells.cut_errors, 0).max() <= 0.1 / np.sqrt(N) and cells.n == N
+    assert cells.cuts[np.isfinite(cells.cuts)].max() < 0.91 and cells.n == N

@@ -1,0 +1,51 @@
+"""Rows in the form that an exact fit takes: without repeats, and in a few standard sizes."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.checks import is_traced
+from jaxeb.samples.base import Sample
+from jaxeb.samples.rows import usable_blocks
+
+_BLOCK = 1 << 20
+
+
+def tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
+    """`usable_rows` with repeats counted; or `data`, once the distinct rows prove too many."""
+    table: Any = np.zeros((3, 0))
+    missing = 0
+    for rows, gaps in usable_blocks(data, _BLOCK):
+        missing += gaps
+        if rows is None:
+            continue
+        block = np.broadcast_arrays(rows.z, rows.noise, 1.0 if rows.counts is None else rows.counts)
+        z, noise, counts = np.hstack([table, block])
+        values, levels = np.unique(z), np.unique(noise)
+        code = np.searchsorted(values, z) * levels.size + np.searchsorted(levels, noise)
+        codes = np.unique(code)
+        if codes.size > most_rows:
+            return data, missing
+        value, level = np.divmod(codes, levels.size)
+        table = values[value], levels[level], np.bincount(np.searchsorted(codes, code), counts)
+    return data.replace(z=table[0], noise=table[1], counts=table[2]) if table[
+        2
+    ].any() else None, missing
+
+
+def padded(data: Sample) -> Sample:
+    """Flat float rows, filled out with uncounted ones to a size that similar data share."""
+    size = math.prod(data.shape)
+    octave = max(64, 1 << (size - 1).bit_length())
+    extra = -size % min(octave, max(2048, octave // 16))
+    xp = jnp if is_traced(data) else np
+
+    def column(values: Any, mode: str) -> Any:
+        return xp.pad(
+            xp.broadcast_to(xp.asarray(values, float), data.shape).ravel(), (0, extra), mode
+        )
+
+    counts = column(1.0 if data.counts is None else data.counts, "constant")
+    return data.replace(z=column(data.z, "edge"), noise=column(data.noise, "edge"), counts=counts)

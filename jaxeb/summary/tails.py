@@ -1,0 +1,73 @@
+"""The few rows in the outermost cells, which are too wide to say where those rows lie."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxeb.checks import is_traced
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
+from jaxeb.summary.cuts import below, piecewise_constant
+from jaxeb.summary.passes import BLOCK
+from jaxeb.summary.summary import Summary
+
+_UNITS_A_SIDE = 256.5
+_ROWS = 1 << 10
+
+
+class Tails(NamedTuple):
+    """All the counted rows with z ≤ `lower` or z > `upper`, padded with uncounted ones."""
+
+    rows: Sample
+    lower: Numbers
+    upper: Numbers
+
+
+def tail_rows(data: Sample, summary: Summary) -> Tails:
+    """The rows of `data` beyond two cuts of its summary, or none if they would be too many."""
+    layout, size = summary.layout, np.asarray(math.prod(data.shape))
+    ends = _thin_ends(summary.tally.counts, layout.cuts, summary.cuts, layout.by_rate, size)
+    rows: Any
+    if is_traced((data, ends)):
+        rows = jax.tree.map(jax.numpy.asarray, usable_rows(data)[0])
+    else:
+        blocks = (block for block, _ in usable_blocks(data, BLOCK) if block is not None)
+        # Each block's first row is kept too, so that there is one to pad with.
+        found = [_pick(block, np.union1d(0, _beyond(block, *ends).nonzero())) for block in blocks]
+        rows = jax.tree.map(lambda *parts: np.concatenate(parts), *found)
+
+    xp = namespace(rows)
+    beyond = _beyond(rows, *ends)
+    fits, places = beyond.sum() <= _ROWS, xp.arange(_ROWS)
+    index = xp.minimum(xp.searchsorted(xp.cumsum(beyond), places + 1), beyond.size - 1)
+    rows = _pick(rows, index)
+    counts = xp.where(fits & (places < beyond.sum()), rows.counts, 0.0)
+    lower, upper = xp.where(fits, ends[0], -np.inf), xp.where(fits, ends[1], np.inf)
+    return Tails(rows.replace(counts=counts), lower, upper)
+
+
+@piecewise_constant
+def _thin_ends(
+    counts: Numbers, fine: Numbers, cuts: Numbers, by_rate: Numbers, rows: Numbers
+) -> tuple[Numbers, Numbers]:
+    xp = namespace(counts, cuts)
+    n, units = counts.sum(), below(counts.sum(0), fine, cuts)
+    few = xp.where(by_rate, -1.0, xp.minimum(_UNITS_A_SIDE * xp.minimum(n / rows, 1), 0.0501 * n))
+    lower = xp.where(units <= few, cuts, -np.inf).max()
+    return lower, xp.where(n - units <= few, cuts, np.inf).min()
+
+
+def _beyond(rows: Sample, lower: Numbers, upper: Numbers) -> Numbers:
+    beyond = (rows.z <= lower) | (rows.z > upper)
+    if rows.counts is not None:
+        beyond = beyond & (rows.counts > 0)
+    return namespace(beyond).broadcast_to(beyond, rows.shape).reshape(-1)
+
+
+def _pick(rows: Sample, index: Numbers) -> Sample:
+    """Some rows, with every array at full length."""
+    rows = take_rows(rows.replace(counts=1.0) if rows.counts is None else rows, index)
+    return jax.tree.map(lambda leaf: namespace(leaf).broadcast_to(leaf, index.shape), rows)
