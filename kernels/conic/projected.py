@@ -63,14 +63,14 @@ class Projected(Solver):
     """The first-order solver: some thousand steps, each of them a few thin matrix products."""
 
     max_steps: int = eqx.field(static=True, default=20_000)
-    aim: ClassVar[float] = 0.5
+    aim: ClassVar[float] = 0.7
 
     @property
     def stride(self) -> int:
         return min(max(self.max_steps, 1), 40)
 
     def batch_size(self) -> int:
-        return 8 if jax.default_backend() == "cpu" else 4096
+        return 16 if jax.default_backend() == "cpu" else 4096
 
     def setup(self, frame: Frame) -> Projector:
         return Projector.factor(frame)
