@@ -51,7 +51,9 @@ def _cells(values: np.ndarray) -> list[str]:
         return [f"{value:.3e}" for value in values]
     # Three digits of a typical entry, and of the differences between entries.
     typical = min(np.median(sizes[sizes > 0]), 10 * np.ptp(sizes) or np.inf)
-    decimals = int(np.clip(2 - np.floor(np.log10(min(typical, sizes.max() / 10))), 1, 6))
+    decimals = int(np.clip(2 - np.floor(np.log10(min(typical, sizes.max() / 100))), 1, 6))
+    while decimals > 1 and np.all(sizes.round(decimals - 1) == sizes):
+        decimals -= 1
     tiny = 0.5 * 10.0**-decimals
     return [f"{v:.0e}" if 0 < abs(v) < tiny else f"{v:z.{decimals}f}" for v in values]
 

@@ -1,5 +1,6 @@
 """Where a command's table and pictures go."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,7 @@ def save_table(path: Path, columns: Mapping[str, np.ndarray], beside: "Table | N
         arrays[free] = pa.array(column, from_pandas=True)
     with working(f"Writing {path.name}"):
         write_table(path, [pa.record_batch(arrays)] if beside is None else beside.joined(arrays))
-    note(f"Wrote {path}.")
+    print(f"Wrote {path}", file=sys.stderr)
 
 
 def save_picture(path: Path, panels: Sequence[Callable[[Axes], Any]]) -> None:
@@ -54,4 +55,4 @@ def save_picture(path: Path, panels: Sequence[Callable[[Axes], Any]]) -> None:
         draw(ax)
     with replacing(path) as draft:
         figure.savefig(draft, dpi=150)
-    note(f"Wrote {path}.")
+    print(f"Wrote {path}", file=sys.stderr)

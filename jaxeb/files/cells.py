@@ -1,8 +1,9 @@
 """Cells as numbers, however people spell them."""
 
 import contextlib
+import re
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from jaxeb.files.table import Table
 
 _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", ".", "-", "–", "—"]
 _RELATIONS = {"<": r"^<\s*", "<=": r"^(<=|≤)\s*", ">": r"^>\s*", ">=": r"^(>=|≥)\s*|\s*\+$"}
+_TOTAL = re.compile(r"(?i)\b(totals?|sum|summe|gesamt|all)\b")
 _SPACES = " '’\u00a0\u202f"
 
 
@@ -33,9 +35,23 @@ def read_numbers(table: Table, names: Sequence[str], decimal: str | None = None)
         for name, cells, found in zip(names, columns, parts, strict=True):
             found.append(_parse(cells, decimal or ".", f"{table.path}, column {name!r}", start))
         start += batch.num_rows
+        if batch.num_rows:
+            last_row = [cells[-1].as_py() for cells in batch.columns]
     if start == 0:
         raise ValueError(f"{table.path} has a header but no rows.")
-    return [_concatenate(found) for found in parts]
+    numbers = list(map(_concatenate, parts))
+    if _is_total(last_row, numbers):
+        raise ValueError(f"The last row of {table.path} is a total of the others: delete it.")
+    return numbers
+
+
+def _is_total(last_row: list[Any], numbers: list[Column]) -> bool:
+    """A label alone is not enough, since "total" may be one of the words being counted."""
+    labelled = any(isinstance(cell, str) and _TOTAL.search(cell) for cell in last_row)
+    return labelled and any(
+        values.size > 2 and np.isclose(values[-1], np.nansum(values[:-1]), rtol=5e-3, atol=0)
+        for values, _ in numbers
+    )
 
 
 def _pattern(decimal: str) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxeb.display import percent, varying
-from jaxeb.plots.style import Axes, canvas, colour, finish, whole_ticks
+from jaxeb.plots.style import Axes, canvas, colour, finish, tint, whole_ticks
 
 if TYPE_CHECKING:
     from jaxeb.results import ConfidenceInterval, Modulus
@@ -35,10 +35,19 @@ def plot_intervals(
         for ci in intervals
         for group, *xy in _series(ci.arguments(), ci.lower, ci.upper, ci.estimate)
     ]
+    widths = [np.nansum(upper - lower) for *_, lower, upper, _ in series]
     for number, (label, x, is_curve, lower, upper, estimate) in enumerate(series):
-        style = {"color": colour(number)}
+        style: dict[str, Any] = {"color": colour(number)}
+        if np.isinf([lower, upper]).any():
+            # The open end of a one-sided interval runs off the known values.
+            known = np.ma.masked_invalid([lower, upper, estimate])
+            reach = 0.1 * known.ptp()
+            lower, upper = np.clip([lower, upper], known.min() - reach, known.max() + reach)
         if is_curve:
-            ax.fill_between(x, lower, upper, alpha=0.25, linewidth=0, label=label, **style)
+            # Narrow bands lie on top of wide ones, and hide them, so that colours do not mix.
+            depth = 0.55 + 0.4 * sum(width > widths[number] for width in widths) / len(widths)
+            fill = {"color": tint(number), "linewidth": 0, "zorder": depth}
+            ax.fill_between(x, lower, upper, label=label, **fill)
             ax.plot(x, np.transpose([lower, upper]), linewidth=0.7, **style)
             ax.margins(x=0)
         elif x.size <= _MOST_BARS:

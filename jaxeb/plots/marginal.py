@@ -32,18 +32,24 @@ def plot_marginal(analysis: "Analysis", ax: Axes | None = None) -> Axes:
 
     seen = per_bar(np.asarray(cells.counts[0] / cells.n))
     components = per_bar(np.asarray(cells.probabilities[0]))
-    ax.stairs(seen, edges, fill=True, color="0.82", label="data")
+    middles = (edges[:-1] + edges[1:]) / 2
+    bars = {"color": "0.9", "edgecolor": "0.6", "linewidth": 0.5}
+    ax.bar(middles, seen, np.diff(edges), label="data", **bars)
     if isinstance(engine, CertifiedEngine) and engine.status != Status.EMPTY:
         lower, upper = _band(engine, components).T
-        style = {"fill": True, "color": colour(0), "alpha": 0.35}
-        ax.stairs(upper, edges, baseline=lower, label="priors in the localization", **style)
-    middles = (edges[:-1] + edges[1:]) / 2
+        style = {"color": colour(0), "alpha": 0.4, "label": "priors in the localization"}
+        if whole:
+            ax.bar(middles, upper - lower, np.diff(edges) / 2, lower, **style)
+        else:
+            ax.fill_between(middles, lower, upper, linewidth=0, **style)
     ax.plot(middles, components @ weights, "o" if whole else "-", c="black", ms=3.5, label="NPMLE")
     if whole:
         whole_ticks(ax)
         if seen.max() > 100 * np.median(seen) > 0:
             ax.set(yscale="log", ylim=(seen[seen > 0].min() / 10, 1.5))
     x = f"z / {analysis.summary.template.noise_name}" if cells.by_rate else "z"
+    if whole and last[-1] > np.isfinite(cells.cuts).sum():
+        x += f" (the last bar is {middles[-1]:g} or more)"
     y = "probability" if whole else "density"
     return finish(ax, "Marginal fit", x, y, analysis.priors.describe())
 

@@ -16,6 +16,11 @@ def colour(number: int) -> str:
     return _COLOURS[number % len(_COLOURS)]
 
 
+def tint(number: int) -> tuple[float, ...]:
+    """A pale, opaque version of `colour`."""
+    return tuple(1 - 0.27 * (1 - part / 255) for part in bytes.fromhex(colour(number)[1:]))
+
+
 def canvas(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot

@@ -1,0 +1,149 @@
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxeb as eb
+from jaxeb.cli import main
+from jaxeb.cli.catalog import METHODS
+from jaxeb.cli.source import Source
+from jaxeb.cli.specs import parse_priors, parse_spec
+
+POLICIES = [103704, 14075, 1766, 255, 45, 6, 2]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(line))
+        said = capsys.readouterr()
+        assert stop.value.code == status, said.err
+        return said
+
+    return command
+
+
+@pytest.fixture(scope="module")
+def bichsel():
+    priors = eb.DiscretePriors(np.arange(501) / 100)
+    return eb.prepare(eb.examples.bichsel(), priors, eb.FLocalization())
+
+
+def test_the_demo(run, tmp_path):
+    said = run("intervals --example bichsel --out out.csv")
+    assert all(name in said.out for name in ("AMARI", "F-localization", "DiscretePriors(501"))
+    assert (tmp_path / "bichsel.png").read_bytes().startswith(b"\x89PNG")
+    three = pd.read_csv("out.csv").query("z == 3").set_index("method")
+    assert_allclose(three.npmle, 0.69, atol=0.01)
+    assert three.lower.floc < three.lower.amari < 0.69 < three.upper.amari < three.upper.floc
+
+
+def test_per_row_intervals_are_the_librarys_beside_the_input(run, tmp_path, bichsel):
+    rows = "".join(f"00{z};{z};{count}\n" for z, count in enumerate(POLICIES))
+    (tmp_path / "in.csv").write_text("estimate;Claims;n\n" + rows + "=A1;;5\n")
+    said = run(
+        "intervals in.csv --value claims --counts n --method floc --priors discrete=0:5:501 "
+        "--per-row --out out.csv"
+    )
+    assert "family is poisson" in said.err
+    assert "1 of 8 rows" in said.err
+    found = pd.read_csv("out.csv", dtype={"estimate": str})
+    assert list(found) == ["estimate", "Claims", "n", "estimate_eb", "lower", "upper", "status"]
+    assert list(found.estimate) == [*(f"00{z}" for z in range(7)), "=A1"]
+    assert list(found.status) == ["OK"] * 7 + ["MISSING"]
+    expected = bichsel.confint(eb.PosteriorMean(eb.examples.bichsel()))
+    assert_allclose(found.upper, [*expected.upper, np.nan], rtol=1e-3)
+
+
+def test_the_pictures_of_an_analysis(bichsel):
+    marginal, extremes = Figure().subplots(2)
+    bars, band = eb.plot_marginal(bichsel, marginal).containers
+    shares = np.array(POLICIES) / sum(POLICIES)
+    assert_allclose([bar.get_height() for bar in bars][:7], shares)
+    for bar, share in zip(band[:7], shares, strict=True):
+        assert bar.get_y() < share < bar.get_y() + bar.get_height()
+
+    target = eb.PosteriorMean(eb.PoissonSample(3))
+    upper = eb.plot_extremes(bichsel, target, extremes).get_legend().get_texts()[1]
+    assert upper.get_text().endswith(f"{bichsel.confint(target).upper:.3g}")
+
+
+def test_shrink_adds_the_librarys_columns(run, tmp_path):
+    rng = np.random.default_rng(0)
+    z, se = 2 * rng.normal(size=2000), rng.uniform(0.5, 1.5, 2000)
+    given = pd.DataFrame({"id": [f"{i:05}" for i in range(2000)], "z": z, "se": se, "unused": ""})
+    given.to_csv("in.tsv.gz", sep="\t", index=False)
+    run("shrink in.tsv.gz --value z --se se --threshold 1 --out out.parquet --plot out.png")
+    found, expected = pd.read_parquet("out.parquet"), eb.shrink(eb.NormalSample(z, se), threshold=1)
+    pd.testing.assert_frame_equal(found.iloc[:, :4], given.astype(str))
+    assert_allclose(found.iloc[:, 4:], expected.to_frame())
+    assert (tmp_path / "out.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--value x", "Its columns are 'z', 'se'"),
+        ("", "one of 'z', 'se'"),
+        ("--value z --se se", "data row 2 is -1"),
+        ("--value z --trials 1", "not exceed trials"),
+        ("--value z --se se --trials 3", "No family takes"),
+        ("--value z --family binomial", "takes --trials"),
+        ("--value z --level 95", "--level must lie strictly between"),
+        ("--value z --at 0:1", "START:STOP:N"),
+        ("--value z --at 0:1:99999999999", "the limit is 1,000,000"),
+        ("--value z --exposure 2 --at 0.5", "whole numbers"),
+        ("--value z --at 1 --per-row", "one or the other"),
+        ("--value z --priors discrete=0:1:9000", "the limit is 5,000"),
+        ("--value z --priors location=0:1:9", "needs a value for scale"),
+        ("--value z --method best", "one of amari, floc"),
+        ("--value z --target probability,low=0", "takes lower, upper"),
+        ("--value z --out in.csv", "is the input file"),
+    ],
+)
+def test_bad_input_gets_one_plain_message(run, tmp_path, options, cause):
+    (tmp_path / "in.csv").write_text("z,se\n1,1\n2,-1\n")
+    said = run(f"intervals in.csv {options}", status=1)
+    assert cause in said.err
+    assert said.err.startswith("Error: ")
+    assert said.err.count("\n") == 1
+
+
+def test_specs_build_what_they_name():
+    priors = parse_priors(["discrete=0,1", "location=-3:3:61,scale=0.25", "scale=1:4:3:log"])
+    assert priors.size == 66
+    assert priors.a.b.locations[33] == 0.3
+    assert_allclose(priors.b.scales, [1, 2, 4])
+    amari = parse_spec("amari=dkw,criterion=mse,pilot-level=0.995", METHODS, "--method").build()
+    assert (type(amari.pilot), amari.criterion, amari.pilot_level) == (eb.DKW, "mse", 0.995)
+
+
+def read(path, cells, **options):
+    path.write_text("\n".join(["z", *cells]))
+    given = dict.fromkeys(Source._fields) | {"file": path, "value": "z", "noise": {}}
+    return Source(**given | options).read()[0]
+
+
+def test_censored_and_selected_cells(tmp_path):
+    counts = read(tmp_path / "a.csv", ["1", "5+", ">5", "<2"], family="poisson")
+    assert_array_equal(counts.ranges(), [[1, 5, 6, -np.inf], [1, np.inf, np.inf, 1]])
+    p_values = read(tmp_path / "a.csv", ["0.05", "<0.05"], family="p-values")
+    assert_allclose(p_values.ranges(), [[1.96, 1.96], [1.96, np.inf]], rtol=1e-4)
+    published = read(tmp_path / "a.csv", ["-2.5", "1.2", "3"], selected_abs="1.96:")
+    assert_array_equal(published.z, [-2.5, np.nan, 3])
+    assert published.selection() == (1.96, np.inf, True)
+
+
+def test_slow_libraries_are_imported_only_on_use():
+    slow = {"pandas", "matplotlib", "pyarrow", "rich", "scipy.stats"}
+    check = f"import sys, jaxeb.cli; sys.exit(str({slow} & set(sys.modules)))"
+    found = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True)
+    assert found.stderr.strip() == "set()"

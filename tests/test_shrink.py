@@ -1,0 +1,143 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+import jaxeb as eb
+from jaxeb.shrinkage.rows import condensed
+from jaxeb.shrinkage.scores import s_values
+
+WEIGHTS, LOCATIONS, SCALES = np.array([[0.4, 0.3, 0.2, 0.1], [0, 0, -4, 5], [0.02, 3, 0.1, 0.3]])
+
+
+@pytest.fixture(scope="module")
+def prior():
+    priors = eb.NormalScaleMixtures([0.0]) | eb.NormalLocationMixtures(LOCATIONS, SCALES)
+    return priors.with_weights(np.append(0.5, WEIGHTS / 2))
+
+
+def simulated(mu, seed=1):
+    rng = np.random.default_rng(seed)
+    se = rng.uniform(0.5, 1.5, mu.size)
+    return eb.NormalSample(mu + se * rng.normal(size=mu.size), se)
+
+
+def by_scipy(z, se, threshold):
+    total = np.hypot(se, SCALES)
+    logs = np.log(WEIGHTS) + stats.norm.logpdf(z, LOCATIONS, total)
+    *shares, spike = special.softmax(np.append(logs, stats.norm.logpdf(z, 0, se)))
+    slabs = stats.norm(LOCATIONS + (SCALES / total) ** 2 * (z - LOCATIONS), SCALES * se / total)
+    mean = shares @ slabs.mean()
+    sd = np.sqrt(shares @ (slabs.var() + (slabs.mean() - mean) ** 2) + spike * mean**2)
+    ends = [
+        optimize.brentq(lambda x, q=q: shares @ slabs.cdf(x) + spike * (x >= 0) - q, -99, 99)
+        for q in (0.05, 0.95)
+    ]
+    lfsr = spike + min(shares @ slabs.cdf(0), shares @ slabs.sf(0))
+    return mean, sd, *ends, lfsr, spike, shares @ (slabs.sf(threshold) + slabs.cdf(-threshold))
+
+
+def test_multimodal_posteriors_match_scipy(prior):
+    rng = np.random.default_rng(0)
+    z, se = 5 * rng.normal(size=150), np.exp(rng.normal(size=150))
+    found = eb.shrink(eb.NormalSample(z, se), prior, level=0.9, threshold=1).to_frame()
+    expected = np.array([by_scipy(*row, 1) for row in zip(z, se, strict=True)])
+    assert_allclose(found.drop(columns="svalue"), expected, rtol=1e-6, atol=1e-7)
+
+
+def test_exact_uninformative_and_missing_rows_stay_in_place(prior):
+    found = eb.shrink(eb.NormalSample([2.5, 7, np.nan, 1], [0, np.inf, 1, np.nan]), prior)
+    assert list(found.to_frame().iloc[0]) == [2.5, 0, 2.5, 2.5, 0, 0, 0, 1]
+    assert_allclose([found.posterior_mean[1], found.lfdr[1]], [WEIGHTS @ LOCATIONS / 2, 0.5])
+    assert found.to_frame().iloc[2:].isna().all(axis=None)
+
+
+def test_lfsr_is_symmetric_and_positive_far_out():
+    prior = eb.NormalScaleMixtures([0, 1, 4]).with_weights([0.5, 0.3, 0.2])
+    lfsr = eb.shrink(eb.NormalSample([-12, 12, -883, 883]), prior).lfsr
+    assert lfsr[0] == lfsr[1] > lfsr[2] == lfsr[3] > 0
+
+
+def test_counts_match_the_conjugate_gamma():
+    z, exposure = np.array([0, 3, 1]), np.array([1, 2, 1 / 365])
+    prior = eb.GammaMixtures(2, [0.5, 9]).with_weights([1, 0])
+    found = eb.shrink(eb.PoissonSample(z, exposure), prior, threshold=1)
+    law = stats.gamma(2 + z, scale=1 / (2 + exposure))
+    expected = [law.mean(), law.std(), *law.interval(0.95), law.sf(1)]
+    assert_allclose(found.to_frame().T, expected, rtol=1e-8)
+    marginal = stats.nbinom(2, 2 / (2 + exposure))
+    assert found.log_likelihood == pytest.approx(marginal.logpmf(z).sum())
+
+
+def test_airway_matches_ashr(shared_table):
+    genes = shared_table("data/deseq2_airway.csv")
+    priors = eb.NormalScaleMixtures(shared_table("reference/ashr_airway_prior.csv").sd)
+    found = eb.shrink(eb.NormalSample(genes.log2FoldChange, genes.lfcSE), priors)
+    assert found.log_likelihood == pytest.approx(-13891.9786, abs=1e-4)
+    assert np.sum(found.lfsr < 0.05) == 2562
+    ashr = shared_table("reference/ashr_airway_posterior_every40th.csv")
+    ours = found.to_frame().iloc[ashr.row - 1]
+    theirs = ashr[["PosteriorMean", "PosteriorSD", "lfdr", "lfsr"]]
+    assert_allclose(ours[["posterior_mean", "posterior_sd", "lfdr", "lfsr"]], theirs, atol=1e-5)
+    # ashr gives identical rows different s-values, by their order in the table.
+    untied = ~genes.duplicated(["log2FoldChange", "lfcSE"], keep=False).to_numpy()[ashr.row - 1]
+    assert_allclose(ours.svalue[untied], ashr.svalue[untied], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("null_share", "centre", "spread"), [(0.8, 0, 3), (0, 170, 2), (0.8, 4, 1)]
+)
+def test_the_default_prior_is_calibrated(null_share, centre, spread):
+    rng = np.random.default_rng(0)
+    mu = (rng.random(2000) >= null_share) * rng.normal(centre, spread, 2000)
+    data = simulated(mu)
+    found = eb.shrink(data)
+    truth = eb.NormalScaleMixtures([0.0]) | eb.NormalLocationMixtures(centre, spread)
+    oracle = eb.shrink(data, truth.with_weights([null_share, 1 - null_share]))
+    risk, best = (np.mean((result.posterior_mean - mu) ** 2) for result in (found, oracle))
+    assert risk < 1.05 * best
+    assert np.mean((found.credible_lower <= mu) & (mu <= found.credible_upper)) > 0.93
+    assert found.lfdr.mean() == pytest.approx(null_share, abs=0.05)
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e5])
+def test_units_and_outliers_do_not_matter(factor):
+    data = simulated(np.append(883, np.random.default_rng(0).normal(size=1999)))
+    plain, scaled = (eb.shrink(eb.NormalSample(data.z * f, data.se * f)) for f in (1, factor))
+    assert_allclose(scaled.credible_upper / factor, plain.credible_upper, atol=1e-4)
+    assert_allclose(scaled.lfsr, plain.lfsr, atol=1e-4)
+    assert plain.posterior_mean[0] == pytest.approx(data.z[0], abs=0.1)
+    expected = data.z[1:] / (1 + data.se[1:] ** 2)
+    assert np.sqrt(np.mean((plain.posterior_mean[1:] - expected) ** 2)) < 0.1
+
+
+@pytest.mark.parametrize("spread", [1, 1e4])
+def test_condensed_rows_keep_the_moments_and_the_extremes(spread):
+    data = simulated(spread * np.random.default_rng(0).normal(size=200_000))
+    rows, inflation = condensed(data, 4096)
+    assert rows.shape[0] <= 4096
+    tolerance = 1e-9 if inflation == 1 else 0.08
+    assert rows.counts.sum() == pytest.approx(200_000, rel=tolerance)
+    variance = np.mean(data.z**2 - data.se**2)
+    assert np.average(rows.z**2 - rows.se**2, weights=rows.counts) == pytest.approx(
+        variance, rel=tolerance
+    )
+    assert rows.z.max() == pytest.approx(data.z.max(), abs=0.3)
+
+
+def test_s_values_share_ties_and_weigh_counts():
+    lfsr, counts = np.array([0.3, np.nan, 0.1, 0.3, 0.5]), np.array([1, 4, 2, 1, 1])
+    assert_allclose(s_values(lfsr, None), [0.7 / 3, np.nan, 0.1, 0.7 / 3, 0.3])
+    assert_allclose(s_values(lfsr, counts), [0.2, np.nan, 0.1, 0.2, 0.26])
+
+
+def test_bad_arguments_are_named(prior):
+    data = eb.NormalSample(pd.Series([1.0, -2.0]))
+    with pytest.raises(ValueError, match="level"):
+        eb.shrink(data, prior, level=95)
+    with pytest.raises(ValueError, match="threshold"):
+        eb.shrink(data, prior, threshold=-1)
+    with pytest.raises(ValueError, match="PosteriorMean"):
+        jax.jit(eb.shrink)(data, prior)
