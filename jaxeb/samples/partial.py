@@ -42,6 +42,9 @@ class PartialSample(Sample):
     def plain(self) -> Sample:
         return self.unwrapped().plain()
 
+    def common_noise(self) -> Numbers:
+        return self.unwrapped().common_noise()
+
     def settings(self) -> dict[str, Numbers]:
         return self.inner.settings()
 

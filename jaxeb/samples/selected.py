@@ -41,9 +41,7 @@ class SelectedSample(PartialSample):
 
     @property
     def template(self) -> Self:
-        if self.noise.size > 1:
-            known = concrete(self.noise)
-            require_common_noise(self, known is not None and np.nanmin(known) == np.nanmax(known))
+        self.common_noise()
         return eqx.tree_at(
             lambda sample: (sample.inner, sample.lower, sample.upper),
             self.replace(z=0.0, noise=1.0, counts=None),
@@ -53,6 +51,12 @@ class SelectedSample(PartialSample):
                 self._shared(self.upper, "upper end of the selection"),
             ),
         )
+
+    def common_noise(self) -> Numbers:
+        if self.noise.size > 1:
+            known = concrete(self.noise)
+            require_common_noise(self, known is not None and np.nanmin(known) == np.nanmax(known))
+        return super().common_noise()
 
     def settings(self) -> dict[str, Numbers]:
         return super().settings() | {"seen_from": self.lower, "seen_to": self.upper}
