@@ -90,7 +90,8 @@ def of_intervals(engine: Engine, found: Ends, valid: Numbers) -> tuple[Any, Arra
     rejected = xp.isnan(lower) | xp.isnan(upper)
     has_lower, has_upper = engine.settings.ends
     # A plug-in prior may be unable to produce a z that the class can.
-    estimate = xp.where(xp.isnan(found.estimate), lower / 2 + upper / 2, found.estimate)
+    middle = xp.where(xp.isinf(found.ends), np.nan, found.ends / 2).sum(-1)
+    estimate = xp.where(xp.isnan(found.estimate), middle, found.estimate)
     lower, upper = xp.where(has_lower, lower, -np.inf), xp.where(has_upper, upper, np.inf)
     numbers = _Numbers(lower, upper, xp.clip(estimate, lower, upper), found.gap)
     return of_solves(engine, numbers, valid, rejected)

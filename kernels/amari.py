@@ -20,6 +20,8 @@ Sides = Float[Array, "problems sides"]
 
 # Limits this near to 0, beside the functional's size, are 0 to rounding.
 _ROUNDING = 1e-12
+# The rounds before the last only place its knots, so their gaps may be this much larger.
+_ROUGH = 16.0
 
 
 class Fold(NamedTuple):
@@ -155,18 +157,19 @@ def ratio_interval(
     pilot = jnp.max(jnp.stack([p.ends for p in pilots]) * -SIGNS, axis=0) * -SIGNS
 
     def improve(carry: Any, given: Any) -> Any:
-        (outer, c, price), (is_first, guesses) = carry, given
+        (outer, c, price), (index, guesses) = carry, given
+        rough = search._replace(tol=search.tol * jnp.where(index < rule.rounds - 1, _ROUGH, 1))
         c = jnp.stack([c.min(1), c.max(1)], axis=1)
         functional = (values[:, None] - c[..., None]) * weights[:, None]
         found = [
-            minimax(f, functional, price, search, g) for f, g in zip(folds, guesses, strict=True)
+            minimax(f, functional, price, rough, g) for f, g in zip(folds, guesses, strict=True)
         ]
         estimate = sum(one.estimate for one in found) / len(folds)
         bias = sum(one.max_bias for one in found) / len(folds)
         se = jnp.sqrt(sum(one.se**2 for one in found) + 1e-300) / len(folds)
         slack = _ROUNDING * jax.lax.stop_gradient(jnp.max(jnp.abs(values * weights), 1)[:, None])
         inner = _Knots(c, *rule.limits(estimate, bias + slack, se))
-        outer = select(is_first, inner, outer)
+        outer = select(index == 0, inner, outer)
         # Each fold's estimator has a larger share of the variance than of the bias.
         price = rule.next_price(bias, se) / len(folds)
         gap = jnp.max(jnp.stack([one.gap for one in found]), axis=0)
@@ -175,7 +178,7 @@ def ratio_interval(
     start = (_Knots(pilot, pilot, pilot), pilot, jnp.ones_like(pilot) / len(folds))
     by_round = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), round_guesses)
     (outer, ends, _), (gaps, solutions) = jax.lax.scan(
-        improve, start, (jnp.arange(rule.rounds) == 0, by_round)
+        improve, start, (jnp.arange(rule.rounds), by_round)
     )
 
     rejected = (outer.upper[:, 0] < 0) | (outer.lower[:, 1] > 0) | (ends[:, 0] > ends[:, 1])

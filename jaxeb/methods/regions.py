@@ -1,5 +1,6 @@
 """From a localization to a factored region, and the NPMLE that goes with it."""
 
+import dataclasses
 import functools
 import math
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from jaxeb.summary import Cells
 # set, or standard errors, are left out of the solvers. The certificates keep them.
 _NEGLIGIBLE = 1e-6
 _HARMFUL = 1e-3
-_RANK_STEP = 8
+_RANK_STEP = 4
 TRACED_RANK = 64
 
 
@@ -62,7 +63,7 @@ def _centred(rows: ConeRows, left: Array, sizes: Array, rank: int) -> Localized:
         [int(Status.INVALID), int(Status.EMPTY), int(Status.LOOSE)],
         int(Status.OK),
     )
-    return Localized(Region(rows, region.left, region.right, region.centre), status)
+    return Localized(dataclasses.replace(region, rows=rows), status)
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """Factor a region's rows, and find its analytic centre or a proof that it is empty."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -29,7 +30,7 @@ def find_region(rows: ConeRows, left: Float[Array, "rows rank"]) -> tuple[Region
     """
     kinds, total = [Orthant, *rows.kinds], rows.pad(jnp.ones((1, rows.components)))
     even = jnp.where(total > 0, 1 / rows.components, 1 / (2 * max(rows.cones, 1)))
-    region = Region(rows, left, rows.matrix.T @ left, even[0])
+    region = Region.factored(rows, left, even[0])
 
     def centred(points: list[Vector]) -> list[Vector]:
         parts = zip(kinds, [1, *rows.barrier_weights], points, strict=True)
@@ -70,4 +71,4 @@ def find_region(rows: ConeRows, left: Float[Array, "rows rank"]) -> tuple[Region
         narrow,
         (0, slacks, centred(slacks), 1.0, False, True),
     )
-    return Region(rows, left, region.right, jnp.where(empty, jnp.nan, slacks[0][0])), empty
+    return dataclasses.replace(region, centre=jnp.where(empty, jnp.nan, slacks[0][0])), empty

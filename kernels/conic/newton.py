@@ -52,6 +52,7 @@ class Newton(Solver):
 
     max_steps: int = eqx.field(static=True, default=1000)
     aim: ClassVar[float] = 0.1
+    polish: ClassVar[float] = 1e-3
 
     def batch_size(self) -> int:
         return factoring_batch()
@@ -65,6 +66,32 @@ class Newton(Solver):
         parts = zip(_kinds(frame), _weights(frame), slacks, strict=True)
         duals = [barrier * weight * kind.inverse(slack) for kind, weight, slack in parts]
         return _State(slacks, duals, jnp.zeros(len(rows) - ball), jnp.ones(()))
+
+    def resume(self, shared: Frame, program: Program, guess: Point) -> _State:
+        """The guess, mixed with enough of the cold start to cover what is wrong with it."""
+        frame, region, cold = shared, shared.region, self.start(shared, program)
+        dense, offsets, ball = _dense_rows(frame, program)
+        x = guess.x * region.total(frame.start)
+        image = jnp.tensordot(dense, x)
+        tau = jnp.linalg.norm(image[:ball]) if ball else image[0]
+        tau = jnp.where(jnp.any(frame.totals != 0) & bool(ball), 1.0, tau)
+        pull = -guess.influence / jnp.where(program.ball_scale > 0, program.ball_scale, jnp.inf)
+        pull = jnp.append(jnp.linalg.norm(pull), pull)[:ball]
+        gain = program.objective + region.adjoint(guess.multipliers)
+        gain += jnp.tensordot(pull, dense[:ball], 1)
+        # These prices leave no cost on the guess's own components.
+        signed = jnp.sign(dense[ball:]) * x
+        prices = -jnp.tensordot(signed, gain) / jnp.sum(signed * dense[ball:], axis=(1, 2))
+        cost = -gain - jnp.tensordot(prices, dense[ball:], 1)
+
+        on_ball = [Lorentz.project(image[:ball] + offsets[:ball] * tau)] if ball else []
+        slacks = [tau, x, *region.rows.split(region.rows.project(region.apply(x))), *on_ball]
+        duals = [0.0, jnp.maximum(cost, 0), *region.rows.split(guess.multipliers)]
+        duals += [pull] * bool(ball)
+        warm = _State(slacks, [tau * dual for dual in duals], tau * prices, cold.pace)
+        fault = sum(map(jnp.vdot, slacks, warm.duals)) - tau * jnp.min(cost)
+        share = jnp.clip(0.2 * jnp.sqrt(jnp.abs(fault)), 1e-6, 1)
+        return jax.tree.map(lambda a, b: jnp.where(share < 1, a + share * (b - a), b), warm, cold)
 
     def advance(
         self, shared: Frame, program: Program, state: _State, accuracy: Float[Array, ""]

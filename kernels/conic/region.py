@@ -91,6 +91,17 @@ class Region(eqx.Module):
     left: Float[Array, "rows rank"]
     right: Float[Array, "columns rank"]
     centre: Float[Array, " columns"]
+    # For each row, a bound on the error of any entry: in the full matrix, and in its factors.
+    doubt: Float[Array, "2 rows"]
+
+    @classmethod
+    def factored(
+        cls, rows: ConeRows, left: Float[Array, "rows rank"], centre: Float[Array, " columns"]
+    ) -> "Region":
+        right = rows.matrix.T @ left
+        rounding = 8 * jnp.finfo(float).eps * jnp.max(jnp.abs(rows.matrix), axis=1)
+        left_out = jnp.max(jnp.abs(rows.matrix - left @ right.T), axis=1)
+        return cls(rows, left, right, centre, jnp.stack([rounding, 2 * (rounding + left_out)]))
 
     def apply(self, x: Float[Array, "... columns"], exact: bool = False) -> Vector:
         return x @ self.rows.matrix.T if exact else (x @ self.right) @ self.left.T
@@ -106,9 +117,8 @@ class Region(eqx.Module):
         components = self.rows.components
         prices = self.adjoint(multipliers, exact)
         unpaid = jnp.max(prices[..., components:], axis=-1, keepdims=True, initial=0)
-        row_sizes = jnp.max(jnp.abs(self.rows.matrix), axis=1)
-        rounding = 8 * jnp.finfo(prices.dtype).eps * (jnp.abs(multipliers) @ row_sizes)
-        return prices[..., :components] + unpaid + rounding[..., None]
+        doubt = jnp.sum(jnp.abs(multipliers) * self.doubt[0 if exact else 1], -1, keepdims=True)
+        return prices[..., :components] + unpaid + doubt
 
     def restore(self, x: Float[Array, "blocks columns"], exact: bool) -> Vector:
         """Members with weights summing to 1, mixed with as little of the centre as that takes."""

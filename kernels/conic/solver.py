@@ -53,6 +53,8 @@ class Solver(eqx.Module):
     max_steps: eqx.AbstractVar[int]
     # The share of the tolerance that the solver aims for.
     aim: ClassVar[float]
+    # How much further it goes where problems are few, which makes derivatives accurate.
+    polish: ClassVar[float] = 1.0
 
     def __check_init__(self) -> None:
         if self.max_steps < 0:
@@ -117,7 +119,10 @@ class Solver(eqx.Module):
         def iterate(carry: Any) -> Any:
             steps, state, best, running = carry
             accuracy = aim * problems.yardstick(best.attained)
-            state, candidate, stuck = each_side(advance)(problems, programs, state, accuracy)
+            # Asked for too much at once, a solver may pass by every certificate that it can reach.
+            step = jnp.minimum(0.03 * (best.bound - best.attained), 1e-5 / aim * accuracy)
+            asked = jnp.maximum(accuracy, step)
+            state, candidate, stuck = each_side(advance)(problems, programs, state, asked)
             best = better(candidate, best, running)
             running &= ~stuck & (best.bound - best.attained > accuracy)
             return steps + self.stride, state, best, running

@@ -5,6 +5,7 @@ with a gap of second order in the spacing. Stretches where it stays open are hal
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -72,63 +73,68 @@ def _gaps(problems: Problem, solutions: Solution) -> Float[Array, " problems"]:
     return problems.gap(solutions.attained, solutions.bound)
 
 
-def _finisher(
-    solver: Solver, frame: Frame, problems: Problem, tol: Float[Array, ""]
-) -> Callable[[Solution, Bool[Array, " problems"]], Solution]:
-    """A function that solves the chosen problems, packed into the solver's batches."""
-    count = len(jax.tree.leaves(problems)[0])
-    size, shared = min(solver.batch_size(), count), solver.setup(frame)
+def _finish(
+    solver: Solver,
+    frame: Frame,
+    shared: Any,
+    problems: Problem,
+    solutions: Solution,
+    chosen: Bool[Array, " problems"],
+    tol: Float[Array, ""],
+    guess: Callable[[Solution, Array], Solution] = _take,
+) -> Solution:
+    """Solve the chosen problems, packed into the solver's batches, from a guess at each."""
+    count, size = len(chosen), min(solver.batch_size(), len(chosen))
+    place = jnp.where(chosen, jnp.cumsum(chosen) - 1, count + size)
+    queue = jnp.full(count + size, count).at[place].set(jnp.arange(count), mode="drop")
 
-    def finish(solutions: Solution, chosen: Bool[Array, " problems"]) -> Solution:
-        place = jnp.where(chosen, jnp.cumsum(chosen) - 1, count + size)
-        queue = jnp.full(count + size, count).at[place].set(jnp.arange(count), mode="drop")
+    def solve_batch(batch: Array, solutions: Solution) -> Solution:
+        rows = jax.lax.dynamic_slice_in_dim(queue, batch * size, size)
+        some = _take(problems, rows)
+        known = _judged(frame, some, guess(solutions, rows))
+        found = solver.run(frame, shared, some, rows < count, tol, known)
+        return jax.tree.map(lambda a, b: a.at[rows].set(b, mode="drop"), solutions, found)
 
-        def solve_batch(batch: Array, solutions: Solution) -> Solution:
-            indices = jax.lax.dynamic_slice_in_dim(queue, batch * size, size)
-            found = solver.run(frame, shared, _take(problems, indices), indices < count, tol)
-            found = better(found, _take(solutions, indices))
-            return jax.tree.map(lambda a, b: a.at[indices].set(b, mode="drop"), solutions, found)
-
-        return jax.lax.fori_loop(0, -(-jnp.sum(chosen) // size), solve_batch, solutions)
-
-    return finish
+    return jax.lax.fori_loop(0, -(-jnp.sum(chosen) // size), solve_batch, solutions)
 
 
 def _bisect(solver: Solver, frame: Frame, problems: Problem, keys: Array, tol: Array) -> Solution:
-    count, finish = len(keys), _finisher(solver, frame, problems, tol)
+    count, shared = len(keys), solver.setup(frame)
     index, order = jnp.arange(count), jnp.lexsort(keys.T[::-1])
     place = jnp.zeros_like(order).at[order].set(index)
     trivial = trivial_solutions(frame, problems)
     wanted = _gaps(problems, trivial) > tol
 
-    def interpolate(solutions: Solution, solved: Array) -> tuple[Solution, Array, Array]:
-        """Every problem's guess, and the places in the order of the two that it comes from."""
-        left = jax.lax.cummax(jnp.where(solved[order], index, 0))[place]
-        right = jax.lax.cummin(jnp.where(solved[order], index, count - 1), reverse=True)[place]
-        corners = order[jnp.stack([left, right])]
+    def neighbours(solved: Array) -> Int[Array, "2 problems"]:
+        """The places in the order of the solved problems on either side of each problem."""
+        left = jax.lax.cummax(jnp.where(solved[order], index, 0))
+        right = jax.lax.cummin(jnp.where(solved[order], index, count - 1), reverse=True)
+        return jnp.stack([left, right])[:, place]
+
+    def interpolate(sides: Array, solutions: Solution, rows: Array) -> Solution:
+        corners = order[_take(sides.T, rows).T]
         start, end = keys[corners]
-        share = jnp.sum((keys - start) * (end - start), axis=1) / jnp.sum((end - start) ** 2, 1)
-        share = jnp.where(share > 0, jnp.minimum(share, 1), 0)
-        guess = blend(solutions, corners, jnp.stack([1 - share, share]))
-        return _judged(frame, problems, guess), left, right
+        along = jnp.sum((_take(keys, rows) - start) * (end - start), axis=1)
+        share = jnp.where(along > 0, jnp.minimum(along / jnp.sum((end - start) ** 2, 1), 1), 0)
+        return blend(solutions, corners, jnp.stack([1 - share, share]))
 
     def refine(carry: Any) -> Any:
-        solutions, solved, chosen = carry
-        solutions, solved = finish(solutions, chosen), solved | chosen
-        guesses, left, right = interpolate(solutions, solved)
-        gaps = _gaps(problems, guesses)
+        solutions, solved, sides, chosen = carry
+        aim, guess = jnp.where(solved.any(), tol, solver.polish * tol), partial(interpolate, sides)
+        solutions = _finish(solver, frame, shared, problems, solutions, chosen & wanted, aim, guess)
+        left, right = sides = neighbours(solved := solved | chosen)
+        gaps = _gaps(problems, _judged(frame, problems, interpolate(sides, solutions, index)))
         # A copy of a solved problem has its gap, and cannot be solved any better.
         is_open = wanted & ~solved & ~(gaps <= tol) & (gaps != gaps[order[left]])
         to_halve = jnp.zeros(count, bool).at[left].max(is_open)
-        return solutions, solved, to_halve[left] & ~solved & (place == (left + right) // 2)
+        return solutions, solved, sides, to_halve[left] & ~solved & (place == (left + right) // 2)
 
     distinct = jnp.cumsum(jnp.any(jnp.diff(keys[order], axis=0, prepend=keys[order[:1]]) != 0, 1))
-    stretch = distinct * (max(_FIRST_ANCHORS, solver.batch_size()) - 1) // (distinct[-1] + 1)
+    stretch = distinct * max(_FIRST_ANCHORS, solver.batch_size()) // (distinct[-1] + 1)
     anchors = (stretch != jnp.roll(stretch, 1)) | (index == 0) | (index == count - 1)
-    solutions, solved, _ = jax.lax.while_loop(
-        lambda carry: carry[2].any(), refine, (trivial, jnp.zeros(count, bool), anchors[place])
-    )
-    return better(interpolate(solutions, solved)[0], trivial)
+    start = (trivial, jnp.zeros(count, bool), jnp.stack([place, place]), anchors[place])
+    solutions, solved, sides, _ = jax.lax.while_loop(lambda carry: carry[3].any(), refine, start)
+    return better(_judged(frame, problems, interpolate(sides, solutions, index)), trivial)
 
 
 def _sweep(
@@ -137,10 +143,11 @@ def _sweep(
     if len(keys) > _FIRST_ANCHORS:
         solutions, solvers = _bisect(solvers[0], frame, problems, keys, tol), solvers[1:]
     else:
-        solutions = trivial_solutions(frame, problems)
+        # A cheaper first pass gains nothing on so few.
+        solutions, solvers = trivial_solutions(frame, problems), solvers[-1:]
     for solver in solvers:
-        finish = _finisher(solver, frame, problems, tol)
-        solutions = finish(solutions, _gaps(problems, solutions) > tol)
+        chosen, shared = _gaps(problems, solutions) > tol, solver.setup(frame)
+        solutions = _finish(solver, frame, shared, problems, solutions, chosen, solver.polish * tol)
     return solutions
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import block_diag, cho_solve
+from jax.scipy.linalg import block_diag, cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
 from .cones import Lorentz, Orthant
@@ -43,7 +43,7 @@ class System(NamedTuple):
     dense: Float[Array, "dense blocks columns"]
     reach: Float[Array, "blocks columns"]
     cones: list[Orthant | Lorentz]
-    stiffness_factor: Float[Array, "blocks rank rank"]
+    flexibility_root: Float[Array, "blocks rank rank"]
     normal_factor: Float[Array, "size size"]
 
     @classmethod
@@ -62,14 +62,14 @@ class System(NamedTuple):
             assert isinstance(cone, Lorentz)
             scaled = cone.unscale(basis[:, None])
             stiffness += jnp.einsum("ibjc,kbjc->bik", scaled, scaled)
-        stiffness_factor = _cholesky(stiffness)
         identity = jnp.broadcast_to(jnp.eye(rank), stiffness.shape)
-        inner = _gram(region.right, reach) + cho_solve((stiffness_factor, True), identity)
+        root = solve_triangular(_cholesky(stiffness), identity, lower=True)
+        inner = _gram(region.right, reach) + jnp.einsum("bki,bkj->bij", root, root)
         reached = dense * reach
         cross = (reached @ region.right).reshape(len(dense), blocks * rank)
         corner = jnp.einsum("ibn,jbn->ij", reached, dense) + dense_compliance
         normal = jnp.block([[block_diag(*inner), cross.T], [cross, corner]])
-        return cls(region, dense, reach, cones, stiffness_factor, _cholesky(normal))
+        return cls(region, dense, reach, cones, root, _cholesky(normal))
 
     def stiffen(self, vector: Float[Array, "blocks rows"]) -> Float[Array, "blocks rows"]:
         parts = zip(self.cones, self.region.rows.split(vector), strict=True)
@@ -79,7 +79,8 @@ class System(NamedTuple):
         left, right = self.region.left, self.region.right
 
         def relax(force: Array) -> Array:
-            return cho_solve((self.stiffness_factor, True), force[..., None])[..., 0]
+            half = jnp.sum(self.flexibility_root * force[:, None], axis=2, keepdims=True)
+            return jnp.sum(self.flexibility_root * half, axis=1)
 
         rest = relax(self.stiffen(side.rows) @ left)
         pushed = self.reach * side.x
