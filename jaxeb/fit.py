@@ -20,9 +20,9 @@ from jaxeb.models import is_compatible, log_marginal, require_compatible
 from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import as_floats
-from jaxeb.samples.distinct import padded, tabulated
+from jaxeb.samples.distinct import distinct_rows, padded
 from jaxeb.samples.normal import warn_of_p_values
-from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
+from jaxeb.samples.rows import warn_of_missing
 from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary, summarize
 from jaxeb.summary.summary import require_grid_size
@@ -101,7 +101,7 @@ def npmle(
     rows = None
     if isinstance(data, Sample) and not binned:
         most_entries = _MOST_ENTRIES if binned is None else _MOST_EXACT_ENTRIES
-        rows, missing = _distinct_rows(data, most_entries / priors.size)
+        rows, missing = distinct_rows(data, most_entries / priors.size)
         if rows is None and binned is False:
             raise ValueError(
                 f"binned=False allows {most_entries:,} rows × components; got "
@@ -120,19 +120,6 @@ def npmle(
             stacklevel=2,
         )
     return fit
-
-
-def _distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
-    """The usable rows, or None if there are too many distinct ones; and how many are missing."""
-    if data.discrete and not is_traced(data):
-        rows, missing = tabulated(data, most_rows)
-    elif math.prod(data.shape) <= most_rows:
-        rows, missing = usable_rows(data)
-    else:
-        return None, 0
-    if rows is None:
-        raise ValueError(NO_USABLE_ROWS)
-    return (rows if math.prod(rows.shape) <= most_rows else None), missing
 
 
 def _exact_fit(data: Sample, rows: Sample, priors: PriorClass, tol: ArrayLike) -> Fit:

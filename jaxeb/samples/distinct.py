@@ -8,9 +8,22 @@ import numpy as np
 
 from jaxeb.checks import is_traced
 from jaxeb.samples.base import Sample
-from jaxeb.samples.rows import usable_blocks
+from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks, usable_rows
 
 _BLOCK = 1 << 20
+
+
+def distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
+    """The usable rows, or None if there are too many distinct ones; and how many are missing."""
+    if data.discrete and not is_traced(data):
+        rows, missing = tabulated(data, most_rows)
+    elif math.prod(data.shape) <= most_rows:
+        rows, missing = usable_rows(data)
+    else:
+        return None, 0
+    if rows is None:
+        raise ValueError(NO_USABLE_ROWS)
+    return (rows if math.prod(rows.shape) <= most_rows else None), missing
 
 
 def tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:

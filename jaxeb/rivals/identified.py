@@ -1,0 +1,107 @@
+"""What binomial data leave open however many units there are."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from jaxeb import models
+from jaxeb.analysis import confint
+from jaxeb.checks import require
+from jaxeb.kernels.sets import Band
+from jaxeb.localizations.base import Localization, padded_band
+from jaxeb.methods import FLocalization
+from jaxeb.methods.base import Engine, Evidence, Method, Settings
+from jaxeb.methods.regions import fitted_weights
+from jaxeb.priors import DiscretePriors, Prior, PriorClass
+from jaxeb.results import ConfidenceInterval
+from jaxeb.rivals.shared import MOST_TRIALS, family_name, scores_size
+from jaxeb.samples import BinomialSample
+from jaxeb.summary import Cells, Summary
+from jaxeb.targets import Target
+from jaxeb.verdicts import require_target
+
+# Two probabilities of a score count as the same within this.
+_SAME = 1e-7
+_UNRESTRICTED = np.linspace(0, 1, 501)
+
+
+class IdentifiedSet(Method):
+    """The range of a target over the priors with one marginal law of the binomial score.
+
+    Args:
+        prior: the prior that gives that law, at the data's largest number of trials. By default,
+            the NPMLE.
+    """
+
+    prior: Prior | None = None
+
+    def __check_init__(self) -> None:
+        if self.prior is not None and not isinstance(self.prior, Prior):
+            raise ValueError(
+                f"prior must be one prior, such as `fit.prior`; got {type(self.prior).__name__}."
+            )
+
+    def describe(self, summary: Summary) -> str:
+        return "identified set" + (" of the NPMLE" if self.prior is None else "")
+
+    def guarantee(self, summary: Summary) -> str:
+        return "none: it has no sampling error in it"
+
+    def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
+        _, summary, priors = evidence
+        if type(summary.template) is not BinomialSample:
+            raise ValueError(
+                f"IdentifiedSet needs a BinomialSample; got {family_name(summary.template)}."
+            )
+        trials = summary.tally.highest.max()
+        require(trials <= MOST_TRIALS, trials, "trials", f"be at most {MOST_TRIALS} here")
+        prior = self.prior or priors.with_weights(fitted_weights(summary.cells(priors)))
+        for each in (priors, prior.priors):
+            models.require_compatible(summary.template, each)
+        band = _band(prior, priors, trials, np.arange(float(scores_size(summary, 1))))
+        engine = FLocalization(_Given(band)).prepare(evidence, settings)
+        return dataclasses.replace(engine, plug_in=prior)  # type: ignore[call-arg]
+
+
+@jax.jit
+def _band(prior: Prior, priors: PriorClass, trials: Array, scores: Array) -> Band:
+    at = BinomialSample(jnp.minimum(scores, trials), trials)
+    matrix, own = (jnp.exp(models.log_marginal(at, each)) for each in (priors, prior.priors))
+    marginal = own @ prior.weights / prior.weights.sum()
+    radius = jnp.where(trials <= scores[-1], _SAME, jnp.nan)
+    return padded_band(scores <= trials, matrix, marginal, radius)
+
+
+class _Given(Localization):
+    band: Band
+    bins: None = None
+
+    def describe(self) -> str:
+        return "one marginal"
+
+    def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
+        return self.band
+
+
+def identified_set(
+    target: Target, prior: Prior, priors: PriorClass | None = None, *, trials: Any = None
+) -> ConfidenceInterval:
+    """The values of a target that no amount of binomial data from `prior` could rule out.
+
+    Args:
+        priors: the class to range over. By default, 501 points on [0, 1] and the prior's own class.
+        trials: the trials of each unit of those data. By default, the most that the target has.
+    """
+    require_target(target)
+    method = IdentifiedSet(prior)
+    if trials is None:
+        if not isinstance(at := getattr(target, "at", None), BinomialSample):
+            raise ValueError("identified_set needs a target at a BinomialSample, or else `trials`.")
+        trials = at.common_noise()
+    if priors is None:
+        priors = DiscretePriors(_UNRESTRICTED) | prior.priors
+    return confint(target, BinomialSample(np.zeros(1), trials), priors, method)

@@ -1,0 +1,1 @@
+"""The array work behind the intervals that come from other papers."""
