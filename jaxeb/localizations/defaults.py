@@ -1,17 +1,29 @@
 """The localization to use when none is named."""
 
+from jaxeb.checks import concrete
 from jaxeb.localizations.base import Localization
 from jaxeb.localizations.chi_squared import ChiSquared
 from jaxeb.localizations.density_band import DensityBand
 from jaxeb.localizations.dkw import DKW
 from jaxeb.summary import Summary
 
+# Beyond this many times 1 / √n, the grouping error widens the χ² set more than it widens DKW.
+_MOST_GROUPING_ERROR = 0.05
+
 
 def default_localization(summary: Summary) -> Localization:
     """For F-localization intervals."""
-    return ChiSquared() if summary.discrete else DKW()
+    return ChiSquared() if summary.discrete and not _is_blurred(summary) else DKW()
 
 
 def default_pilot(summary: Summary) -> Localization:
     """For the pilot set of AMARI."""
-    return ChiSquared() if summary.discrete else DensityBand()
+    return default_localization(summary) if summary.discrete else DensityBand()
+
+
+def _is_blurred(summary: Summary) -> bool:
+    """Whether the counts are known to be so large that grouping their noise matters."""
+    if not concrete(summary.layout.by_rate):
+        return False
+    error, n = concrete(summary.grouping_error()), concrete(summary.n)
+    return error is not None and n is not None and bool(error * n**0.5 > _MOST_GROUPING_ERROR)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _ROWS_DRAWN = 1 << 15
 _EXTREMES = 1 << 8
+_STRIDE = 1 << 5
 _BLOCK = 1 << 18
 # A smooth component's standard deviation, as a share of the distance to its neighbour.
 _WIDTH = 0.75
@@ -146,11 +147,20 @@ def _standing_out(scale: StableScale, z: Any, noise: Any, counts: Any) -> np.nda
     """The counted rows that are lowest, highest, most precise or most repeated."""
     estimate = scale.estimate(z, noise) if noise.ndim else z
     found = [np.zeros(0, int)]
-    for key in (estimate, -estimate, scale.spread(noise), -counts):
+    for key, sign in ((estimate, 1), (estimate, -1), (scale.spread(noise), 1), (counts, -1)):
         if key.ndim:
-            key = np.where(counts > 0, key, np.inf) if counts.ndim else key
-            # A bar set by every 16th row leaves few rows to be put in order.
-            bar = np.sort(key[::16])[:_EXTREMES].max(initial=-np.inf)
-            passed = np.flatnonzero(key < bar if key.size > 16 * _EXTREMES else key < np.inf)
-            found += [passed[np.argsort(key[passed])[:_EXTREMES]], key.argmin(0, keepdims=True)]
+            key = np.where(counts > 0, key, sign * np.inf) if counts.ndim else key
+            found.append(_least(key, sign))
     return np.unique(np.concatenate(found))
+
+
+def _least(key: np.ndarray, sign: int) -> np.ndarray:
+    """Where `sign * key` is smallest: at one place at least, and at `_EXTREMES` at most."""
+    places = np.arange(min(key.size, _STRIDE * _EXTREMES))
+    if key.size > places.size:
+        # A bar set by a few of the rows leaves few to be put in order.
+        bar = sign * np.sort(sign * key[::_STRIDE])[2 * _EXTREMES // _STRIDE]
+        places = np.flatnonzero(key < bar if sign > 0 else key > bar)
+        if places.size == 0:
+            return (key == bar).argmax(0, keepdims=True)
+    return places[np.argsort(sign * key[places])[:_EXTREMES]]

@@ -68,6 +68,11 @@ class Summary(eqx.Module):
         require_grid_size(priors)
         return _cells(self, priors)
 
+    @quick_jit
+    def grouping_error(self) -> Numbers:
+        """For every prior, a bound on what grouping the noise does to P(Z ≤ cut) at any cut."""
+        return noise_levels(self.template, self.layout, self.tally).errors(self.cuts).sum(0).max()
+
     def as_sample(self) -> Sample:
         """A counted row in the middle of each occupied cell, with its stratum's typical noise."""
         layout, tally = jax.tree.map(np.asarray, (self.layout, self.tally))

@@ -139,6 +139,14 @@ def test_defaults():
         assert (type(default_localization(summary)), type(default_pilot(summary))) == kinds
 
 
+def test_the_default_for_very_large_counts_still_rejects_a_wrong_prior():
+    rng = np.random.default_rng(3)
+    exposure = np.exp(rng.uniform(7, 13, 1000))
+    sample = PoissonSample(rng.poisson(exposure * rng.choice(MU, 1000, p=WEIGHTS)), exposure)
+    region = constraint(default_pilot(summarize(sample)), sample)
+    assert load(region) <= 1 < load(region, WEIGHTS[::-1])
+
+
 def test_bad_arguments_are_named():
     for message, call in {
         "bins must increase": lambda: DKW([1, 1]),

@@ -26,7 +26,7 @@ mesh = jax.make_mesh((2,), ("rows",))
 sharding = jax.NamedSharding(mesh, jax.P("rows"))
 spread = jax.make_array_from_callback(z.shape, sharding, z.__getitem__)
 for sharded, plain in [
-    (NormalSample(z[1:], se[1:]), NormalSample(z[1:], se[1:])),
+    (NormalSample(z, np.append(np.inf, se[1:])), NormalSample(z[1:], se[1:])),
     (NormalSample(spread), NormalSample(z)),
 ]:
     for a, b in zip(summarize(sharded, mesh=mesh).tally, summarize(plain).tally):

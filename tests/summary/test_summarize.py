@@ -52,6 +52,18 @@ def test_small_counts_are_cut_at_every_integer(sample, cuts):
     np.testing.assert_array_equal(finite(summarize(sample).default_cuts), cuts)
 
 
+@pytest.mark.parametrize("most_trials", [5, 5000])
+def test_a_summary_stands_in_for_its_rows(most_trials):
+    rng = np.random.default_rng(2)
+    trials = rng.integers(1, most_trials, 3000)
+    z = rng.binomial(trials, rng.beta(2, 1, 3000))
+    rows = summarize(BinomialSample(z, trials)).as_sample()
+    assert rows.is_valid().all() and rows.counts.sum() == 3000
+    np.testing.assert_allclose(rows.counts @ rows.z, z.sum(), rtol=0.02)
+    rows = summarize(NormalSample(Z, SE)).as_sample()
+    assert (rows.z.min(), rows.z.max()) == (Z.min(), Z.max())
+
+
 def test_one_value_gets_a_cell_of_its_own():
     low, high = finite(summarize(NormalSample(1.5)).default_cuts)
     assert low < 1.5 < high
