@@ -1,5 +1,6 @@
 """What the user sees in a terminal: columns of results, and progress."""
 
+import functools
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -15,10 +16,17 @@ def track(steps: Iterable[Step], total: int, description: str) -> Iterable[Step]
     """The steps, with a bar on a terminal if they are many."""
     if total < 16 or not sys.stderr.isatty():
         return steps
-    from rich import console, progress
+    from rich import progress
 
-    stderr = console.Console(stderr=True)
-    return progress.track(steps, description, total, console=stderr, transient=True)
+    return progress.track(steps, description, total, console=terminal(), transient=True)
+
+
+@functools.cache
+def terminal() -> Any:
+    """The one console on which bars and spinners are drawn, so that they can be nested."""
+    from rich.console import Console
+
+    return Console(stderr=True)
 
 
 def status_names(status: Any) -> np.ndarray:

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class _Result(eqx.Module):
+class _Tabular:
     """A table with a row for each target, and for each member of a batch that `vmap` made."""
 
-    status: eqx.AbstractVar[Array]
-    target: eqx.AbstractVar[Target]
-    priors: eqx.AbstractVar[PriorClass]
+    status: Array
+    target: Target
+    priors: PriorClass
     _values: ClassVar[tuple[str, ...]]
 
     def arguments(self) -> dict[str, np.ndarray]:
@@ -71,7 +71,7 @@ class _Result(eqx.Module):
         return np.broadcast_to(np.expand_dims(np.asarray(leaf), tuple(added)), shape)
 
 
-class ConfidenceInterval(_Result):
+class ConfidenceInterval(_Tabular, eqx.Module):
     """Intervals for a target. The first five attributes have the target's shape.
 
     Attributes:
@@ -104,7 +104,7 @@ class ConfidenceInterval(_Result):
         return title, {"method": self.method, "guarantee": self.guarantee}
 
 
-class Modulus(_Result):
+class Modulus(_Tabular, eqx.Module):
     """The modulus of continuity of a linear target, and the affine estimator that it implies.
 
     Attributes:

@@ -25,7 +25,7 @@ _LAST_STEP = 2e-3
 class SpikeSlabs(NamedTuple):
     """Weights that sum to 1. Every scale is positive."""
 
-    spike: Float[ArrayLike, "..."]
+    spike: Float[Array, "..."]
     weights: Float[Array, "slabs ..."]
     locations: Float[Array, "slabs ..."]
     scales: Float[Array, "slabs ..."]
@@ -60,7 +60,8 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
 
     def end(side: Array) -> Rows:
         law = SpikeSlabs(spike, weights, side * locations, scales)
-        return side * _quantile(law, jnp.where(side > 0, negative, positive), tail) + 0.0
+        quantile = _quantile(law, jnp.where(side > 0, negative, positive), tail)
+        return jnp.where(quantile == 0, 0.0, side * quantile)
 
     lower, upper = jax.lax.map(end, jnp.array([1.0, -1.0]))
     found = Scores(
@@ -69,7 +70,7 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
         lower,
         upper,
         jnp.clip(spike + jnp.minimum(negative, positive), _TINY, 1.0),
-        jnp.asarray(spike),
+        spike,
         jnp.minimum(jax.lax.cond(threshold == 0, lambda: negative + positive, beyond), 1.0),
         log_marginal,
     )

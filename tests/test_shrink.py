@@ -71,6 +71,12 @@ def test_counts_match_the_conjugate_gamma():
     assert found.log_likelihood == pytest.approx(marginal.logpmf(z).sum())
 
 
+@pytest.mark.parametrize("events", [0, 100])
+def test_rare_events_are_shrunk_to_their_rate(events):
+    found = eb.shrink(eb.PoissonSample([0, 1], counts=[100_000, events]))
+    assert found.posterior_mean[0] == pytest.approx(events / 100_000, rel=0.3, abs=1e-5)
+
+
 def test_airway_matches_ashr(shared_table):
     genes = shared_table("data/deseq2_airway.csv")
     priors = eb.NormalScaleMixtures(shared_table("reference/ashr_airway_prior.csv").sd)
@@ -139,5 +145,7 @@ def test_bad_arguments_are_named(prior):
         eb.shrink(data, prior, level=95)
     with pytest.raises(ValueError, match="threshold"):
         eb.shrink(data, prior, threshold=-1)
+    with pytest.raises(ValueError, match="row 1 is 1e"):
+        eb.shrink(eb.NormalSample([1, 1e200]), prior)
     with pytest.raises(ValueError, match="PosteriorMean"):
         jax.jit(eb.shrink)(data, prior)

@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterator
 
+from jaxeb.display import terminal
+
 
 def note(text: str) -> None:
     print(f"Note: {text}", file=sys.stderr)
@@ -13,12 +15,7 @@ def note(text: str) -> None:
 @contextlib.contextmanager
 def working(task: str) -> Iterator[None]:
     """A spinner on a terminal, for work of unknown length."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich.console import Console
-
-    with Console(stderr=True).status(task):
+    with terminal().status(task) if sys.stderr.isatty() else contextlib.nullcontext():
         yield
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from jaxeb.cli.specs import Spec, even_grid
 from jaxeb.priors.defaults import stable_scale
 from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers
 from jaxeb.samples.rows import NO_USABLE_ROWS, take_rows, usable_rows
+from jaxeb.shrinkage.rows import flat_rows
 from jaxeb.targets import Target
 
 _POINTS = 201
@@ -25,8 +27,11 @@ def grid_target(spec: Spec, data: Sample, grid: np.ndarray | None, noise: float 
         return spec.build()
     rows = _some_rows(data)
     if not spec.lacks("at"):
-        values = stable_scale(rows).estimate(rows.z, rows.noise)
-        return spec.build(mu=_bulk(values, rows.counts) if grid is None else grid)
+        if grid is None:
+            grid = _bulk(
+                stable_scale(rows).estimate(*map(np.asarray, (rows.z, rows.noise))), rows.counts
+            )
+        return spec.build(mu=grid)
     typical = jax.tree.map(lambda column: _quantile(column, 0.5, rows.counts), rows)
     if noise is None:
         noise = (
@@ -55,11 +60,10 @@ def row_target(spec: Spec, data: Sample) -> Target:
 
 
 def _some_rows(data: Sample) -> Sample:
-    rows = usable_rows(data)[0]
-    if rows is None:
+    usable = usable_rows(data)[0]
+    if usable is None:
         raise ValueError(NO_USABLE_ROWS)
-    rows = rows.plain().replace(counts=1.0 if rows.counts is None else rows.counts)
-    rows = jax.tree.map(lambda column: np.broadcast_to(column, rows.shape), rows)
+    rows = flat_rows(usable.plain())
     counted = np.flatnonzero(rows.counts)
     return take_rows(rows, counted[:: math.ceil(counted.size / _ROWS_SEEN)])
 
@@ -74,7 +78,7 @@ def _usual_values(rows: Sample, noise: float) -> np.ndarray:
     return np.unique(np.linspace(min(low, high), high, _POINTS).round())
 
 
-def _bulk(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _bulk(values: Numbers, counts: Numbers | None) -> np.ndarray:
     """An even grid with round ends, over all but the extreme values."""
     low, high = _quantile(values, [_OFF_GRID, 1 - _OFF_GRID], counts)
     if low == high:
@@ -85,7 +89,7 @@ def _bulk(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return even_grid(_round(low) if start == 0 else start, stop, _POINTS)
 
 
-def _quantile(values: np.ndarray, q: float | list[float], counts: np.ndarray) -> np.ndarray:
+def _quantile(values: Numbers, q: float | list[float], counts: Numbers | None) -> np.ndarray:
     return np.quantile(values, q, weights=counts, method="inverted_cdf")
 
 

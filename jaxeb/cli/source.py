@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,9 @@ class Source(NamedTuple):
             if column.censored:
                 row = min(rows[0] for rows in column.censored.values()) + 1
                 raise ValueError(f"--{key} needs exact numbers, but data row {row:,} is a range.")
-        arguments = constants | {key: column.values for key, column in columns.items()}
+        arguments: dict[str, Any] = constants | {
+            key: column.values for key, column in columns.items()
+        }
         if "counts" in columns:
             value.values[np.isnan(columns["counts"].values)] = np.nan
             arguments["counts"] = np.nan_to_num(columns["counts"].values, posinf=np.inf)

@@ -26,7 +26,7 @@ class Column(NamedTuple):
 
 def read_numbers(table: Table, names: Sequence[str], decimal: str | None = None) -> list[Column]:
     """The named columns. The decimal mark is taken from the first rows unless it is given."""
-    indices = list(map(table.index, names))
+    indices = list(map(table.position, names))
     parts: list[list[Column]] = [[] for _ in names]
     start = 0
     for batch in table.batches():

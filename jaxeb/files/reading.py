@@ -35,7 +35,7 @@ def open_table(
         else:
             table = open_delimited(path, wanted, encoding)
     # In a table of nothing but the wanted columns, an empty row is a unit with missing values.
-    has_labels = len(set(map(table.index, wanted))) < len(table.names)
+    has_labels = len(set(map(table.position, wanted))) < len(table.names)
 
     def batches() -> Iterator[pa.RecordBatch]:
         with _explained(path):

@@ -24,7 +24,7 @@ class Table(NamedTuple):
     padded: bool = True
     """Whether the format lets people leave empty rows for the look of it."""
 
-    def index(self, name: str) -> int:
+    def position(self, name: str) -> int:
         """The column's position. Case and outer spaces count only if they settle a tie."""
         exact = [i for i, known in enumerate(self.names) if known == name]
         found = exact or [i for i, known in enumerate(self.names) if _key(known) == _key(name)]

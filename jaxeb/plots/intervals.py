@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _MOST_BARS = 40
 _MOST_CURVES = 6
 _MOST_POINTS = 4000
+_RANK = "rank of the estimate"
 
 
 def plot_intervals(
@@ -30,96 +31,105 @@ def plot_intervals(
         raise ValueError("plot_intervals needs at least one result of confint.")
     ax, first = canvas(ax), intervals[0]
     same_level = len({percent(ci.level) for ci in intervals}) == 1
-    series = [
-        (", ".join(filter(None, [ci.method, "" if same_level else percent(ci.level), group])), *xy)
-        for ci in intervals
-        for group, *xy in _series(ci.arguments(), ci.lower, ci.upper, ci.estimate)
-    ]
+    series: list[tuple] = []
+    for ci in intervals:
+        name = ci.method if same_level else f"{ci.method}, {percent(ci.level)}"
+        for group, *rest in _series(_axis(ci, first), ci.lower, ci.upper, ci.estimate):
+            series.append((f"{name}, {group}" if group else name, *rest))
     widths = [np.nansum(upper - lower) for *_, lower, upper, _ in series]
-    for number, (label, x, is_curve, lower, upper, estimate) in enumerate(series):
-        style: dict[str, Any] = {"color": colour(number)}
-        if np.isinf([lower, upper]).any():
-            # The open end of a one-sided interval runs off the known values.
-            known = np.ma.masked_invalid([lower, upper, estimate])
-            reach = 0.1 * known.ptp()
-            lower, upper = np.clip([lower, upper], known.min() - reach, known.max() + reach)
-        if is_curve:
+    for number, (label, x, lower, upper, estimate) in enumerate(series):
+        ink, ends = colour(number), _closed(lower, upper, estimate)
+        if x.size > _MOST_BARS:
             # Narrow bands lie on top of wide ones, and hide them, so that colours do not mix.
             depth = 0.55 + 0.4 * sum(width > widths[number] for width in widths) / len(widths)
-            fill = {"color": tint(number), "linewidth": 0, "zorder": depth}
-            ax.fill_between(x, lower, upper, label=label, **fill)
-            ax.plot(x, np.transpose([lower, upper]), linewidth=0.7, **style)
+            ax.fill_between(x, *ends, label=label, color=tint(number), linewidth=0, zorder=depth)
+            ax.plot(x, ends.T, color=ink, linewidth=0 if _RANK in _axis(first, first) else 0.7)
             ax.margins(x=0)
-        elif x.size <= _MOST_BARS:
-            x = x + (number - (len(series) - 1) / 2) * _spacing(x) * min(0.16, 0.6 / len(series))
-            bar = {"fmt": "none", "capsize": 2.5, "linewidth": 1.8, "label": label}
-            ax.errorbar(x, (lower + upper) / 2, np.abs(upper - lower) / 2, **bar, **style)
         else:
-            ax.vlines(x, lower, upper, alpha=0.3, linewidth=1, label=label, **style)
+            x = x + (number - (len(series) - 1) / 2) * _spacing(x) * min(0.16, 0.6 / len(series))
+            radius = np.ptp(ends, axis=0) / 2
+            ax.errorbar(x, ends.mean(0), radius, fmt="none", c=ink, capsize=2.5, label=label)
         if not estimates:
-            ax.plot(x, estimate, **_marks(x, is_curve), **style)
+            ax.plot(x, estimate, color=ink, **_marks(x))
     for number, (name, values) in enumerate((estimates or {}).items()):
-        style = {"color": colour(len(series) + number - 1) if number else "black"}
-        for group, (_, x, is_curve, y) in enumerate(_series(first.arguments(), values)):
-            ax.plot(x, y, label=None if group else name, **_marks(x, is_curve), **style)
+        ink = colour(len(series) + number - 1) if number else "black"
+        for position, (_, x, y) in enumerate(_series(_axis(first, first), values)):
+            ax.plot(x, y, color=ink, label=None if position else name, **_marks(x))
 
-    moving, fixed = varying(first.arguments())
-    if np.all(series[0][1] % 1 == 0):
+    moving, fixed = varying(_axis(first, first))
+    if series and np.all(series[0][1] % 1 == 0):
         whole_ticks(ax)
     level = f"{percent(first.level)} confidence" if same_level else "Confidence"
     classes = dict.fromkeys(ci.priors.describe() for ci in intervals)
     note = "; ".join([*(classes if len(classes) == 1 else []), *fixed])
     label = first.target.label
-    return finish(ax, f"{level} intervals for {label}", next(iter(moving), ""), label, note)
+    return finish(ax, f"{level} intervals for {label}", _x_label(moving), label, note)
 
 
 def plot_modulus(modulus: "Modulus", ax: Axes | None = None) -> Axes:
     """ω against δ, with a curve for each of a few targets; or ω against the target, at one δ."""
-    ax, arguments = canvas(ax), modulus.arguments()
-    curves = list(_series(arguments, modulus.omega, 2 * np.asarray(modulus.max_bias)))
-    for number, (group, x, _, omega, bias) in enumerate(curves):
-        # Many targets at many δ make no curves, only a cloud.
-        line = "-" if np.unique(x).size == x.size else "none"
-        style = {"color": colour(number), "marker": "." if x.size <= _MOST_BARS else None}
-        style |= {"marker": "."} if line == "none" else {}
-        ax.plot(x, omega, linestyle=line, label=group or "ω", **style)
-        if len(curves) == 1 and line != "none":
-            ax.plot(x, bias, "--", color="0.45", label="twice the worst bias, ω − δω′")
+    moving, fixed = varying(modulus.arguments())
+    if not _has_curves(moving):
+        raise ValueError(f"A modulus can be plotted for up to {_MOST_CURVES} targets, or one δ.")
+    ax = canvas(ax)
+    curves = list(_series(moving, modulus.omega, 2 * np.asarray(modulus.max_bias)))
+    for number, (group, x, omega, bias) in enumerate(curves):
+        marker = "." if x.size <= _MOST_BARS else None
+        ax.plot(x, omega, color=colour(number), marker=marker, label=group or "ω")
+        if len(curves) == 1:
+            ax.plot(x, bias, "--", color="0.45", label="twice the worst bias")
     ax.set_ylim(bottom=0)
-    moving, fixed = varying(arguments)
-    note = "; ".join([modulus.priors.describe(), *fixed])
-    x_label = next(iter(moving), "delta").replace("delta", "δ")
-    return finish(ax, f"Modulus of continuity of {modulus.target.label}", x_label, "ω(δ)", note)
+    title = f"Modulus of continuity of {modulus.target.label}"
+    return finish(
+        ax, title, _x_label(moving), "ω(δ)", "; ".join([modulus.priors.describe(), *fixed])
+    )
+
+
+def _axis(ci: "ConfidenceInterval", first: "ConfidenceInterval") -> dict[str, np.ndarray]:
+    """What to plot against. Units that each have their own noise lie on no curve in z."""
+    if _has_curves(varying(arguments := ci.arguments())[0]):
+        return arguments
+    estimate = np.ravel((first if first.estimate.shape == ci.estimate.shape else ci).estimate)
+    return {_RANK: np.where(np.isnan(estimate), np.nan, estimate.argsort().argsort() + 1)}
+
+
+def _has_curves(moving: Mapping[str, np.ndarray]) -> bool:
+    others = list(moving.values())[1:]
+    return len(others) < 2 and all(np.unique(other).size <= _MOST_CURVES for other in others)
 
 
 def _series(arguments: Mapping[str, np.ndarray], *values: Any) -> Iterator[tuple]:
-    """A name, sorted x, whether they form a fine curve, and the values, for each group of rows."""
+    """A name, the sorted x and the values, for each level of the second argument that varies."""
     columns = [np.ravel(column) for column in values]
-    moving = varying(arguments)[0] or {"": np.zeros(columns[0].size)}
-    name, *others = moving
-    x = moving[name].astype(float)
-    groups = [("", np.isfinite(x))]
-    if len(others) == 1 and (levels := np.unique(moving[others[0]])).size <= _MOST_CURVES:
-        groups = [
-            (f"{others[0]} = {v:g}", np.isfinite(x) & (moving[others[0]] == v)) for v in levels
-        ]
-        others = []
-    for group, chosen in groups:
-        rows = np.flatnonzero(chosen)
-        rows = rows[np.argsort(x[rows]) if others else np.unique(x[rows], return_index=True)[1]]
-        if rows.size > _MOST_POINTS:
-            rows = rows[np.linspace(0, rows.size - 1, _MOST_POINTS).astype(int)]
-        is_curve = not others and rows.size > _MOST_BARS
+    (_, x), *others = (varying(arguments)[0] or {"": np.zeros(columns[0].size)}).items()
+    groups = {f"{name} = {v:g}": other == v for name, other in others for v in np.unique(other)}
+    for group, chosen in (groups or {"": True}).items():
+        rows = np.flatnonzero(chosen & np.isfinite(x))
+        rows = rows[np.unique(x[rows], return_index=True)[1]]
         if rows.size:
-            yield group, x[rows], is_curve, *(column[rows] for column in columns)
+            rows = rows[
+                np.linspace(0, rows.size - 1, min(rows.size, _MOST_POINTS)).round().astype(int)
+            ]
+            yield group, x[rows].astype(float), *(column[rows] for column in columns)
+
+
+def _closed(lower: np.ndarray, upper: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+    """The ends, with an infinite one drawn just beyond all the known values."""
+    known = np.ma.masked_invalid([lower, upper, estimate])
+    if not known.count():
+        return np.array([lower, upper])
+    return np.clip([lower, upper], known.min() - known.ptp() / 10, known.max() + known.ptp() / 10)
+
+
+def _x_label(moving: Mapping[str, np.ndarray]) -> str:
+    name = next(iter(moving), "")
+    return {"mu": "μ", "delta": "δ"}.get(name, name)
 
 
 def _spacing(x: np.ndarray) -> float:
-    steps = np.diff(np.unique(x))
-    return float(steps.min()) if steps.size else 1.0
+    return float(np.diff(x).min()) if x.size > 1 else 1.0
 
 
-def _marks(x: np.ndarray, is_curve: bool) -> dict[str, Any]:
-    if is_curve:
-        return {"linewidth": 1.4}
-    return {"linestyle": "none", "marker": "o", "markersize": 3.5 if x.size <= _MOST_BARS else 1}
+def _marks(x: np.ndarray) -> dict[str, Any]:
+    dots = {"linestyle": "none", "marker": "o", "markersize": 3.5}
+    return {"linewidth": 1.4} if x.size > _MOST_BARS else dots

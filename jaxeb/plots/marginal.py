@@ -1,6 +1,6 @@
 """The data beside the fitted marginal law, and the marginals that the localization allows."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,11 +33,15 @@ def plot_marginal(analysis: "Analysis", ax: Axes | None = None) -> Axes:
     seen = per_bar(np.asarray(cells.counts[0] / cells.n))
     components = per_bar(np.asarray(cells.probabilities[0]))
     middles = (edges[:-1] + edges[1:]) / 2
-    bars = {"color": "0.9", "edgecolor": "0.6", "linewidth": 0.5}
+    bars: dict[str, Any] = {"color": "0.9", "edgecolor": "0.6", "linewidth": 0.5}
     ax.bar(middles, seen, np.diff(edges), label="data", **bars)
     if isinstance(engine, CertifiedEngine) and engine.status != Status.EMPTY:
         lower, upper = _band(engine, components).T
-        style = {"color": colour(0), "alpha": 0.4, "label": "priors in the localization"}
+        style: dict[str, Any] = {
+            "color": colour(0),
+            "alpha": 0.4,
+            "label": "priors in the localization",
+        }
         if whole:
             ax.bar(middles, upper - lower, np.diff(edges) / 2, lower, **style)
         else:
@@ -75,8 +79,8 @@ def _bars(cells: Cells, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 def _band(engine: CertifiedEngine, components: np.ndarray) -> np.ndarray:
     """The range of each row over the engine's region. Padding keeps the shape of the solve."""
-    values = np.pad(components, ((0, _BARS - len(components)), (0, 0)), "edge")
-    keys = np.stack([np.zeros(_BARS), np.arange(_BARS)], axis=-1)
+    values: Any = np.pad(components, ((0, _BARS - len(components)), (0, 0)), "edge")
+    keys: Any = np.stack([np.zeros(_BARS), np.arange(_BARS)], axis=-1)
     terms = Terms(values, ranges.scaled_weights(engine.region, np.zeros_like(values)), keys)
     arguments = (engine.region, terms.values, terms.weights, engine.search(terms), None)
     return np.asarray(compiled(ranges.ratio_range, False, *arguments).ends)[: len(components)]

@@ -46,6 +46,9 @@ def _draw(priors: Mapping[str, Prior], title: str, ax: Axes | None) -> Axes:
     ax = canvas(ax)
     laws = [jax.device_get(_layout(prior)) for prior in priors.values()]
     low, high = _extent(*map(np.concatenate, zip(*laws, strict=True)))
+    lowest, highest = next(iter(priors.values())).priors.extent()
+    if np.min(lowest) < np.max(highest):
+        low, high = max(low, np.min(lowest)), min(high, np.max(highest))
     mu = np.linspace(low, high, _POINTS)
     has_curve = any(weights[sd > 0].sum() > _SMALLEST_ATOM for weights, _, sd in laws)
     has_stems = any(weights[sd == 0].sum() > _SMALLEST_ATOM for weights, _, sd in laws)

@@ -1,6 +1,7 @@
 """How far each observation is pulled."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def plot_shrinkage(data: Sample, result: Shrinkage, ax: Axes | None = None) -> A
     raw, name = (z / noise, f"z / {data.noise_name}") if data.discrete else (z, "z")
     usual = noise[(noise > 0) & np.isfinite(noise)]
     low, high = np.quantile(usual, [0.01, 0.99]) if usual.size else (1, 1)
-    dots = {"s": 6, "linewidths": 0, "rasterized": True}
+    dots: dict[str, Any] = {"s": 6, "linewidths": 0, "rasterized": True}
     if low < high:
         drawn = ax.scatter(raw, mean, c=noise.clip(low, high), norm=LogNorm(low, high), **dots)
         ax.figure.colorbar(drawn, ax=ax, label=data.noise_name)

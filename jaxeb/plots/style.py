@@ -35,8 +35,8 @@ def canvas(ax: Axes | None) -> Axes:
 def finish(ax: Axes, title: str, x: str, y: str, note: str = "") -> Axes:
     """Label the axes. Names may come from users, so a $ in them is not mathematics."""
     ax.set_title(title, loc="left", pad=20 if note else 8, parse_math=False)
-    above = {"xycoords": "axes fraction", "textcoords": "offset points", "in_layout": False}
-    ax.annotate(note, (0, 1), (0, 7), color="0.4", fontsize=8, parse_math=False, **above)
+    caption = ax.annotate(note, (0, 1), (0, 7), "axes fraction", "offset points")
+    caption.set(color="0.4", fontsize=8, parse_math=False, in_layout=False)
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     if ax.get_legend_handles_labels()[0]:

@@ -19,11 +19,10 @@ from jaxeb.priors import (
     NormalScaleMixtures,
     Prior,
     PriorClass,
-    default_priors,
 )
-from jaxeb.priors.defaults import stable_scale
+from jaxeb.priors.defaults import default_grid, stable_scale
 from jaxeb.samples import Sample
-from jaxeb.shrinkage.rows import condensed, padded
+from jaxeb.shrinkage.rows import Rows, condensed, padded
 
 _TRIAL_ROWS, _FINAL_ROWS = 1 << 12, 1 << 16
 _WIDTHS = 8
@@ -43,7 +42,8 @@ def smooth_prior(data: Sample) -> Prior:
     trial, further = condensed(rows, _TRIAL_ROWS)
     inflation *= further
     signed = data.parameter_range == (-math.inf, math.inf)
-    n, null_units = float(np.sum(rows.counts)), _NULL_UNITS * signed
+    n = float(np.sum(rows.counts))
+    null_units = signed * min(_NULL_UNITS, n / 10)
     margin = max(inflation * math.log(max(n / inflation, 10)), _LEAST_GAIN * n)
     classes, fits, merits = _classes(rows, trial, signed), [], []
     for priors in classes:
@@ -69,17 +69,24 @@ def _without_dust(fit: MixtureFit, n: float) -> np.ndarray:
     return np.where(weights * max(n, 1) < 1e-4, 0.0, weights)
 
 
-def _classes(rows: Sample, trial: Sample, signed: bool) -> list[PriorClass]:
+def _classes(rows: Rows, trial: Rows, signed: bool) -> list[PriorClass]:
     """From smooth to rough. If `signed`, the first component of each is a spike at 0."""
     scale = stable_scale(rows)
-    grid = np.asarray(default_priors(rows).support)
+    grid = default_grid(rows)
     values = scale.forward(scale.estimate(trial.z, trial.noise))
     spreads = scale.spread(trial.noise)
     low, high = np.quantile(values, [0.05, 0.95], weights=trial.counts, method="inverted_cdf")
     fine, typical = np.quantile(spreads, [0.01, 0.5], weights=trial.counts, method="inverted_cdf")
-    widths = np.geomspace(max((high - low) / 3, typical), fine / 8, _WIDTHS)
+    # A few very precise units would otherwise each earn a bump of their own.
+    widths = np.geomspace(max((high - low) / 3, typical), max(fine, typical / 4) / 8, _WIDTHS)
     if not signed:
-        return [scale.smooth(grid, np.full(grid.size, width)) for width in widths]
+        # Rare events need components that are pressed against an end of the range.
+        ends = np.array(rows.parameter_range)
+        ends = ends[np.isin(ends, grid)]
+        pooled = np.sum(trial.counts / spreads**2) ** -0.5
+        narrow = np.tile(np.geomspace(pooled / 2, typical, _WIDTHS), ends.size)
+        modes = np.append(grid, ends.repeat(_WIDTHS))
+        return [scale.smooth(modes, np.append(np.full(grid.size, w), narrow)) for w in widths]
 
     largest = 2 * max(np.abs(grid).max(), typical)
     # Steps of at most √2, in a count that similar data share.
@@ -90,7 +97,7 @@ def _classes(rows: Sample, trial: Sample, signed: bool) -> list[PriorClass]:
 
 
 @jax.jit
-def _fit(rows: Sample, priors: PriorClass, null_units: ArrayLike) -> MixtureFit:
+def _fit(rows: Rows, priors: PriorClass, null_units: ArrayLike) -> MixtureFit:
     """The log-likelihood includes that of the null units, which only the first component fits."""
     logs = log_marginal(rows, priors)
     peak = logs.max(axis=1)

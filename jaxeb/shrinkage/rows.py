@@ -1,6 +1,7 @@
 """Few weighted rows that stand for many."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,17 +9,22 @@ import numpy as np
 from jaxeb.samples import NormalSample, Sample
 from jaxeb.samples.rows import take_rows
 
+# A sample that has counts, and whose arrays are all NumPy vectors of one length.
+Rows = Any
+
 _BLOCK = 1 << 20
 # The size of a bin: in standard errors, and in log standard error.
 _STEP, _LOG_STEP = 0.2, 0.1
 
 
-def condensed(data: Sample, most: int) -> tuple[Sample, float]:
+def flat_rows(data: Sample) -> Rows:
+    rows = data.replace(counts=1.0) if data.counts is None else data
+    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, data.shape).reshape(-1), rows)
+
+
+def condensed(data: Sample, most: int) -> tuple[Rows, float]:
     """At most `most` flat rows with counts, and the factor by which thinning raised them."""
-    size = math.prod(data.shape)
-    rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, data.shape).reshape(-1), data)
-    if rows.counts is None:
-        rows = rows.replace(counts=np.broadcast_to(1.0, size))
+    rows, size = flat_rows(data), math.prod(data.shape)
     if size > most and type(data) is NormalSample:
         blocks = (take_rows(rows, slice(start, start + _BLOCK)) for start in range(0, size, _BLOCK))
         rows = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_binned, blocks))
@@ -26,14 +32,14 @@ def condensed(data: Sample, most: int) -> tuple[Sample, float]:
     return _thinned(rows, most)
 
 
-def padded(rows: Sample, size: int) -> Sample:
+def padded(rows: Rows, size: int) -> Rows:
     """Flat rows filled out with uncounted ones."""
     count = rows.shape[0]
     rows = take_rows(rows, np.minimum(np.arange(size), count - 1))
     return rows.replace(counts=rows.counts * (np.arange(size) < count))
 
 
-def _binned(rows: Sample) -> Sample:
+def _binned(rows: Rows) -> Rows:
     """Neighbours become one row at their mean, with the noise that the merging leaves."""
     rows = take_rows(rows, rows.counts > 0)
     if rows.shape == (0,):
@@ -56,7 +62,7 @@ def _binned(rows: Sample) -> Sample:
     )
 
 
-def _thinned(rows: Sample, most: int) -> tuple[Sample, float]:
+def _thinned(rows: Rows, most: int) -> tuple[Rows, float]:
     """Priority sampling, whose counts are unbiased. The most extreme rows always stay."""
     counts = np.asarray(rows.counts, float)
     if np.count_nonzero(counts) <= most:

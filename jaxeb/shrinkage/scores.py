@@ -87,7 +87,8 @@ def _scorer(data: Sample, prior: Prior) -> Callable[[Sample, float, float], Scor
         if slab.any() and not locations[~slab & (weights > 0)].any():
             padding = (0, -slab.sum() % _SLAB_STEP)
             shapes = (np.pad(x[slab], padding, "edge") for x in (locations, scales))
-            slabs = SpikeSlabs(weights[~slab].sum(), np.pad(weights[slab], padding), *shapes)
+            parts = (weights[~slab].sum(), np.pad(weights[slab], padding), *shapes)
+            slabs = SpikeSlabs(*jax.device_put(parts))
             return functools.partial(_by_kernel, slabs)
     return functools.partial(_by_targets, prior.thinned())
 
@@ -95,7 +96,7 @@ def _scorer(data: Sample, prior: Prior) -> Callable[[Sample, float, float], Scor
 @jax.jit
 def _by_kernel(prior: SpikeSlabs, rows: Sample, tail: float, threshold: float) -> Scores:
     blocks = rows.z.reshape(-1, _BLOCK), rows.noise.reshape(-1, _BLOCK)
-    found = jax.lax.map(lambda block: spike_slabs.scores(prior, *block, tail, threshold), blocks)
+    found = jax.lax.map(lambda b: spike_slabs.scores(prior, b[0], b[1], tail, threshold), blocks)
     return jax.tree.map(jnp.ravel, found)
 
 

@@ -109,6 +109,8 @@ def shrink(
     prior = priors.prior if isinstance(priors, Fit) else priors
 
     scores, log_likelihood = score_rows(data, prior, (1 - level) / 2, threshold)
+    scored = ~np.isnan(scores["mean"]) | np.isnan(data.z) | np.isnan(data.noise)
+    require(scored, data.z, "z", "be possible under the prior, to floating-point precision")
     signed = data.parameter_range[0] < 0
     return Shrinkage(
         posterior_mean=scores["mean"],
