@@ -41,13 +41,13 @@ class FLocalization(Method):
         cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
         region, status = localize(self._localization(summary), cells, settings.alpha, settings.rank)
         plug_in = priors.with_weights(selected(fitted_weights(cells), log_selection, undo=True))
-        return _Engine(priors, settings, status, plug_in, log_selection, region)
+        return LocalizedEngine(priors, settings, status, plug_in, log_selection, region)
 
     def _localization(self, summary: Summary) -> Localization:
         return self.localization or default_localization(summary)
 
 
-class _Engine(CertifiedEngine):
+class LocalizedEngine(CertifiedEngine):
     localized: Region
 
     @property
