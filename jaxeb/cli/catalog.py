@@ -65,6 +65,11 @@ TARGETS: dict[str, Any] = {
 METHODS: dict[str, Any] = {
     "amari": eb.AMARI,
     "floc": eb.FLocalization,
+    "bootstrap": eb.Bootstrap,
+    "log-spline": eb.LogSpline,
+    "robbins": eb.Robbins,
+    "pensky": eb.Pensky,
+    "fourier": eb.Fourier,
     "npmle": lambda: None,
 }
 
