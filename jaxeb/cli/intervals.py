@@ -17,7 +17,7 @@ from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing
 from jaxeb.cli.specs import choose, parse_grid, parse_priors, parse_spec
 from jaxeb.display import flat_arguments, format_table, status_names, varying
-from jaxeb.methods.base import as_level
+from jaxeb.methods.base import Method, as_level
 from jaxeb.results import ConfidenceInterval
 
 Columns = dict[str, np.ndarray]
@@ -86,7 +86,7 @@ def intervals(
         parse_spec(target, TARGETS, "--target"),
         None if at is None else parse_grid(at, "--at"),
     )
-    methods = {text: parse_spec(text, METHODS, "--method").build() for text in method or ["amari"]}
+    methods = _methods(method or ["amari"])
     if (plot or plot_fit) and not any(methods.values()):
         raise ValueError("A picture needs a --method that gives intervals.")
     given_priors = parse_priors(priors)
@@ -138,6 +138,13 @@ def intervals(
                 functools.partial(eb.plot_marginal, analyses[0]),
             ],
         )
+
+
+def _methods(texts: list[str]) -> dict[str, Method | None]:
+    """Each goes by its name, or by its whole text if another has that name too."""
+    specs = [parse_spec(text, METHODS, "--method") for text in texts]
+    names = [spec.name for spec in specs]
+    return {s.name if names.count(s.name) == 1 else s.text: s.build() for s in specs}
 
 
 def _columns(ci: ConfidenceInterval, missing: np.ndarray | bool) -> Columns:
