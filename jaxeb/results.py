@@ -101,7 +101,10 @@ class ConfidenceInterval(_Tabular, eqx.Module):
 
     def _heading(self) -> tuple[str, dict[str, str]]:
         title = f"{percent(self.level)} confidence intervals for {self.target.label}"
-        return title, {"method": self.method, "guarantee": self.guarantee}
+        ends = {"below": np.isinf(self.lower), "above": np.isinf(self.upper)}
+        opened = [f"{way} at {x.sum():,} of {x.size:,}" for way, x in ends.items() if x.any()]
+        facts = {"method": self.method, "guarantee": self.guarantee}
+        return title, facts | {"unbounded": ", ".join(opened)}
 
 
 class Modulus(_Tabular, eqx.Module):
