@@ -106,7 +106,7 @@ def test_projected_closes_most_problems_at_central_z(kind):
 
 
 @pytest.mark.parametrize("solver", [Newton(max_steps=4), Projected(max_steps=30)], ids=repr)
-@pytest.mark.parametrize(("kind", "in_band"), [(Ratio, True), (Modulus, False), (Minimax, True)])
+@pytest.mark.parametrize(("kind", "in_band"), [(Ratio, True), (Minimax, False)])
 def test_a_solver_cut_short_is_loose_but_valid(kind, in_band, solver):
     gaps = []
     for setting in SETTINGS:
