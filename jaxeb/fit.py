@@ -1,5 +1,6 @@
 """The nonparametric maximum-likelihood estimate (NPMLE) of the prior."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Iterable
@@ -17,6 +18,8 @@ from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
 from jaxeb.models import is_compatible, log_marginal, require_compatible
+from jaxeb.models.identified import fitted_prior
+from jaxeb.models.selection import is_seen
 from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import as_floats
@@ -113,6 +116,7 @@ def npmle(
         fit = _exact_fit(data, rows, priors, tol)
     else:
         fit = _binned_fit(data, priors, tol)
+    fit = dataclasses.replace(fit, prior=fitted_prior(data, priors, fit.prior.weights))
     if concrete(fit.status) == Status.LOOSE:
         warnings.warn(
             f"The NPMLE did not reach tol={tol}: its log-likelihood may be up to "
@@ -135,7 +139,7 @@ def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> F
         message = "Cannot differentiate a binned NPMLE in the observations z: pass binned=False."
         data = data.replace(z=refuse_derivative(data.z, message))
     summary = summarize(data)
-    tails = tail_rows(data, summary) if isinstance(data, Sample) else None
+    tails = tail_rows(data, summary) if isinstance(data, Sample) and not data.ranges() else None
     fit, impossible = _fit_cells(summary, summary.cells(priors), tails, priors, tol)
     if units := concrete(impossible):
         raise ValueError(
@@ -163,6 +167,8 @@ def _fit_cells(
     """The fit, and how many units are in cells that no component can reach."""
     likelihood, counts = cells.probabilities.reshape(-1, priors.size), cells.counts.ravel()
     offset = jnp.zeros(())
+    if summary.template.selection() is not None:
+        likelihood *= is_seen(summary, priors)
     if tails is not None:
         top = jnp.append(cells.cuts, jnp.inf)
         inner = jnp.where((top > tails.lower) & (top <= tails.upper), cells.counts, 0.0)

@@ -14,7 +14,19 @@ from jaxeb.priors.beta import BetaMixtures
 from jaxeb.priors.discrete import DiscretePriors
 from jaxeb.priors.gamma import GammaMixtures
 from jaxeb.priors.normal import NormalLocationMixtures
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample, Sample
+from jaxeb.priors.peaks import likelihood_peaks
+from jaxeb.priors.uniform import UniformMixtures
+from jaxeb.samples import (
+    BinomialSample,
+    CustomSample,
+    FoldedNormalSample,
+    NormalSample,
+    PoissonSample,
+    Sample,
+    ScaledChiSquaredSample,
+    StudentSample,
+)
+from jaxeb.samples.base import Selection
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks
 
 if TYPE_CHECKING:
@@ -49,7 +61,7 @@ def stable_scale(sample: Sample) -> StableScale:
 
 
 @stable_scale.register
-def _(sample: NormalSample) -> StableScale:
+def _(sample: NormalSample | FoldedNormalSample | StudentSample) -> StableScale:
     return StableScale(lambda z, se: z, np.asarray, np.asarray, np.asarray, NormalLocationMixtures)
 
 
@@ -75,6 +87,28 @@ def _(sample: BinomialSample) -> StableScale:
     )
 
 
+@stable_scale.register
+def _(sample: ScaledChiSquaredSample) -> StableScale:
+    # A grid treats 0 as special, and a variance of 1 is not: the offset moves 0 out of reach.
+    return StableScale(
+        estimate=lambda z, df: z,
+        forward=lambda variance: 1000 + np.log(np.maximum(variance, 1e-300)),
+        backward=lambda u: np.exp(u - 1000),
+        spread=lambda df: np.sqrt(2 / df),
+        smooth=lambda variance, width: GammaMixtures(1 + width**-2, variance * width**2),
+    )
+
+
+def _own_scale(sample: CustomSample) -> StableScale:
+    """μ itself. Its `estimate` and `spread` only serve to find the rows that stand out."""
+
+    def smooth(centre: np.ndarray, width: np.ndarray) -> PriorClass:
+        ends = centre + np.sqrt(3) * np.outer([-1, 1], width)
+        return UniformMixtures(*np.clip(ends, *sample.parameter_range))
+
+    return StableScale(lambda z, noise: z, np.asarray, np.asarray, np.asarray, smooth)
+
+
 def default_priors(data: "Sample | Summary", smooth: bool = False) -> PriorClass:
     """A grid of 128, 256 or 512 point masses that covers the data; with `smooth`, of densities.
 
@@ -82,7 +116,7 @@ def default_priors(data: "Sample | Summary", smooth: bool = False) -> PriorClass
     If the data span too many standard errors for points alone, densities fill the gaps.
     """
     scale, units, limits = _on_stable_scale(data)
-    grid = adaptive_grid(units, *limits)
+    grid = _grid(data, units, limits)
     bridges = bridging_widths(grid, units)
     if not smooth and not bridges.any():
         return DiscretePriors(scale.backward(grid))
@@ -100,7 +134,15 @@ def default_priors(data: "Sample | Summary", smooth: bool = False) -> PriorClass
 def default_grid(data: "Sample | Summary") -> np.ndarray:
     """The values of μ at which `default_priors` puts its components."""
     scale, units, limits = _on_stable_scale(data)
-    return scale.backward(adaptive_grid(units, *limits))
+    return scale.backward(_grid(data, units, limits))
+
+
+def _grid(data: "Sample | Summary", units: Units, limits: np.ndarray) -> np.ndarray:
+    grid = adaptive_grid(units, *limits)
+    if not (data if isinstance(data, Sample) else data.template).folded:
+        return grid
+    positive = grid[grid > 0]
+    return np.concatenate([-positive[::-1], [0.0], positive])
 
 
 def _on_stable_scale(data: "Sample | Summary") -> tuple[StableScale, Units, np.ndarray]:
@@ -114,10 +156,32 @@ def _on_stable_scale(data: "Sample | Summary") -> tuple[StableScale, Units, np.n
     if not isinstance(data, Sample) and not hasattr(data, "as_sample"):
         raise ValueError(f"data must be a sample or a summary; got a {type(data).__name__}.")
     sample = data if isinstance(data, Sample) else data.as_sample()
-    scale = stable_scale(sample)
+    selection, sample = sample.selection(), sample.plain()
+    if selection is not None and sample.folded:
+        selection = selection._replace(absolute=True)
+    scale = _own_scale(sample) if isinstance(sample, CustomSample) else stable_scale(sample)
     z, noise, weight = _representatives(sample, scale)
+    if sample.folded:
+        # Either sign may be the true one, so the class must hold both.
+        z, noise, weight = np.append(-z, z), np.tile(noise, 2), np.tile(weight, 2)
     units = Units(scale.forward(scale.estimate(z, noise)), scale.spread(noise), weight)
-    return scale, units, scale.forward(np.array(sample.parameter_range))
+    if isinstance(sample, CustomSample):
+        units = Units(*likelihood_peaks(sample, z, noise), weight)
+    limits = scale.forward(np.array(sample.parameter_range))
+    return scale, units if selection is None else _with_unseen(units, selection, limits), limits
+
+
+def _with_unseen(units: Units, selection: Selection, limits: np.ndarray) -> Units:
+    """Imagined units where selection hides the real ones, so that the class rules none out."""
+    spread, steps = units.typical_spread(), np.array([4.0, 8.0])
+    below = np.append(units.value.min() - spread * steps, limits[0])
+    above = np.append(units.value.max() + spread * steps, limits[1])
+    hides_above = np.any(selection.upper < np.inf)
+    hides_below = hides_above if selection.absolute else np.any(selection.lower > -np.inf)
+    values = np.concatenate([[0.0], below[: 3 * hides_below], above[: 3 * hides_above]])
+    values = np.unique(np.clip(values[np.isfinite(values)], *limits))
+    imagined = values, np.full(values.size, spread), np.full(values.size, units.weight.min())
+    return Units(*map(np.append, units, imagined))
 
 
 def _representatives(sample: Sample, scale: StableScale) -> np.ndarray:

@@ -123,8 +123,9 @@ class CustomSample(Sample):
             total = partial.total + jnp.where(counted, mass, 0.0)
             return Partial(total, jnp.where(counted, jnp.ones_like(total), 0.0))
 
-        start = Partial(jnp.zeros(()), jnp.zeros(()))
-        return series(lambda *at: step(0.0, start, *at), step)(z, mu, noise)
+        return series(lambda *at: step(0.0, Partial(jnp.zeros(()), jnp.zeros(())), *at), step)(
+            z, mu, noise
+        )
 
     def _integrated(self, z: Array, mu: Array, noise: Array) -> Array:
         """The mass on each side of z."""

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -15,7 +16,7 @@ _BLOCK = 1 << 20
 
 def distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
     """The usable rows, or None if there are too many distinct ones; and how many are missing."""
-    if data.discrete and not is_traced(data):
+    if data.discrete and not is_traced(data) and not any(map(np.ndim, data.settings().values())):
         rows, missing = tabulated(data, most_rows)
     elif math.prod(data.shape) <= most_rows:
         rows, missing = usable_rows(data)
@@ -61,4 +62,7 @@ def padded(data: Sample) -> Sample:
         )
 
     counts = column(1.0 if data.counts is None else data.counts, "constant")
-    return data.replace(z=column(data.z, "edge"), noise=column(data.noise, "edge"), counts=counts)
+    rows = jax.tree.map(lambda x: column(x, "edge") if x.ndim else x, data.replace(counts=None))
+    # Under selection the noise is common, and as one number it spares a matrix of probabilities.
+    noise = column(data.noise, "edge") if data.selection() is None else data.common_noise()
+    return rows.replace(z=column(data.z, "edge"), noise=noise, counts=counts)

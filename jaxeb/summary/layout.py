@@ -39,7 +39,9 @@ class Layout(NamedTuple):
 def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
     """A layout that suits these rows, which may be only a part of the data."""
     edges, stratum = _plan_noise(rows.noise)
-    return _plan_values(rows.z, rows.noise, edges, stratum, bins, rows.discrete, partial)
+    # A censored range is a range of z, which cuts on a rate would pass through.
+    noise = rows.noise if rows.ranges() is None else np.ones(())
+    return _plan_values(rows.z, noise, edges, stratum, bins, rows.discrete, partial)
 
 
 @piecewise_constant

@@ -15,10 +15,11 @@ from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.samples import Sample
 from jaxeb.samples.normal import warn_of_p_values
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
+from jaxeb.summary.censoring import avoiding_ranges, uncensored
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
 from jaxeb.summary.layout import plan_layout
 from jaxeb.summary.passes import guide_rows, placed, tallies
-from jaxeb.summary.summary import Summary
+from jaxeb.summary.summary import Summary, require_one_family
 from jaxeb.summary.tally import add
 
 _QUIET_ROWS = 1 << 24
@@ -54,7 +55,7 @@ def summarize(
     first = next(chunks, None)
     if first is None:
         raise ValueError("The sample is empty: data yielded no chunks.")
-    template = first.replace(z=0.0, noise=1.0, counts=None) if like is None else like.template
+    template = first.template if like is None else like.template
     extra = _NO_BINS if bins is None else on_scale(bins, first.discrete)
     layout = None if like is None else like.layout
     if layout is not None:
@@ -64,17 +65,13 @@ def summarize(
     total, read, missing = None, 0, 0
     with _progress(math.prod(first.shape) if isinstance(data, Sample) else None) as advance:
         for chunk in itertools.chain([first], chunks):
-            if type(chunk) is not type(template):
-                raise ValueError(
-                    f"One summary holds one family: got a {type(chunk).__name__} "
-                    f"after a {type(template).__name__}."
-                )
+            require_one_family(template, chunk.template)
             if layout is None and (guide := guide_rows(chunk)) is not None:
-                layout = plan_layout(*guide, extra)
+                layout = avoiding_ranges(plan_layout(*guide, extra), chunk)
             if layout is None:
                 read, missing = read + math.prod(chunk.shape), missing + usable_rows(chunk)[1]
                 continue
-            for part, rows, gaps in tallies(layout, chunk, mesh):
+            for part, rows, gaps in tallies(layout, uncensored(layout, chunk), mesh):
                 if part is not None:
                     total = part if total is None else add(layout, total, part)
                 read, missing = read + rows, missing + gaps

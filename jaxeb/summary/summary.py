@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.checks import concrete
+from jaxeb.checks import concrete, is_traced
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.models import require_compatible
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.samples.selected import require_common_noise
 from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import choose_cuts, keep
 from jaxeb.summary.layout import Layout
@@ -38,6 +39,11 @@ class Summary(eqx.Module):
 
     def __init__(self, template: Sample, layout: Layout, tally: Tally):
         self.template, self.layout, self.tally = template, layout, tally
+        lowest, highest = concrete(tally.lowest), concrete(tally.highest)
+        if lowest is not None and highest is not None:
+            template.require_levels(exact=not (lowest < highest).any())
+            if template.selection() is not None:
+                require_common_noise(template, not lowest.min() < highest.max())
         self.default_cuts, self.cuts = choose_cuts(
             tally.counts, layout.cuts, layout.candidates, layout.bins, template.discrete
         )
@@ -61,6 +67,11 @@ class Summary(eqx.Module):
     def equal_noise(self) -> bool:
         """Whether the noise was given as one number for all units."""
         return self.tally.lowest.shape[-1] == 1
+
+    def common_noise(self) -> Numbers:
+        """The noise that all units have, or NaN."""
+        lowest, highest = self.tally.lowest.min(), self.tally.highest.max()
+        return namespace(lowest).where(lowest == highest, lowest, np.nan)
 
     def cells(self, priors: PriorClass) -> Cells:
         """The counts beside each component's probabilities of the same cells."""
@@ -93,11 +104,12 @@ class Summary(eqx.Module):
     def __add__(self, other: "Summary") -> "Summary":
         if not isinstance(other, Summary):
             return NotImplemented
-        same = type(self.template) is type(other.template) and _same(self.layout, other.layout)
+        require_one_family(self.template, other.template)
+        same = _same(self.layout, other.layout)
         known = concrete(same)
         if known is not None and not known:
             raise ValueError(
-                "Cannot add summaries of different families or layouts: make the second with "
+                "Cannot add summaries of different layouts: make the second with "
                 "summarize(data, like=first)."
             )
         total = add(self.layout, self.tally, other.tally)
@@ -106,6 +118,18 @@ class Summary(eqx.Module):
     def __radd__(self, other: int) -> "Summary":
         """So that the built-in `sum`, which starts from 0, works."""
         return self if other == 0 else NotImplemented
+
+
+def require_one_family(template: Sample, other: Sample) -> None:
+    """Refuse rows of another family, or with other settings such as the ends of a selection."""
+    names = [type(sample).__name__ for sample in (template, other)]
+    if names[0] != names[1]:
+        raise ValueError(f"One summary holds one family: got a {names[1]} after a {names[0]}.")
+    known = (jax.tree.map(concrete, sample) for sample in (template, other))
+    if not is_traced((template, other)) and not eqx.tree_equal(*known):
+        raise ValueError(
+            f"One summary holds one family: got two {names[0]}s of different settings."
+        )
 
 
 def require_grid_size(priors: object) -> None:
