@@ -21,8 +21,9 @@ def avoiding_ranges(layout: Layout, sample: Sample) -> Layout:
     layout = _cut_around(layout, starts, stops)
 
     z, cuts = concrete(_stand_ins(sample)), concrete(layout.candidates)
-    if z is not None and cuts is not None and np.nanmin(z) < np.nanmax(z):
-        if not ((np.nanmin(z) <= cuts) & (cuts < np.nanmax(z))).any():
+    if z is not None and cuts is not None:
+        least, greatest = np.nanmin(z), np.nanmax(z)
+        if least < greatest and not ((least <= cuts) & (cuts < greatest)).any():
             raise ValueError(
                 "The censored ranges overlap from the lowest value to the highest, so no cut puts "
                 "every unit on a known side, and the data cannot be counted in cells. Narrow the "
