@@ -25,6 +25,7 @@ from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, as_floats, common_shape, namespace, positive
 from jaxeb.summary import Summary, summarize
+from jaxeb.summary.summary import require_grid_size
 from jaxeb.targets import Target
 
 Data = Sample | Iterable[Sample] | Summary
@@ -147,8 +148,7 @@ def prepare(
 
     Args:
         data: a sample, an iterable of samples, or a summary.
-        priors: the class that the true prior is taken to be in. The default is chosen from the
-            rows of a sample.
+        priors: the class that holds the true prior. The default is chosen from the data.
         method: `AMARI()` by default, or `FLocalization()`.
         level: the confidence level.
         tol: the largest `gap` that has the status `OK`.
@@ -162,12 +162,14 @@ def prepare(
     method = AMARI() if method is None else method
     if not isinstance(method, Method):
         raise ValueError(f"method must be one such as AMARI(); got {method!r}.")
+    if isinstance(priors, PriorClass):
+        require_grid_size(priors)
     level = as_level(level, "level")
     settings = _settings(level, as_floats(tol, "tol"), solver, side, rank, mesh)
     with eagerly(data, priors, method, settings):
-        summary = summarize(data, bins=all_bins(method), mesh=mesh)
-        priors = _default_class(data) if priors is None else priors
+        summary = _summary(data, method, mesh)
         sample = data if isinstance(data, Sample) else None
+        priors = default_priors(sample or summary) if priors is None else priors
         engine = method.prepare(Evidence(sample, summary, priors), settings)
         return Analysis(verdicts.of_engine(engine, summary, method), summary, method, level)
 
@@ -182,17 +184,13 @@ def confint(
     """Confidence intervals for a target. The arguments and options are those of `prepare`."""
     verdicts.require_target(target)
     if priors is None and target.needs_density:
-        priors = _default_class(data, smooth=True)
+        data = data if isinstance(data, Sample) else _summary(data, method, options.get("mesh"))
+        priors = default_priors(data, smooth=True)
     return prepare(data, priors, method, **options).confint(target)
 
 
-def _default_class(data: Data, smooth: bool = False) -> PriorClass:
-    if not isinstance(data, Sample):
-        raise ValueError(
-            "The default prior class is chosen from the rows of one sample. With a summary or a "
-            "stream, pass a class as `priors`, such as default_priors(first_chunk)."
-        )
-    return default_priors(data, smooth)
+def _summary(data: Data, method: Method | None, mesh: Mesh | None) -> Summary:
+    return summarize(data, bins=None if method is None else all_bins(method), mesh=mesh)
 
 
 def _settings(

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -32,12 +33,12 @@ class Fold(NamedTuple):
     readings: Readings
 
 
-class Rule(NamedTuple):
+class Rule(eqx.Module):
     """The interval's level, which ends it has, and whether to tune the estimator for length."""
 
     alpha: Float[Array, "*batch"]
-    ends: tuple[bool, bool]
-    shortest: bool
+    ends: tuple[bool, bool] = eqx.field(static=True)
+    shortest: bool = eqx.field(static=True)
 
     @property
     def rounds(self) -> int:

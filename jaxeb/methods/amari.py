@@ -1,6 +1,5 @@
 """AMARI: affine minimax estimators, with bias-aware Anderson–Rubin intervals."""
 
-import functools
 from typing import Any
 
 import equinox as eqx
@@ -11,13 +10,14 @@ from jaxtyping import Array, Float
 from jaxeb import models
 from jaxeb.kernels.affine import Readings, Table, cell_scales, leading_space
 from jaxeb.kernels.amari import Fold, Rule, ratio_interval
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.interior import spectrum
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Range
 from jaxeb.localizations import Localization, default_pilot
 from jaxeb.methods.base import Engine, Evidence, Method, Settings, as_level
-from jaxeb.methods.certified import CertifiedEngine, Terms, compiled, selected
-from jaxeb.methods.regions import chosen_rank, fitted_weights, localize, require_localization
+from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel, selected
+from jaxeb.methods.regions import fitted_weights, leading, localize, require_localization
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.summary import Cells, Summary
@@ -87,9 +87,8 @@ class AMARI(Method):
             plug_in, others = self.plug_in, self.plug_in.priors
             weights = selected(plug_in.weights, models.log_selection(summary, others))
             marginal = _marginal(summary.cells(others).at_or_default(self.bins), weights, own, 1e-9)
-        left, sizes = _design_spectrum(own, marginal)
-        rank = chosen_rank(sizes, settings.rank, _NEGLIGIBLE)
-        basis, design, readings = _reduced(own, marginal, left, rank)
+        left = leading(*_design_spectrum(own, marginal), settings.rank, _NEGLIGIBLE)
+        basis, design, readings = _reduced(own, marginal, left)
         return AmariEngine(
             priors,
             settings,
@@ -106,7 +105,7 @@ class AMARI(Method):
         return self.pilot or default_pilot(summary)
 
 
-@jax.jit
+@quick_jit
 def _marginal(fitted: Cells, weights: Array, cells: Cells, spare_units: float) -> Table:
     """The plug-in marginal. Spare units keep the variance honest in cells where it has none."""
     return fitted.probabilities @ weights + spare_units / cells.n * cells.probabilities.mean(-1)
@@ -117,18 +116,16 @@ def _design(cells: Cells, marginal: Table) -> tuple[Table, Float[Array, "cells c
     return scales, (scales[..., None] * cells.probabilities).reshape(scales.size, -1)
 
 
-@jax.jit
+@quick_jit
 def _design_spectrum(cells: Cells, marginal: Table) -> tuple[Array, Array]:
     return spectrum(jax.lax.stop_gradient(_design(cells, marginal)[1]))
 
 
-@functools.partial(jax.jit, static_argnames="rank")
-def _reduced(
-    cells: Cells, marginal: Table, left: Array, rank: int
-) -> tuple[Array, Array, Readings]:
+@quick_jit
+def _reduced(cells: Cells, marginal: Table, left: Array) -> tuple[Array, Array, Readings]:
     scales, design = _design(cells, marginal)
-    left = leading_space(design, left[:, :rank])
-    basis = scales[..., None] * left.reshape(*scales.shape, rank)
+    left = leading_space(design, left)
+    basis = scales[..., None] * left.reshape(*scales.shape, -1)
     return basis, left.T @ design, Readings.of(basis, cells.counts, cells.cut_errors)
 
 
@@ -154,7 +151,7 @@ class AmariEngine(CertifiedEngine):
 
     def ratio_range(self, terms: Terms, guess: Any = None, witness: bool = False) -> Range:
         arguments = (self.folds, terms.values, terms.weights, self.rule, self.search(terms), guess)
-        return compiled(ratio_interval, witness, *arguments)
+        return range_kernel(ratio_interval, witness)(*arguments)
 
     def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> Range:
         # With no mass at 0 the two intervals mirror each other. With it, they share the error.
@@ -165,13 +162,13 @@ class AmariEngine(CertifiedEngine):
         return _smaller(*found, _has_null(self.priors))
 
 
-@jax.jit
+@quick_jit
 def _has_null(priors: PriorClass) -> Array:
     is_atom, location = priors.components().atoms()
     return jnp.any(is_atom & (jnp.abs(location) <= priors.slack()))
 
 
-@jax.jit
+@quick_jit
 def _smaller(first: Range, second: Range, has_null: Array) -> Range:
     ends = jnp.minimum(jnp.minimum(first.ends, second.ends), jnp.where(has_null, 1.0, 0.5))
     extremes = jnp.where((first.ends <= second.ends)[..., None], first.extremes, second.extremes)

@@ -5,11 +5,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.ranges import Components, Range, scaled_weights
@@ -70,7 +70,7 @@ class CertifiedEngine(Engine):
         return Ends(found.ends, targets(self.plug_in), *found[1:])
 
 
-@jax.jit
+@functools.partial(quick_jit, heavy=lambda targets, *_: targets.shape[0] > 64)
 def _terms(
     targets: Target, priors: PriorClass, region: Region, log_selection: Array | None
 ) -> Terms:
@@ -79,11 +79,15 @@ def _terms(
     return Terms(values, weights, jnp.stack(targets.sweep(), axis=-1))
 
 
-@eqx.filter_jit
-def compiled(kernel: Callable[..., Range], witness: bool, *arguments: Any) -> Range:
-    """One compilation for each shape, whatever the target or the class."""
-    found = kernel(*arguments)
-    return found if witness else found._replace(witness=None)
+@functools.cache
+def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A solver's kernel, compiled once for each shape, whatever the target or the class."""
+    return quick_jit(kernel, heavy=lambda *_: True)
+
+
+@functools.cache
+def range_kernel(kernel: Callable[..., Range], witness: bool) -> Callable[..., Range]:
+    return compiled(kernel if witness else lambda *given: kernel(*given)._replace(witness=None))
 
 
 def _floored(log_selection: Array | None) -> Array | float:

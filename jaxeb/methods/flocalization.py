@@ -9,7 +9,7 @@ from jaxeb.kernels import ranges
 from jaxeb.kernels.conic.region import Region
 from jaxeb.localizations import DKW, Localization, default_localization
 from jaxeb.methods.base import Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import CertifiedEngine, Terms, compiled, selected
+from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel, selected
 from jaxeb.methods.regions import fitted_weights, localize, require_localization
 from jaxeb.summary import Summary
 
@@ -56,9 +56,9 @@ class LocalizedEngine(CertifiedEngine):
 
     def ratio_range(self, terms: Terms, guess: Any = None, witness: bool = False) -> ranges.Range:
         arguments = (self.region, terms.values, terms.weights, self.search(terms), guess)
-        return compiled(ranges.ratio_range, witness, *arguments)
+        return range_kernel(ranges.ratio_range, witness)(*arguments)
 
     def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> ranges.Range:
         values = jnp.stack([terms.values for terms in pair], axis=1)
         arguments = (self.region, values, pair[0].weights, self.search(pair[0]), guess)
-        return compiled(ranges.minimum_range, witness, *arguments)
+        return range_kernel(ranges.minimum_range, witness)(*arguments)

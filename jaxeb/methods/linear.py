@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -12,6 +10,7 @@ from jaxeb.kernels.amari import Fold, Rule, linear_estimator
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.methods.amari import AmariEngine
 from jaxeb.methods.base import Engine
+from jaxeb.methods.certified import compiled
 from jaxeb.targets import LinearTarget, Target
 
 
@@ -49,7 +48,7 @@ def modulus(engine: AmariEngine, rows: tuple[Target, Array]) -> kernel.Continuit
     return _modulus(engine.folds[0], terms.values, delta, engine.search(terms))
 
 
-@jax.jit
+@compiled
 def _modulus(fold: Fold, values: Array, delta: Array, search: Search) -> kernel.Continuity:
     keys = jnp.column_stack([jnp.log(delta), search.keys])
     return kernel.modulus(fold, values, delta, search._replace(keys=keys))
@@ -62,7 +61,7 @@ def estimator(engine: AmariEngine, targets: Target) -> AffineEstimator:
     )
 
 
-@eqx.filter_jit
+@compiled
 def _estimator(
     fold: Fold, basis: Array, values: Array, rule: Rule, search: Search
 ) -> AffineEstimator:

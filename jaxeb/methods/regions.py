@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxeb.checks import concrete
+from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.conic.interior import find_region, spectrum
 from jaxeb.kernels.conic.region import ConeRows, Region, cone_rows
 from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.kernels.sets import Band, ChiSquaredBall
 from jaxeb.localizations import Localization
+from jaxeb.samples.arrays import Numbers
 from jaxeb.status import Status
 from jaxeb.summary import Cells
 
@@ -22,8 +25,7 @@ from jaxeb.summary import Cells
 # set, or standard errors, are left out of the solvers. The certificates keep them.
 _NEGLIGIBLE = 1e-6
 _HARMFUL = 1e-3
-_RANK_STEP = 4
-TRACED_RANK = 64
+_TRACED_RANK = 64
 
 
 class Localized(NamedTuple):
@@ -33,40 +35,41 @@ class Localized(NamedTuple):
     status: Int[Array, ""]
 
 
-def chosen_rank(sizes: Float[Array, " size"], rank: int | None, negligible: float) -> int:
-    """`rank`; or else the measured one, rounded up so that similar data compile once."""
-    if rank is None:
-        known = concrete(sizes)
-        needed = TRACED_RANK if known is None else max(int((known > negligible).sum()), 1)
-        rank = _RANK_STEP * math.ceil(needed / _RANK_STEP)
-    return min(rank, sizes.shape[0])
+def leading(left: Array, sizes: Array, rank: int | None, negligible: float) -> Numbers:
+    """The first `rank` singular vectors. A measured rank is rounded up, to compile less often."""
+    known = concrete(sizes)
+    if known is None:
+        return left[:, : rank or _TRACED_RANK]
+    needed = int((known > negligible).sum())
+    step = max(4, 1 << (needed // 8).bit_length())
+    return np.array(concrete(left))[:, : rank or step * max(math.ceil(needed / step), 1)]
 
 
 def localize(
     localization: Localization, cells: Cells, alpha: ArrayLike, rank: int | None
 ) -> Localized:
     rows, left, sizes = _factored(localization.constraint(cells, alpha))
-    return _centred(rows, left, sizes, chosen_rank(sizes, rank, _NEGLIGIBLE))
+    return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE), sizes)
 
 
-@jax.jit
+@quick_jit
 def _factored(constraint: Band | ChiSquaredBall) -> tuple[ConeRows, Array, Array]:
     rows = cone_rows(constraint)
     return rows, *spectrum(jax.lax.stop_gradient(rows.matrix))
 
 
-@functools.partial(jax.jit, static_argnames="rank")
-def _centred(rows: ConeRows, left: Array, sizes: Array, rank: int) -> Localized:
-    region, empty = find_region(*jax.lax.stop_gradient((rows, left[:, :rank])))
+@quick_jit
+def _centred(rows: ConeRows, left: Array, sizes: Array) -> Localized:
+    region, empty = find_region(*jax.lax.stop_gradient((rows, left)))
     status = jnp.select(
-        [~jnp.isfinite(rows.matrix.sum()), empty, jnp.any(sizes[rank:] > _HARMFUL)],
+        [~jnp.isfinite(rows.matrix.sum()), empty, jnp.any(sizes[left.shape[1] :] > _HARMFUL)],
         [int(Status.INVALID), int(Status.EMPTY), int(Status.LOOSE)],
         int(Status.OK),
     )
     return Localized(dataclasses.replace(region, rows=rows), status)
 
 
-@jax.jit
+@functools.partial(quick_jit, heavy=lambda cells: cells.probabilities.size > LIGHT_ENTRIES)
 def fitted_weights(cells: Cells) -> Float[Array, " components"]:
     """The NPMLE of the cells. A count that no component can explain does not move it."""
     probabilities = cells.probabilities.reshape(cells.counts.size, -1)

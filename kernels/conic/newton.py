@@ -19,6 +19,8 @@ from .system import System, Unknowns
 
 # One cone among hundreds of rows needs a heavier barrier, or iterates would hug it.
 _BALL_WEIGHT = 10
+# Off the central path, a curved cone's solution is only as good as the square root of the gap.
+_NEAR, _FINAL_CENTRING = 1e-4, 0.2
 
 
 class _State(NamedTuple):
@@ -174,9 +176,11 @@ class Newton(Solver):
         degree = sum(weight * kind.depth(part).size for kind, weight, part in parts)
         barrier = sum(map(jnp.vdot, state.slacks, state.duals)) / degree
 
-        def improve(_: int, last: tuple[_State, Array]) -> tuple[_State, Array]:
+        least_centring = jnp.where(degree * barrier < _NEAR * tau**2, _FINAL_CENTRING, 0)
+
+        def improve(is_corrector: int, last: tuple[_State, Array]) -> tuple[_State, Array]:
             trial, length = last
-            centring = (1 - length) ** 3
+            centring = jnp.maximum((1 - length) ** 3, is_corrector * least_centring)
             aims = [
                 cone.recentring(centring * barrier * weight, ds, dd)
                 for cone, weight, ds, dd in zip(cones, weights, *trial[:2], strict=True)

@@ -133,7 +133,7 @@ def _bisect(solver: Solver, frame: Frame, problems: Problem, keys: Array, tol: A
     stretch = distinct * max(_FIRST_ANCHORS, solver.batch_size()) // (distinct[-1] + 1)
     anchors = (stretch != jnp.roll(stretch, 1)) | (index == 0) | (index == count - 1)
     start = (trivial, jnp.zeros(count, bool), jnp.stack([place, place]), anchors[place])
-    solutions, solved, sides, _ = jax.lax.while_loop(lambda carry: carry[3].any(), refine, start)
+    solutions, _, sides, _ = jax.lax.while_loop(lambda carry: carry[3].any(), refine, start)
     return better(_judged(frame, problems, interpolate(sides, solutions, index)), trivial)
 
 
