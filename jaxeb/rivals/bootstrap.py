@@ -1,11 +1,11 @@
 """The parametric bootstrap of the NPMLE (Karlis, Tzougas and Frangos 2018)."""
 
-import functools
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeb import models
@@ -13,7 +13,7 @@ from jaxeb.checks import is_traced
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import selected
+from jaxeb.methods.certified import compiled, selected
 from jaxeb.methods.regions import fitted_weights
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.rivals.shared import tail_share, whole_between
@@ -24,6 +24,7 @@ from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVarian
 _MOST_DRAWS = 100_000
 # The log-likelihood that a refit may leave to gain, which is far below its own noise.
 _TOL = 1e-3
+_LEAST_MASS = 1e-140
 
 
 class Bootstrap(Method):
@@ -64,24 +65,24 @@ class Bootstrap(Method):
             )
             cells = refuse_derivative(cells, message)
         weights = fitted_weights(cells)
-        refits, status = _refits(cells, weights, self.key, self.draws)
+        refits, status = _refits(cells, weights, self.key, np.arange(self.draws))
         weights, refits = (selected(w, log_selection, undo=True) for w in (weights, refits))
         return _Engine(priors, settings, status, priors.with_weights(weights), refits)
 
 
-@functools.partial(jax.jit, static_argnames="draws")
-def _refits(cells: Cells, weights: Array, key: Array, draws: int) -> tuple[Array, Array]:
+@compiled
+def _refits(cells: Cells, weights: Array, key: Array, draws: np.ndarray) -> tuple[Array, Array]:
     """Each stratum keeps its size, as every unit keeps its noise."""
     sizes, fitted = jnp.round(cells.counts.sum(1)), cells.probabilities @ weights
     shares = fitted / jnp.maximum(fitted.sum(1, keepdims=True), 1e-300)
     likelihood = cells.probabilities.reshape(fitted.size, -1)
 
-    def refit(key: Array) -> tuple[Array, Array]:
-        counts = jax.random.multinomial(key, sizes, shares)
+    def refit(draw: Array) -> tuple[Array, Array]:
+        counts = jax.random.multinomial(jax.random.fold_in(key, draw), sizes, shares)
         fit = mixture_weights(likelihood, counts.ravel(), _TOL)
         return fit.weights, jnp.where(fit.converged, int(Status.OK), int(Status.LOOSE))
 
-    refits, statuses = jax.lax.map(refit, jax.random.split(key, draws))
+    refits, statuses = jax.lax.map(refit, draws)
     return refits, jnp.where(jnp.isnan(refits.sum()), int(Status.INVALID), statuses.max())
 
 
@@ -93,7 +94,7 @@ class _Engine(Engine):
     def numbers_per_target(self) -> int:
         return 4 * sum(self.refits.shape)
 
-    @jax.jit
+    @compiled
     def ends(self, targets: Target) -> Ends:
         tail = tail_share(self.settings)
         values = _values(targets, self.priors, self.refits)
@@ -113,6 +114,5 @@ def _values(targets: Target, priors: PriorClass, refits: Array) -> Float[Array, 
     weights = jax.nn.softmax(log_weights)
     masses = weights @ refits.T
     # Far in a tail, every component of a refit can underflow beside one that it does not use.
-    return jax.lax.cond(
-        jnp.all(masses > 1e-250), lambda: (weights * values) @ refits.T / masses, one_by_one
-    )
+    at_once = (weights * values) @ refits.T / jnp.maximum(masses, _LEAST_MASS)
+    return jax.lax.cond(jnp.all(masses > _LEAST_MASS), lambda: at_once, one_by_one)

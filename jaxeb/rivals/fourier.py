@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.critical import half_width
@@ -15,6 +15,7 @@ from jaxeb.kernels.ranges import SIGNS, ratio_range
 from jaxeb.kernels.rivals.fourier import Deconvolution, deconvolution, highest_cutoff
 from jaxeb.localizations import Localization, default_pilot
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings, as_level
+from jaxeb.methods.certified import compiled
 from jaxeb.methods.regions import fitted_weights, localize, require_localization
 from jaxeb.priors import NormalLocationMixtures
 from jaxeb.rivals.shared import family_name
@@ -76,7 +77,7 @@ class Fourier(Method):
         return _Engine(priors, settings, status, region, own, fitted_weights(cells), estimator)
 
 
-@jax.jit
+@quick_jit
 def _estimator(summary: Summary, cells: Cells, cutoff: Array | None) -> Deconvolution:
     strata = jnp.zeros(1, int) if summary.equal_noise else summary.layout.stratum
     units, logs, _ = jax.ops.segment_sum(summary.tally.moments.T, strata, len(cells.counts)).T
@@ -121,7 +122,7 @@ class _Engine(Engine):
         return _intervals(self, *_functionals(self, targets))
 
 
-@jax.jit
+@compiled
 def _functionals(engine: _Engine, targets: Target) -> tuple[Array, Array, Array]:
     """The target at each component, and at each point of the grid. A density needs the blur."""
     points = NormalLocationMixtures(engine.estimator.grid, engine.estimator.blur)
@@ -130,7 +131,7 @@ def _functionals(engine: _Engine, targets: Target) -> tuple[Array, Array, Array]
     return targets.ratio(engine.priors).values, jnp.where(jnp.isfinite(psi), psi, 0), keys
 
 
-@eqx.filter_jit
+@compiled
 def _intervals(engine: _Engine, values: Array, psi: Array, keys: Array) -> Ends:
     cells, settings, q = engine.cells, engine.settings, engine.estimator(psi)
     count, cutoffs = q.shape[:2]

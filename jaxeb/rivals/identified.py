@@ -1,6 +1,5 @@
 """What binomial data leave open however many units there are."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -11,21 +10,28 @@ from jaxtyping import Array, ArrayLike
 from jaxeb import models
 from jaxeb.analysis import confint
 from jaxeb.checks import require
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations.base import Localization, padded_band
-from jaxeb.methods import FLocalization
-from jaxeb.methods.base import Engine, Evidence, Method, Settings
-from jaxeb.methods.regions import fitted_weights
+from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
+from jaxeb.methods.certified import Terms
+from jaxeb.methods.flocalization import LocalizedEngine
+from jaxeb.methods.regions import fitted_weights, localize
 from jaxeb.priors import DiscretePriors, Prior, PriorClass
 from jaxeb.results import ConfidenceInterval
 from jaxeb.rivals.shared import MOST_TRIALS, family_name, scores_size
 from jaxeb.samples import BinomialSample
+from jaxeb.samples.arrays import Numbers
 from jaxeb.summary import Cells, Summary
-from jaxeb.targets import Target
+from jaxeb.targets import MarginalDensity, Target
+from jaxeb.targets.base import PosteriorTarget
 from jaxeb.verdicts import require_target
 
-# Two probabilities of a score count as the same within this.
-_SAME = 1e-7
+# The solvers need an interior, so probabilities count as the same within this share of p + _RARE.
+_SAME = 1e-4
+_RARE = 1e-3
+# A set that is nearly a point has its gap measured against this width.
+_NARROWEST = 1e-2
 _UNRESTRICTED = np.linspace(0, 1, 501)
 
 
@@ -59,20 +65,46 @@ class IdentifiedSet(Method):
             )
         trials = summary.tally.highest.max()
         require(trials <= MOST_TRIALS, trials, "trials", f"be at most {MOST_TRIALS} here")
-        prior = self.prior or priors.with_weights(fitted_weights(summary.cells(priors)))
-        for each in (priors, prior.priors):
-            models.require_compatible(summary.template, each)
+        cells = summary.cells(priors)
+        prior = self.prior or priors.with_weights(fitted_weights(cells))
+        models.require_compatible(summary.template, prior.priors)
         band = _band(prior, priors, trials, np.arange(float(scores_size(summary, 1))))
-        engine = FLocalization(_Given(band)).prepare(evidence, settings)
-        return dataclasses.replace(engine, plug_in=prior)  # type: ignore[call-arg]
+        region, status = localize(_Given(band), cells, settings.alpha, settings.rank)
+        return _Engine(priors, settings, status, prior, None, region, trials)
+
+
+class _Engine(LocalizedEngine):
+    trials: Numbers
+
+    def ends(self, targets: Target, guess: Any = None, witness: bool = False) -> Ends:
+        found = super().ends(targets, guess, witness)
+        width = jax.lax.stop_gradient(found.ends[:, 1] - found.ends[:, 0])
+        return found._replace(gap=found.gap * jnp.clip(width / _NARROWEST, 0, 1))
+
+    def terms(self, targets: Target) -> Terms:
+        terms = super().terms(targets)
+        if isinstance(targets, PosteriorTarget) and type(targets.at) is BinomialSample:
+            return _linearised(self, targets, terms)
+        return terms
 
 
 @jax.jit
+def _linearised(engine: _Engine, targets: PosteriorTarget, terms: Terms) -> Terms:
+    """Where the marginal fixes a ratio's denominator it is linear, and so far easier to certify."""
+    marginal = MarginalDensity(targets.at)(engine.plug_in)[:, None]
+    fixed = (targets.at.noise <= engine.trials)[:, None] & (marginal > _RARE / 100)
+    own = jnp.where(fixed, targets(engine.plug_in)[:, None], 0)
+    shares = jnp.exp(targets.ratio(engine.priors).log_weights) / jnp.where(fixed, marginal, 1)
+    values = jnp.where(fixed, own + (terms.values - own) * shares, terms.values)
+    return Terms(values, jnp.where(fixed, 1.0, terms.weights), terms.keys)
+
+
+@quick_jit
 def _band(prior: Prior, priors: PriorClass, trials: Array, scores: Array) -> Band:
     at = BinomialSample(jnp.minimum(scores, trials), trials)
     matrix, own = (jnp.exp(models.log_marginal(at, each)) for each in (priors, prior.priors))
     marginal = own @ prior.weights / prior.weights.sum()
-    radius = jnp.where(trials <= scores[-1], _SAME, jnp.nan)
+    radius = jnp.where(trials <= scores[-1], _SAME * (marginal + _RARE), jnp.nan)
     return padded_band(scores <= trials, matrix, marginal, radius)
 
 

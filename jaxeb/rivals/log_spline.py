@@ -15,7 +15,7 @@ from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.rivals.splines import SplineFit, fit_log_linear, natural_basis, spline_knots
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import selected
+from jaxeb.methods.certified import compiled, selected
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.rivals.shared import critical, whole_between
 from jaxeb.samples import Sample
@@ -112,7 +112,7 @@ def _spline(priors: PriorClass, df: int) -> tuple[Array, Array]:
     return jnp.where(is_spread, natural_basis(places, df), jnp.nan), is_spread
 
 
-@jax.jit
+@compiled
 def _row_table(rows: Sample, priors: PriorClass) -> tuple[Array, Any]:
     logs = models.log_marginal(rows, priors)
     peak = jax.lax.stop_gradient(logs).max(axis=1, keepdims=True)
@@ -145,7 +145,7 @@ class _Engine(Engine):
         weights = jax.nn.softmax(self.basis @ coefficients)
         return self.priors.with_weights(selected(weights, self.log_selection, undo=True))
 
-    @jax.jit
+    @compiled
     def ends(self, targets: Target) -> Ends:
         if isinstance(targets, PosteriorQuantile):
             if not self.priors.has_density:

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxeb import models
 from jaxeb.checks import concrete, is_traced, require_x64
 from jaxeb.kernels import ranges
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations import DKW
-from jaxeb.methods.certified import selected
+from jaxeb.methods.certified import compiled, selected
 from jaxeb.methods.regions import localize
 from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
@@ -87,13 +87,13 @@ class _WithEmpirical(DKW):
         return _narrowed(super().constraint(cells, alpha), cells.n)
 
 
-@jax.jit
+@quick_jit
 def _narrowed(band: Band, n: Array) -> Band:
     radius = jnp.full_like(band.radius, _RESOLUTION / jnp.sqrt(n))
     return Band(jnp.column_stack([band.matrix, band.centre]), band.centre, radius)
 
 
-@jax.jit
+@compiled
 def _nearest(region: Region, n: Array, valid: Array) -> tuple[Array, ...]:
     share = jnp.ones((1, region.rows.components)).at[0, -1].set(0)
     search = Search((Newton(),), jnp.array(1e-5), jnp.zeros((1, 1)))

@@ -14,6 +14,8 @@ _MOST_STEPS = 200
 _LENGTHS = 0.5 ** np.arange(24)
 # The log-likelihood that Newton's step may still promise, for each unit.
 _SETTLED = 1e-13
+# Derivatives square the marginal.
+_LEAST = 1e-140
 
 
 def spline_knots(x: Float[Array, " K"], df: int) -> Float[Array, " df+1"]:
@@ -70,11 +72,13 @@ def fit_log_linear(
     information is the expected one. Otherwise it is the sum of the squares of the rows' scores.
     """
     n, size = counts.sum(), basis.shape[1]
+    peak = jax.lax.stop_gradient(likelihood).max(axis=1, keepdims=True)
+    likelihood = jnp.where(peak > 1e-290, likelihood / jnp.maximum(peak, 1e-290), 1)
 
     def scores(alpha: Coefficients) -> tuple[Array, Array, Array, Basis]:
         weights = jax.nn.softmax(basis @ alpha)
         centred = basis - weights @ basis
-        marginal = jnp.maximum(likelihood @ weights, 1e-290)
+        marginal = jnp.maximum(likelihood @ weights, _LEAST)
         score = likelihood @ (weights[:, None] * centred) / marginal[:, None]
         return score, marginal, weights, centred
 
@@ -95,7 +99,7 @@ def fit_log_linear(
 
     def losses(alphas: Float[Array, "trials df"]) -> Float[Array, " trials"]:
         marginals = jax.nn.softmax(alphas @ basis.T) @ likelihood.T
-        fit = jnp.log(jnp.maximum(marginals, 1e-290)) @ counts
+        fit = jnp.log(jnp.maximum(marginals, _LEAST)) @ counts
         return penalty * jnp.linalg.norm(alphas, axis=1) - fit
 
     def newton(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -131,7 +135,7 @@ def fit_log_linear(
     )
 
     score, marginal, _, _ = scores(alpha)
-    information = (score.T * (n * marginal if exhaustive else counts)) @ score
+    information = (score.T * (n * marginal * peak[:, 0] if exhaustive else counts)) @ score
     inverse = _inverse(information + bend(alpha))
     return SplineFit(alpha, inverse @ information @ inverse, promise <= _SETTLED * n)
 
