@@ -61,7 +61,9 @@ TARGETS: dict[str, Any] = {
     "power-share": eb.PowerShare,
 }
 
-# NPMLE is a plug-in estimate with no interval, so it has no method behind it.
+ESTIMATES: dict[str, Any] = {"npmle": eb.npmle, "ks": eb.minimum_distance}
+
+# A plug-in estimate has no interval, so it has no method behind it.
 METHODS: dict[str, Any] = {
     "amari": eb.AMARI,
     "floc": eb.FLocalization,
@@ -70,7 +72,8 @@ METHODS: dict[str, Any] = {
     "robbins": eb.Robbins,
     "pensky": eb.Pensky,
     "fourier": eb.Fourier,
-    "npmle": lambda: None,
+    "identified": eb.IdentifiedSet,
+    **dict.fromkeys(ESTIMATES, lambda: None),
 }
 
 LOCALIZATIONS: dict[str, Any] = {

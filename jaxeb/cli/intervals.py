@@ -10,12 +10,12 @@ import typer
 
 import jaxeb as eb
 from jaxeb.cli import options as o
-from jaxeb.cli.catalog import EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
+from jaxeb.cli.catalog import ESTIMATES, EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
 from jaxeb.cli.messages import working
 from jaxeb.cli.points import grid_target, row_target
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing
-from jaxeb.cli.specs import choose, parse_grid, parse_priors, parse_spec
+from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
 from jaxeb.display import flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
 from jaxeb.results import ConfidenceInterval
@@ -86,7 +86,8 @@ def intervals(
         parse_spec(target, TARGETS, "--target"),
         None if at is None else parse_grid(at, "--at"),
     )
-    methods = _methods(method or ["amari"])
+    named = _named(method or ["amari"])
+    methods = {name: _method(each) for name, each in named.items()}
     if (plot or plot_fit) and not any(methods.values()):
         raise ValueError("A picture needs a --method that gives intervals.")
     given_priors = parse_priors(priors)
@@ -100,8 +101,11 @@ def intervals(
     for name, built in methods.items():
         with working(f"Running {name}"):
             if built is None:
-                estimates[name] = np.ravel(goal(eb.npmle(data, chosen).prior))
+                estimates[name] = np.ravel(goal(ESTIMATES[named[name].name](data, chosen).prior))
             else:
+                if "plug_in" in named[name].given:
+                    fit = ESTIMATES[named[name].given["plug_in"].lower()](data, chosen)
+                    built = named[name].build(plug_in=fit.prior)
                 analyses.append(eb.prepare(data, chosen, built, level=level, side=side))
                 results[name] = analyses[-1].confint(goal)
 
@@ -113,7 +117,7 @@ def intervals(
     print(
         _heading(list(results.values()))
         if results
-        else f"NPMLE of {goal.label}\n  class      {chosen.describe()}"
+        else f"{' and '.join(estimates).upper()} of {goal.label}\n  class      {chosen.describe()}"
     )
     print(
         format_table(varying(arguments)[0] | (wide if len(each) == 1 else _brief(estimates, each)))
@@ -125,9 +129,9 @@ def intervals(
             out, _stacked(arguments | estimates, each) if len(each) > 1 else arguments | wide, None
         )
     if plot is not None:
-        named = {name.upper(): values for name, values in estimates.items()}
+        labelled = {name.upper(): values for name, values in estimates.items()}
         save_picture(
-            plot, [lambda ax: eb.plot_intervals(*results.values(), estimates=named, ax=ax)]
+            plot, [lambda ax: eb.plot_intervals(*results.values(), estimates=labelled, ax=ax)]
         )
     if plot_fit is not None:
         fit = eb.npmle(data, chosen)
@@ -140,11 +144,19 @@ def intervals(
         )
 
 
-def _methods(texts: list[str]) -> dict[str, Method | None]:
+def _named(texts: list[str]) -> dict[str, Spec]:
     """Each goes by its name, or by its whole text if another has that name too."""
     specs = [parse_spec(text, METHODS, "--method") for text in texts]
     names = [spec.name for spec in specs]
-    return {s.name if names.count(s.name) == 1 else s.text: s.build() for s in specs}
+    return {s.name if names.count(s.name) == 1 else s.text: s for s in specs}
+
+
+def _method(spec: Spec) -> Method | None:
+    """Without its plug-in, which is fitted once the data are read."""
+    if "plug_in" not in spec.given:
+        return spec.build()
+    choose(ESTIMATES, str(spec.given["plug_in"]), "plug-in")
+    return spec.build(plug_in=None)
 
 
 def _columns(ci: ConfidenceInterval, missing: np.ndarray | bool) -> Columns:
@@ -163,7 +175,7 @@ def _heading(results: list[ConfidenceInterval]) -> str:
 
 def _side_by_side(estimates: Columns, each: Mapping[str, Columns]) -> Columns:
     """One method's columns have plain names, and those of several have prefixes."""
-    if not each:
+    if not each and len(estimates) == 1:
         return {"estimate": next(iter(estimates.values()))}
     prefixes = {method: f"{method}_" * (len(each) > 1) for method in each}
     return estimates | {prefixes[m] + name: c for m in each for name, c in each[m].items()}
