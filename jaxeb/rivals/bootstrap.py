@@ -53,7 +53,7 @@ class Bootstrap(Method):
         return f"NPMLE bootstrap ({self.draws:,} draws)"
 
     def guarantee(self, summary: Summary) -> str:
-        return "none: it ignores the NPMLE's bias"
+        return "no guarantee, as it ignores the NPMLE's bias"
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         _, summary, priors = evidence

@@ -55,7 +55,7 @@ class IdentifiedSet(Method):
         return "identified set" + (" of the NPMLE" if self.prior is None else "")
 
     def guarantee(self, summary: Summary) -> str:
-        return "none: it has no sampling error in it"
+        return "no guarantee, as it ignores sampling error"
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         _, summary, priors = evidence
