@@ -10,6 +10,7 @@ from jaxeb.models.marginal import by_component
 from jaxeb.models.selection import is_seen, log_selection
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers
 
 # A fitted weight below this is a solver's round-off, which undoing a selection could blow up.
 _DUST = 1e-9
@@ -17,7 +18,7 @@ _DUST = 1e-9
 Weights = Float[Array, " K"]
 
 
-def fitted_prior(data: Any, priors: PriorClass, weights: Weights) -> Prior:
+def fitted_prior(data: Any, priors: PriorClass, weights: Numbers) -> Prior:
     """The prior under which the seen units of a sample or summary have these mixture weights.
 
     A component that is never seen gets no weight. Folded data give mirror images equal shares.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.kernels.quadrature import bisect
+from jaxeb.kernels.roots import crossing
 from jaxeb.priors import Prior
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
@@ -99,7 +99,7 @@ def _bracket(posterior: Distribution, weights: Values, q: Values) -> tuple[Value
     mean, variance = _mean_and_variance(posterior, weights)
     reach = jnp.sqrt(variance / jnp.minimum(q, 1 - q)) + 1e-12 * jnp.abs(mean) + 1e-280
 
-    def is_below(x: Values) -> Values:
-        return (weights * posterior.cdf(x)).sum(-1, keepdims=True) < q
+    def excess(x: Values) -> Values:
+        return (weights * posterior.cdf(x)).sum(-1, keepdims=True) - q
 
-    return bisect(is_below, mean - reach, mean + reach, steps=50)
+    return crossing(excess, mean - reach, mean + reach)

@@ -84,6 +84,24 @@ def test_targets_that_are_not_ratios():
     assert actual[1] == median[1] == 0
 
 
+def test_quantiles_and_their_derivatives_under_a_conjugate_prior():
+    z, q = np.array([[0], [3], [4000]]), np.array([1e-6, 0.025, 0.5, 0.999])
+    prior = eb.GammaMixtures(2, [3]).with_weights([1])
+
+    def quantile(q):
+        return eb.PosteriorQuantile(eb.PoissonSample(z), q)(prior)
+
+    actual, slope = jax.jit(lambda q: jax.jvp(quantile, (q,), (jnp.ones(4),)))(q)
+    law = stats.gamma(2 + z, scale=0.75)
+    np.testing.assert_allclose(actual, law.ppf(q), rtol=1e-7)
+    np.testing.assert_allclose(slope, 1 / law.pdf(law.ppf(q)), rtol=1e-6)
+
+
+def test_a_quantile_on_a_flat_part_is_its_least_point():
+    prior = eb.DiscretePriors([-1, 1]).with_weights([1, 1])
+    assert eb.PosteriorQuantile(eb.NormalSample(0), [0.5, 0.51])(prior).tolist() == [-1, 1]
+
+
 def test_the_published_prior_for_clinical_trials():
     prior = eb.NormalScaleMixtures([0.61, 1.42, 2.16, 5.64]).with_weights([0.32, 0.31, 0.30, 0.07])
     at = eb.NormalSample([-1.81, -12, 12])
