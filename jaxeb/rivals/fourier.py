@@ -78,7 +78,7 @@ class Fourier(Method):
 
 
 @quick_jit
-def _estimator(summary: Summary, cells: Cells, cutoff: Array | None) -> Deconvolution:
+def _estimator(summary: Summary, cells: Cells, cutoff: Numbers | None) -> Deconvolution:
     strata = jnp.zeros(1, int) if summary.equal_noise else summary.layout.stratum
     units, logs, _ = jax.ops.segment_sum(summary.tally.moments.T, strata, len(cells.counts)).T
     noise = jnp.exp(logs / jnp.where(units > 0, units, 1))
@@ -137,7 +137,7 @@ def _intervals(engine: _Engine, values: Array, psi: Array, keys: Array) -> Ends:
     count, cutoffs = q.shape[:2]
     bias = (values[:, None] - jnp.tensordot(q, cells.probabilities)).reshape(count * cutoffs, -1)
     keys = jnp.column_stack([np.tile(np.arange(cutoffs), count), keys.repeat(cutoffs, axis=0)])
-    search = Search(settings.solvers, settings.tol, keys)
+    search = Search(settings.solvers, jnp.asarray(settings.tol), keys)
     found = ratio_range(engine.region, bias, jnp.ones_like(bias), search)
     least, most = jnp.moveaxis(found.ends.reshape(count, cutoffs, 2), -1, 0)
 

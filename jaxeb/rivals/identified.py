@@ -69,7 +69,7 @@ class IdentifiedSet(Method):
         prior = self.prior or priors.with_weights(fitted_weights(cells))
         models.require_compatible(summary.template, prior.priors)
         band = _band(prior, priors, trials, np.arange(float(scores_size(summary, 1))))
-        region, status = localize(_Given(band), cells, settings.alpha, settings.rank)
+        region, status = localize(_Given(None, band), cells, settings.alpha, settings.rank)
         return _Engine(priors, settings, status, prior, None, region, trials)
 
 
@@ -100,7 +100,7 @@ def _linearised(engine: _Engine, targets: PosteriorTarget, terms: Terms) -> Term
 
 
 @quick_jit
-def _band(prior: Prior, priors: PriorClass, trials: Array, scores: Array) -> Band:
+def _band(prior: Prior, priors: PriorClass, trials: Array, scores: Numbers) -> Band:
     at = BinomialSample(jnp.minimum(scores, trials), trials)
     matrix, own = (jnp.exp(models.log_marginal(at, each)) for each in (priors, prior.priors))
     marginal = own @ prior.weights / prior.weights.sum()
@@ -109,8 +109,8 @@ def _band(prior: Prior, priors: PriorClass, trials: Array, scores: Array) -> Ban
 
 
 class _Given(Localization):
+    bins: None
     band: Band
-    bins: None = None
 
     def describe(self) -> str:
         return "one marginal"

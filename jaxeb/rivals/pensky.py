@@ -80,10 +80,11 @@ class _Normal(_Engine):
         return ends, jnp.where(at_limit, jnp.where(noise == 0, exact, jnp.nan), estimate)
 
     def parts(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Part, Part, Scalar]:
-        relative = snapped(self.rows.noise / noise)
-        counts = (relative <= 1) * self.rows.counts
+        observed, errors, counts = self.columns
+        relative = snapped(errors / noise)
+        counts = (relative <= 1) * counts
         bandwidth = moments.normal_bandwidth(jax.lax.stop_gradient(counts.sum()))
-        x, relative = (z - self.rows.z) / noise, jnp.minimum(relative, 1)
+        x, relative = (z - observed) / noise, jnp.minimum(relative, 1)
 
         def part(weights: Array) -> Part:
             values = moments.normal_kernel(weights, x, relative, bandwidth)
@@ -111,7 +112,7 @@ class _Binomial(_Engine):
         return super().ends(targets)
 
     def parts(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Part, Part, Scalar]:
-        successes, trials, counts = self.rows.z, self.rows.noise, self.rows.counts
+        successes, trials, counts = self.columns
         same, enough = (trials == noise) * counts, (trials >= noise) * counts
         regressed = moments.regressed(z, jnp.minimum(noise, self.size - 1 - m), m, self.size)
         exact = moments.subsampled(z + m, noise + m, successes, trials)

@@ -5,7 +5,7 @@ is left out.
 """
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -63,6 +63,10 @@ class UnitEngine(Engine):
     name: ClassVar[str]
     highest_moment: ClassVar[int] = 63
 
+    @property
+    def columns(self) -> tuple[Any, Any, Any]:
+        return self.rows.z, self.rows.noise, self.rows.counts
+
     @abc.abstractmethod
     def one(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Array, Scalar]:
         """The ends and the estimate of E[μ^m | z], for m ≤ `most`. NaN ends mean no answer."""
@@ -90,12 +94,13 @@ class UnitEngine(Engine):
 
         Selection leaves that ratio as it is, if both counts can be seen and nothing is thinned.
         """
-        kept, selection = snapped(exposure / self.rows.noise), self.rows.selection()
+        events, exposures, counts = self.columns
+        kept, selection = snapped(exposure / exposures), self.rows.selection()
         used = kept <= 1
         if selection is not None:
             used = (kept == 1) & (selection.lower <= z) & (z + m <= selection.upper)
-        counts = used * self.rows.counts
-        top, bottom = (thinned(x, self.rows.z, jnp.minimum(kept, 1)) @ counts for x in (z + m, z))
+        counts = used * counts
+        top, bottom = (thinned(x, events, jnp.minimum(kept, 1)) @ counts for x in (z + m, z))
         return top, bottom, counts.sum(), jnp.exp(log_rising(z, m) - m * jnp.log(exposure))
 
 
@@ -110,6 +115,8 @@ def _each(engine: UnitEngine, at: Sample, m: Array, most: int) -> Ends:
     engine = eqx.tree_at(lambda engine: engine.rows.noise, engine, own)
     columns = [jnp.asarray(x, float) for x in (at.z if z is None else z, noise, m)]
     # One target at a time holds only a few numbers for each row, and batches no factorisation.
-    ends, estimate = jax.lax.map(jax.checkpoint(lambda row: engine.one(*row, most)), columns)
+    ends, estimate = jax.lax.map(
+        jax.checkpoint(lambda row: engine.one(row[0], row[1], row[2], most)), columns
+    )
     served = (m <= most) & ~jnp.isnan(ends).any(axis=1)
     return Ends(ends, estimate, jnp.where(served, 0.0, jnp.nan))

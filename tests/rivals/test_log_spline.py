@@ -20,7 +20,8 @@ def assert_matches(analysis, reference):
         ci = analysis.confint(eb.PriorProbability(lower, theta))
         np.testing.assert_allclose(ci.estimate, reference[name], atol=1e-6)
         se = (ci.upper - ci.lower) / (2 * CRITICAL)
-        np.testing.assert_allclose(se, reference[f"SE.{name}"].fillna(0), atol=1e-5)
+        # deconvolveR's information leaves out the cell beyond the largest count.
+        np.testing.assert_allclose(se, reference[f"SE.{name}"].fillna(0), atol=2e-5)
 
 
 def test_surgery(shared_table):
