@@ -105,7 +105,7 @@ def _band(prior: Prior, priors: PriorClass, trials: Array, scores: Numbers) -> B
     matrix, own = (jnp.exp(models.log_marginal(at, each)) for each in (priors, prior.priors))
     marginal = own @ prior.weights / prior.weights.sum()
     radius = jnp.where(trials <= scores[-1], _SAME * (marginal + _RARE), jnp.nan)
-    return padded_band(scores <= trials, matrix, marginal, radius)
+    return padded_band(trials >= scores, matrix, marginal, radius)
 
 
 class _Given(Localization):
