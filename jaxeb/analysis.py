@@ -205,7 +205,7 @@ def _settings(
         raise ValueError(f'side must be "both", "lower" or "upper"; got {side!r}.')
     if rank is not None and operator.index(rank) < 1:
         raise ValueError(f"rank must be at least 1; got {rank}.")
-    solvers: tuple[Solver, ...] = (solver,) if solver else (Projected(), Newton())
+    solvers: tuple[Solver, ...] = (solver,) if solver else (Projected(max_steps=3000), Newton())
     if solver is None and jax.default_backend() == "cpu":
         solvers = (Newton(),)
     return Settings(namespace(level).asarray(1 - level), tol, solvers, _ENDS[side], rank, mesh)

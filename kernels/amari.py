@@ -13,7 +13,7 @@ from .conic.problems import Minimax, PairProblem
 from .conic.region import Region
 from .conic.sensitivity import moving_influence, moving_maximum
 from .conic.solver import select
-from .conic.sweep import Search
+from .conic.sweep import Search, trivial_solutions
 from .critical import half_width, variance_price
 from .ranges import SIGNS, Components, Range, ratio_range
 
@@ -84,10 +84,11 @@ def minimax(
     price: Sides,
     search: Search,
     guess: Solution | None = None,
+    start: Solution | None = None,
 ) -> Affine:
     """The estimators of least bias² + price · variance, with a certified bias."""
     frame, problems = Minimax.frame(fold.region, fold.design), Minimax(functional, price)
-    found = search(frame, problems, guess)
+    found = search(frame, problems, guess, start)
     influence, worst = worst_biases(frame, problems, found)
     offset = (worst[..., 0] - worst[..., 1]) / 2
     return Affine(
@@ -158,12 +159,13 @@ def ratio_interval(
     pilot = jnp.max(jnp.stack([p.ends for p in pilots]) * -SIGNS, axis=0) * -SIGNS
 
     def improve(carry: Any, given: Any) -> Any:
-        (outer, c, price), (index, guesses) = carry, given
+        (outer, c, price, last), (index, guesses) = carry, given
         rough = search._replace(tol=search.tol * jnp.where(index < rule.rounds - 1, _ROUGH, 1))
         c = jnp.stack([c.min(1), c.max(1)], axis=1)
         functional = (values[:, None] - c[..., None]) * weights[:, None]
         found = [
-            minimax(f, functional, price, rough, g) for f, g in zip(folds, guesses, strict=True)
+            minimax(fold, functional, price, rough, *own)
+            for fold, *own in zip(folds, guesses, last, strict=True)
         ]
         estimate = sum(one.estimate for one in found) / len(folds)
         bias = sum(one.max_bias for one in found) / len(folds)
@@ -174,11 +176,15 @@ def ratio_interval(
         # Each fold's estimator has a larger share of the variance than of the bias.
         price = rule.next_price(bias, se) / len(folds)
         gap = jnp.max(jnp.stack([one.gap for one in found]), axis=0)
-        return (outer, _accepted(outer, inner), price), (gap, [one.solution for one in found])
+        last = jax.lax.stop_gradient([one.solution for one in found])
+        return (outer, _accepted(outer, inner), price, last), (gap, last)
 
-    start = (_Knots(pilot, pilot, pilot), pilot, jnp.ones_like(pilot) / len(folds))
+    price = jnp.ones_like(pilot) / len(folds)
+    blank = Minimax(jnp.zeros((*pilot.shape, values.shape[1])), price)
+    unsolved = [trivial_solutions(Minimax.frame(f.region, f.design), blank) for f in folds]
+    start = (_Knots(pilot, pilot, pilot), pilot, price, jax.lax.stop_gradient(unsolved))
     by_round = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), round_guesses)
-    (outer, ends, _), (gaps, solutions) = jax.lax.scan(
+    (outer, ends, _, last), (gaps, solutions) = jax.lax.scan(
         improve, start, (jnp.arange(rule.rounds), by_round)
     )
 
@@ -190,6 +196,6 @@ def ratio_interval(
     gap = jnp.maximum(
         jnp.where(by_pilot.any(1), pilot_gap, 0), jnp.where(by_pilot.all(1), 0, gaps[-1])
     )
-    hardest = solutions[0].point.x[-1, :, jnp.arange(2), jnp.arange(2)[::-1], : values.shape[1]]
+    hardest = last[0].point.x[:, jnp.arange(2), jnp.arange(2)[::-1], : values.shape[1]]
     witness = ([p.witness for p in pilots], jax.tree.map(lambda a: a.swapaxes(0, 1), solutions))
-    return Range(jnp.where(rejected[:, None], jnp.nan, ends), gap, hardest.swapaxes(0, 1), witness)
+    return Range(jnp.where(rejected[:, None], jnp.nan, ends), gap, hardest, witness)

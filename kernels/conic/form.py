@@ -47,6 +47,7 @@ class Solution(NamedTuple):
 
     point: Point
     allowance: Float[Array, "*batch blocks components"]
+    subject: Float[Array, "*batch subject"]
     attained: Float[Array, "*batch"]
     bound: Float[Array, "*batch"]
 
@@ -77,17 +78,31 @@ class Problem(eqx.Module):
     def certify(self, frame: Frame, point: Point, exact: bool) -> Solution:
         """Judge a solver's point. `exact` uses the full rows, as every reported bound must."""
         region = frame.region
-        x = region.restore(point.x, exact)
-        allowance = region.allowance(point.multipliers, exact)
+        x, multipliers = jnp.maximum(point.x, 0), region.rows.project(point.multipliers)
+        point = Point(region.restore(x, exact), multipliers, point.influence)
+        return self.judge(frame, point, region.allowance(multipliers, exact))
+
+    def judge(self, frame: Frame, point: Point, allowance: Array) -> Solution:
+        """The certificate of a feasible point, whose multipliers have this allowance."""
         bound = self.bound(frame, allowance, point.influence)
-        return Solution(point._replace(x=x), allowance, self.attained(frame, x), bound)
+        return Solution(point, allowance, self.subject, self.attained(frame, point.x), bound)
+
+    @property
+    def subject(self) -> Float[Array, " subject"]:
+        """What `adapt` needs to know of the problem that a solution was made for."""
+        return jnp.zeros(0)
+
+    def adapt(self, frame: Frame, guess: Solution) -> Solution:
+        """The certificate that a like problem's solution, or a blend of several, gives this one."""
+        return self.judge(frame, guess.point, guess.allowance)
 
     def gap(
         self, attained: Float[Array, "*batch sides"], bound: Float[Array, "*batch sides"]
     ) -> Float[Array, "*batch"]:
         """The worse side's gap, as a share of the yardstick."""
         excess = jnp.maximum(bound - attained, 0)
-        return jnp.max(jnp.where(excess == 0, 0, excess / self.yardstick(attained)), axis=-1)
+        shares = jnp.where(excess == 0, 0, excess / self.yardstick(attained))
+        return jnp.where(jnp.isnan(shares).any(-1), jnp.nan, shares.max(-1))
 
 
 def certified_maximum(
@@ -99,4 +114,6 @@ def certified_maximum(
 
     A weight may be zero: its component then leaves the bound finite only if it is allowed nothing.
     """
-    return jnp.max(values + jnp.where(allowance == 0, 0, allowance / weights), axis=-1)
+    terms = values + jnp.where(allowance == 0, 0, allowance / weights)
+    # XLA's maximum can skip a NaN.
+    return jnp.max(jnp.where(jnp.isnan(terms), jnp.inf, terms), axis=-1)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from .cones import Orthant, Vector, longest_step
 from .region import ConeRows, Region
-from .system import System, Unknowns
+from .system import DenseRows, System, Unknowns
 
 _MAX_STEPS = 500
 # Steps that go nearly to the boundary leave the path, and take long to regain it.
@@ -41,7 +41,9 @@ def find_region(rows: ConeRows, left: Float[Array, "rows rank"]) -> tuple[Region
         x, slack, multipliers = slacks[0], rows.join(slacks[1:]), rows.join(duals[1:])
         cones = [k.at(s, d) for k, s, d in zip(kinds, slacks, duals, strict=True)]
         aims = [aim - slack for aim, slack in zip(centred(duals), slacks, strict=True)]
-        system = System.factor(region, total[None], x / duals[0], cones[1:], jnp.zeros((1, 1)))
+        system = System.factor(
+            region, DenseRows(total[None]), x / duals[0], cones[1:], jnp.zeros((1, 1))
+        )
         excess = region.apply(x) - slack
         price = jnp.vdot(x, region.adjoint(multipliers) + duals[0])
         step = system.solve(

@@ -15,7 +15,7 @@ from .batching import factoring_batch
 from .cones import Cone, Lorentz, Orthant, Vector, longest_step
 from .form import Frame, Point, Program
 from .solver import Solver
-from .system import System, Unknowns
+from .system import DenseRows, System, Unknowns
 
 # One cone among hundreds of rows needs a heavier barrier, or iterates would hug it.
 _BALL_WEIGHT = 10
@@ -40,13 +40,15 @@ def _weights(frame: Frame) -> list[float]:
     return [1, 1, *frame.region.rows.barrier_weights] + [_BALL_WEIGHT] * bool(len(frame.ball))
 
 
-def _dense_rows(frame: Frame, program: Program) -> tuple[Array, Array, int]:
+def _dense_rows(frame: Frame, program: Program) -> tuple[DenseRows, Array, int]:
     """The ball's cone and then the equalities, as rows·x + offsets·τ; and the cone's size."""
     if program.denominator is not None:
-        return program.denominator[None], -jnp.ones(1), 0
-    ball = program.ball_scale[:, None, None] * frame.ball
-    rows = jnp.concatenate([jnp.zeros_like(ball[:1]), ball, frame.equalities])
-    return rows, jnp.concatenate([jnp.ones(1), jnp.zeros(len(ball)), -frame.totals]), len(ball) + 1
+        return DenseRows(program.denominator[None]), -jnp.ones(1), 0
+    ball = len(frame.ball)
+    matrix = jnp.concatenate([jnp.zeros_like(frame.ball[:1]), frame.ball, frame.equalities])
+    scale = jnp.pad(program.ball_scale, (1, len(frame.totals)), constant_values=1)
+    offsets = jnp.concatenate([jnp.ones(1), jnp.zeros(ball), -frame.totals])
+    return DenseRows(matrix, scale, mirrored=ball), offsets, ball + 1
 
 
 class Newton(Solver):
@@ -63,28 +65,28 @@ class Newton(Solver):
         frame, region = shared, shared.region
         rows, offsets, ball = _dense_rows(frame, program)
         slacks = [jnp.ones(()), frame.start, *region.rows.split(region.apply(frame.start))]
-        slacks += [jnp.tensordot(rows[:ball], frame.start) + offsets[:ball]] * bool(ball)
+        slacks += [(rows.apply(frame.start) + offsets)[:ball]] * bool(ball)
         barrier = 1 / frame.start.size
         parts = zip(_kinds(frame), _weights(frame), slacks, strict=True)
         duals = [barrier * weight * kind.inverse(slack) for kind, weight, slack in parts]
-        return _State(slacks, duals, jnp.zeros(len(rows) - ball), jnp.ones(()))
+        return _State(slacks, duals, jnp.zeros(len(offsets) - ball), jnp.ones(()))
 
     def resume(self, shared: Frame, program: Program, guess: Point) -> _State:
         """The guess, mixed with enough of the cold start to cover what is wrong with it."""
         frame, region, cold = shared, shared.region, self.start(shared, program)
         dense, offsets, ball = _dense_rows(frame, program)
         x = guess.x * region.total(frame.start)
-        image = jnp.tensordot(dense, x)
+        image, equalities = dense.apply(x), dense.matrix[ball:]
         tau = jnp.linalg.norm(image[:ball]) if ball else image[0]
         tau = jnp.where(jnp.any(frame.totals != 0) & bool(ball), 1.0, tau)
         pull = -guess.influence / jnp.where(program.ball_scale > 0, program.ball_scale, jnp.inf)
         pull = jnp.append(jnp.linalg.norm(pull), pull)[:ball]
         gain = program.objective + region.adjoint(guess.multipliers)
-        gain += jnp.tensordot(pull, dense[:ball], 1)
+        gain += dense.adjoint(jnp.pad(pull, (0, len(equalities))))
         # These prices leave no cost on the guess's own components.
-        signed = jnp.sign(dense[ball:]) * x
-        prices = -jnp.tensordot(signed, gain) / jnp.sum(signed * dense[ball:], axis=(1, 2))
-        cost = -gain - jnp.tensordot(prices, dense[ball:], 1)
+        signed = jnp.sign(equalities) * x
+        prices = -jnp.tensordot(signed, gain) / jnp.sum(signed * equalities, axis=(1, 2))
+        cost = -gain - jnp.tensordot(prices, equalities, 1)
 
         on_ball = [Lorentz.project(image[:ball] + offsets[:ball] * tau)] if ball else []
         slacks = [tau, x, *region.rows.split(region.rows.project(region.apply(x))), *on_ball]
@@ -112,10 +114,10 @@ class Newton(Solver):
             return [scale, vector.x, *region.rows.split(vector.rows), *on_ball]
 
         def primal_image(x: Array, scale: Array) -> Unknowns:
-            return Unknowns(x, region.apply(x), jnp.tensordot(dense, x) + offsets * scale)
+            return Unknowns(x, region.apply(x), dense.apply(x) + offsets * scale)
 
         def dual_image(dual: Unknowns, scale: Array) -> Array:
-            return region.adjoint(dual.rows) + jnp.tensordot(dual.dense, dense, 1) + gain * scale
+            return region.adjoint(dual.rows) + dense.adjoint(dual.dense) + gain * scale
 
         def surplus(x: Array, dual: Unknowns) -> Array:
             return jnp.vdot(gain, x) - offsets @ dual.dense
@@ -136,7 +138,7 @@ class Newton(Solver):
         scale_residual = surplus(slack.x, dual) - kappa
 
         cones = [k.at(s, d) for k, s, d in zip(kinds, state.slacks, state.duals, strict=True)]
-        compliance = jnp.zeros((len(dense), len(dense)))
+        compliance = jnp.zeros((len(offsets), len(offsets)))
         if isinstance(cones[-1], Lorentz) and ball:
             compliance = compliance.at[:ball, :ball].set(cones[-1].compliance())
         system = System.factor(region, dense, slack.x / dual.x, cones[in_region], compliance)
@@ -176,11 +178,11 @@ class Newton(Solver):
         degree = sum(weight * kind.depth(part).size for kind, weight, part in parts)
         barrier = sum(map(jnp.vdot, state.slacks, state.duals)) / degree
 
-        least_centring = jnp.where(degree * barrier < _NEAR * tau**2, _FINAL_CENTRING, 0)
+        is_near = degree * barrier < _NEAR * tau**2
 
         def improve(is_corrector: int, last: tuple[_State, Array]) -> tuple[_State, Array]:
             trial, length = last
-            centring = jnp.maximum((1 - length) ** 3, is_corrector * least_centring)
+            centring = jnp.maximum((1 - length) ** 3, is_corrector * is_near * _FINAL_CENTRING)
             aims = [
                 cone.recentring(centring * barrier * weight, ds, dd)
                 for cone, weight, ds, dd in zip(cones, weights, *trial[:2], strict=True)
@@ -198,4 +200,4 @@ class Newton(Solver):
         influence = -program.ball_scale * dual.dense[1:ball]
         point = Point(state.slacks[1], dual.rows / tau, influence / tau)
         exhausted = degree * barrier < 1e-3 * accuracy * tau**2
-        return state, point, exhausted | ~(state.pace > 0.03)
+        return state, point, exhausted | ~(state.pace > jnp.where(is_near, 0.03, 0.002))

@@ -16,6 +16,7 @@ Penalty = Callable[[Any, Float[Array, " ball"]], Float[Array, ""]]
 _NARROWEST = 1e-6
 # The solvers square weights, so they see none below this. The certificate sees the true ones.
 _LIGHTEST = 1e-140
+_RIDGE = 0.01
 
 
 def _unit(objective: Float[Array, " components"], frame: Frame) -> Float[Array, ""]:
@@ -93,6 +94,17 @@ class PairProblem(Problem):
         """What the estimator leaves out of the functional at each component, and its negative."""
         bias = self.functional - influence @ frame.ball[:-1, 0, : self.functional.shape[-1]]
         return jnp.stack([bias, -bias], axis=-2)
+
+    @property
+    def subject(self) -> Float[Array, " components"]:
+        return self.functional
+
+    def adapt(self, frame: Frame, guess: Solution) -> Solution:
+        """A ridge estimator of the change in the functional keeps the bias as it was."""
+        design = frame.ball[:-1, 0, : len(self.functional)]
+        change = design @ (self.functional - guess.subject) / (jnp.sum(design**2, 1) + _RIDGE)
+        point = guess.point._replace(influence=guess.point.influence + jnp.pad(change, (0, 1)))
+        return self.judge(frame, point, guess.allowance)
 
     @abc.abstractmethod
     def dual_penalty(self, frame: Frame, solution: Solution) -> tuple[Array, Penalty]:

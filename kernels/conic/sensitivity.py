@@ -15,7 +15,7 @@ from .cones import Lorentz, Orthant
 from .form import Frame, Solution
 from .problems import PairProblem
 from .solver import each_side
-from .system import System, Unknowns
+from .system import DenseRows, System, Unknowns
 
 # Solutions on the cones' boundary are moved this far inside, in units of the problem.
 _INSIDE = 1e-9
@@ -107,5 +107,6 @@ def _solve_one(frame: Frame, problem: PairProblem, solution: Solution, side: Unk
     price, penalty = problem.dual_penalty(frame, solution)
     compliance = block_diag(jax.hessian(penalty, 1)(problem, price), jnp.zeros((1, 1)))
     dense = jnp.concatenate([frame.ball, problem.same_total(frame.ball)])
+    dense = DenseRows(dense, mirrored=len(frame.ball) - 1)
     change = System.factor(region, dense, (x + _INSIDE**1.5) / cost, cones, compliance).solve(side)
     return jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), change)

@@ -11,6 +11,9 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from .form import Frame, Point, Problem, Program, Solution
 
+# A gap that a solver reaches on any problem that it does not fail on.
+_REACHABLE = 1e-5
+
 
 def each_side(function: Callable[..., Any]) -> Callable[..., Any]:
     """Map over the (problems, sides) axes of a batch."""
@@ -42,9 +45,7 @@ def trivial_solution(frame: Frame, problem: Problem) -> Solution:
     blocks, rows = len(frame.start), frame.region.rows
     x = jnp.broadcast_to(frame.region.centre, frame.start.shape)
     point = Point(x, jnp.zeros((blocks, len(rows.matrix))), jnp.zeros(len(frame.ball)))
-    allowance = jnp.zeros((blocks, rows.components))
-    bound = problem.bound(frame, allowance, point.influence)
-    return Solution(point, allowance, problem.attained(frame, x), bound)
+    return problem.judge(frame, point, jnp.zeros((blocks, rows.components)))
 
 
 class Solver(eqx.Module):
@@ -101,14 +102,13 @@ class Solver(eqx.Module):
         """Solve the wanted problems, each as if it were alone, improving on what is `known`."""
         programs = each_side(lambda problem: problem.program(frame))(problems)
         trivial = each_side(lambda problem: trivial_solution(frame, problem))(problems)
-        known = trivial if known is None else better(known, trivial)
+        guess = trivial if known is None else known
+        known = better(guess, trivial)
         aim = jnp.maximum(self.aim * tol, 1e-10)
 
-        def begin(program: Program, guess: Point, informed: Array) -> Any:
+        def resume(program: Program, guess: Point) -> Any:
             guess = Point(guess.x, *(dual / program.multiplier_unit for dual in guess[1:]))
-            return select(
-                informed, self.resume(shared, program, guess), self.start(shared, program)
-            )
+            return self.resume(shared, program, guess)
 
         def advance(problem: Problem, program: Program, state: Any, accuracy: Array) -> Any:
             accuracy = accuracy / program.value_unit
@@ -117,22 +117,25 @@ class Solver(eqx.Module):
             return state, problem.certify(frame, point, exact=False), stuck
 
         def iterate(carry: Any) -> Any:
-            steps, state, best, running = carry
-            accuracy = aim * problems.yardstick(best.attained)
+            steps, state, best, running, warm = carry
+            yardstick = problems.yardstick(best.attained)
             # Asked for too much at once, a solver may pass by every certificate that it can reach.
-            step = jnp.minimum(0.03 * (best.bound - best.attained), 1e-5 / aim * accuracy)
-            asked = jnp.maximum(accuracy, step)
+            asked = jnp.minimum(0.03 * (best.bound - best.attained), _REACHABLE * yardstick)
+            asked = jnp.maximum(aim * yardstick, asked)
             state, candidate, stuck = each_side(advance)(problems, programs, state, asked)
             best = better(candidate, best, running)
-            running &= ~stuck & (best.bound - best.attained > accuracy)
-            return steps + self.stride, state, best, running
+            excess = (best.bound - best.attained) / yardstick
+            retry = stuck & warm & (excess > jnp.maximum(aim, _REACHABLE))
+            running &= (retry | ~stuck) & (excess > aim)
+            return steps + self.stride, select(retry, cold, state), best, running, warm & ~retry
 
-        first = each_side(begin)(programs, known.point, known.bound < trivial.bound)
-        running = wanted[:, None] & (known.bound > known.attained)
-        _, _, best, _ = jax.lax.while_loop(
+        cold = each_side(lambda program: self.start(shared, program))(programs)
+        warm = guess.allowance.any((-2, -1))
+        first = select(warm, each_side(resume)(programs, guess.point), cold)
+        _, _, best, _, _ = jax.lax.while_loop(
             lambda carry: (carry[0] + self.stride <= self.max_steps) & carry[3].any(),
             iterate,
-            (0, first, known, running),
+            (0, first, known, wanted[:, None] & (known.bound > known.attained), warm),
         )
         exact = each_side(lambda problem, point: problem.certify(frame, point, exact=True))
         return better(exact(problems, best.point), trivial)

@@ -29,13 +29,23 @@ class Search(NamedTuple):
     tol: Float[Array, ""]
     keys: Float[Array, "problems keys"]
 
-    def __call__(self, frame: Frame, problems: Problem, guess: Solution | None = None) -> Solution:
-        """Certified solutions, with no derivative. A `guess` is judged, and nothing is solved."""
-        frame, problems, tol, keys = jax.lax.stop_gradient((frame, problems, self.tol, self.keys))
+    def __call__(
+        self,
+        frame: Frame,
+        problems: Problem,
+        guess: Solution | None = None,
+        start: Solution | None = None,
+    ) -> Solution:
+        """Certified solutions, with no derivative.
+
+        The solvers set out from `start`. A `guess` is only judged, and nothing is solved.
+        """
+        given = (frame, problems, self.tol, self.keys, start)
+        frame, problems, tol, keys, start = jax.lax.stop_gradient(given)
         if guess is not None:
             return better(_judged(frame, problems, guess), trivial_solutions(frame, problems))
         sweep = batched(lambda shared, batch: _sweep(self.solvers, *shared, *batch))
-        return sweep((frame, tol), (problems, keys))
+        return sweep((frame, tol), (problems, keys, start))
 
 
 def blend(
@@ -59,13 +69,7 @@ def trivial_solutions(frame: Frame, problems: Problem) -> Solution:
 
 
 def _judged(frame: Frame, problems: Problem, guess: Solution) -> Solution:
-    """The certificates that other problems' solutions, or blends of them, give these problems."""
-
-    def judge(problem: Problem, guess: Solution) -> Solution:
-        bound = problem.bound(frame, guess.allowance, guess.point.influence)
-        return guess._replace(attained=problem.attained(frame, guess.point.x), bound=bound)
-
-    return each_side(judge)(problems, guess)
+    return each_side(lambda problem, own: problem.adapt(frame, own))(problems, guess)
 
 
 def _gaps(problems: Problem, solutions: Solution) -> Float[Array, " problems"]:
@@ -98,7 +102,9 @@ def _finish(
     return jax.lax.fori_loop(0, -(-jnp.sum(chosen) // size), solve_batch, solutions)
 
 
-def _bisect(solver: Solver, frame: Frame, problems: Problem, keys: Array, tol: Array) -> Solution:
+def _bisect(
+    solver: Solver, frame: Frame, problems: Problem, keys: Array, tol: Array, start: Solution
+) -> Solution:
     count, shared = len(keys), solver.setup(frame)
     index, order = jnp.arange(count), jnp.lexsort(keys.T[::-1])
     place = jnp.zeros_like(order).at[order].set(index)
@@ -132,26 +138,31 @@ def _bisect(solver: Solver, frame: Frame, problems: Problem, keys: Array, tol: A
     distinct = jnp.cumsum(jnp.any(jnp.diff(keys[order], axis=0, prepend=keys[order[:1]]) != 0, 1))
     stretch = distinct * max(_FIRST_ANCHORS, solver.batch_size()) // (distinct[-1] + 1)
     anchors = (stretch != jnp.roll(stretch, 1)) | (index == 0) | (index == count - 1)
-    start = (trivial, jnp.zeros(count, bool), jnp.stack([place, place]), anchors[place])
-    solutions, _, sides, _ = jax.lax.while_loop(lambda carry: carry[3].any(), refine, start)
+    first = (start, jnp.zeros(count, bool), jnp.stack([place, place]), anchors[place])
+    solutions, _, sides, _ = jax.lax.while_loop(lambda carry: carry[3].any(), refine, first)
     return better(_judged(frame, problems, interpolate(sides, solutions, index)), trivial)
 
 
 def _sweep(
-    solvers: tuple[Solver, ...], frame: Frame, tol: Array, problems: Problem, keys: Array
+    solvers: tuple[Solver, ...],
+    frame: Frame,
+    tol: Array,
+    problems: Problem,
+    keys: Array,
+    start: Solution | None,
 ) -> Solution:
-    if len(keys) > _FIRST_ANCHORS:
-        solutions, solvers = _bisect(solvers[0], frame, problems, keys, tol), solvers[1:]
-    else:
+    trivial = trivial_solutions(frame, problems)
+    start = trivial if start is None else start
+
+    def finish(solver: Solver, solutions: Solution, chosen: Array) -> Solution:
+        shared, aim = solver.setup(frame), solver.polish * tol
+        return _finish(solver, frame, shared, problems, solutions, chosen, aim)
+
+    if len(keys) <= _FIRST_ANCHORS:
         # A cheaper first pass gains nothing on so few.
-        solutions, solvers = trivial_solutions(frame, problems), solvers[-1:]
-    for solver in solvers:
-        chosen, shared = _gaps(problems, solutions) > tol, solver.setup(frame)
-        solutions = _finish(solver, frame, shared, problems, solutions, chosen, solver.polish * tol)
-    return solutions
-
-
-def solve(
-    solvers: tuple[Solver, ...], frame: Frame, problems: Problem, keys: Array, tol: Array
-) -> Solution:
-    return Search(solvers, tol, keys)(frame, problems)
+        found = finish(solvers[-1], start, _gaps(problems, trivial) > tol)
+        return better(_judged(frame, problems, found), trivial)
+    found = _bisect(solvers[0], frame, problems, keys, tol, start)
+    for solver in solvers[1:]:
+        found = finish(solver, found, _gaps(problems, found) > tol)
+    return found

@@ -9,6 +9,7 @@ so the system shrinks to that rank for each block, plus the dense rows.
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import block_diag, cho_solve, solve_triangular
@@ -36,11 +37,38 @@ def _gram(basis: Float[Array, "length size"], weights: Float[Array, "... length"
     return jnp.einsum("...im,mj->...ij", weights[..., None, :] * basis.T, basis)
 
 
+class DenseRows(eqx.Module):
+    """Rows scale ∘ matrix. Kept apart, a matrix that a batch shares is read once for all of it.
+
+    The first `mirrored` rows are the same in both blocks but for their sign.
+    """
+
+    matrix: Float[Array, "dense blocks columns"]
+    scale: Float[Array, " dense"] | float = 1.0
+    mirrored: int = eqx.field(static=True, default=0)
+
+    def apply(self, x: Float[Array, "blocks columns"]) -> Float[Array, " dense"]:
+        return self.scale * jnp.tensordot(self.matrix, x)
+
+    def adjoint(self, prices: Float[Array, " dense"]) -> Float[Array, "blocks columns"]:
+        return jnp.tensordot(self.scale * prices, self.matrix, 1)
+
+    def products(self, reach: Float[Array, "blocks columns"], right: Array) -> tuple[Array, Array]:
+        """The rows' inner products, weighted by `reach`, with each block's `right` and each other."""
+        scale, twins = jnp.broadcast_to(self.scale, len(self.matrix)), self.matrix[: self.mirrored]
+        cross = jnp.einsum("brn,ibn->bri", reach[:, None] * right.T, self.matrix)
+        corner = jnp.einsum("ibn,jbn->ij", self.matrix[self.mirrored :] * reach, self.matrix)
+        if self.mirrored:
+            top = jnp.hstack([_gram(twins[:, 0].T, reach.sum(0)), corner[:, : self.mirrored].T])
+            corner = jnp.vstack([top, corner])
+        return cross.reshape(-1, len(scale)) * scale, corner * jnp.outer(scale, scale)
+
+
 class System(NamedTuple):
     """The factored system. `cones` scale the region's rows; `reach` is x/ζ."""
 
     region: Region
-    dense: Float[Array, "dense blocks columns"]
+    dense: DenseRows
     reach: Float[Array, "blocks columns"]
     cones: list[Orthant | Lorentz]
     flexibility_root: Float[Array, "blocks rank rank"]
@@ -50,12 +78,12 @@ class System(NamedTuple):
     def factor(
         cls,
         region: Region,
-        dense: Float[Array, "dense blocks columns"],
+        dense: DenseRows,
         reach: Float[Array, "blocks columns"],
         cones: list[Orthant | Lorentz],
         dense_compliance: Float[Array, "dense dense"],
     ) -> "System":
-        blocks, rank = len(reach), region.left.shape[1]
+        rank = region.left.shape[1]
         linear, *curved = region.rows.split(region.left.T)
         stiffness = _gram(linear.T, cones[0].dual / cones[0].slack)
         for cone, basis in zip(cones[1:], curved, strict=True):
@@ -65,10 +93,8 @@ class System(NamedTuple):
         identity = jnp.broadcast_to(jnp.eye(rank), stiffness.shape)
         root = solve_triangular(_cholesky(stiffness), identity, lower=True)
         inner = _gram(region.right, reach) + jnp.einsum("bki,bkj->bij", root, root)
-        reached = dense * reach
-        cross = (reached @ region.right).reshape(len(dense), blocks * rank)
-        corner = jnp.einsum("ibn,jbn->ij", reached, dense) + dense_compliance
-        normal = jnp.block([[block_diag(*inner), cross.T], [cross, corner]])
+        cross, corner = dense.products(reach, region.right)
+        normal = jnp.block([[block_diag(*inner), cross], [cross.T, corner + dense_compliance]])
         return cls(region, dense, reach, cones, root, _cholesky(normal))
 
     def stiffen(self, vector: Float[Array, "blocks rows"]) -> Float[Array, "blocks rows"]:
@@ -85,9 +111,9 @@ class System(NamedTuple):
         rest = relax(self.stiffen(side.rows) @ left)
         pushed = self.reach * side.x
         reduced = jnp.concatenate(
-            [(rest + pushed @ right).ravel(), side.dense + jnp.tensordot(self.dense, pushed)]
+            [(rest + pushed @ right).ravel(), side.dense + self.dense.apply(pushed)]
         )
         answer = cho_solve((self.normal_factor, True), reduced)
         force, dense = answer[: rest.size].reshape(rest.shape), answer[rest.size :]
-        x = self.reach * (force @ right.T + jnp.tensordot(dense, self.dense, 1) - side.x)
+        x = self.reach * (force @ right.T + self.dense.adjoint(dense) - side.x)
         return Unknowns(x, self.stiffen(side.rows - (rest - relax(force)) @ left.T), dense)

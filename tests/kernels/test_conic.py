@@ -69,12 +69,6 @@ def assert_valid(setting, kind, solution):
 def test_newton_is_valid_and_within_tol_of_a_feasible_value(setting, kind):
     solution, gap = solve(setting, kind, Newton(), 1e-4)
     assert_valid(setting, kind, solution)
-    if (
-        (setting[:2], kind) == (("normal scale", "dkw"), Ratio)
-        and np.all(gap[:3] <= 1e-4)
-        and gap[3] > 1e-4
-    ):
-        pytest.xfail("Newton stops early at z = 25, where the weights span 98 orders of magnitude.")
     assert np.all(gap <= 1e-4)
     excess = solution.bound - value_of(setting, kind, solution)
     assert np.all(excess <= 1e-4 * width(setting, kind, solution))
@@ -130,7 +124,7 @@ def test_projected_resumes_from_a_nearby_solution():
         exact, _ = solve(setting, Modulus, Newton(), 1e-4)
         moved = Modulus(problems.functional, 1.05 * problems.delta)
         nearby = exact._replace(bound=1.05 * exact.bound)
-        nothing = exact._replace(bound=np.inf * exact.bound, attained=0 * exact.attained - 1)
+        nothing = None
         warm, cold = (run(frame, moved, known) for known in (nearby, nothing))
         assert np.all(warm.bound >= reference(setting, Modulus))
         gaps.append([moved.gap(found.attained, found.bound) for found in (warm, cold)])
