@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -12,7 +12,7 @@ import jaxeb as eb
 from jaxeb.cli import options as o
 from jaxeb.cli.catalog import ESTIMATES, EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
 from jaxeb.cli.messages import working
-from jaxeb.cli.points import grid_target, row_target
+from jaxeb.cli.points import grid_target, row_target, row_tolerance
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing
 from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
@@ -26,6 +26,10 @@ _TARGET = f"{', '.join(TARGETS)}; with arguments, such as probability,lower=0. [
 _METHOD = (
     f"{', '.join(METHODS)}; with arguments, such as floc=dkw or amari,criterion=mse. The "
     f"localizations are {', '.join(LOCALIZATIONS)}. Repeat it to compare. [default: amari]"
+)
+_TOL = (
+    "How much wider than the shortest certified interval an end may be, as a share of the width. "
+    "[default: 0.0001; with --per-row 0.001, or 0.01 if the noise varies]"
 )
 
 
@@ -55,6 +59,7 @@ def intervals(
     ] = False,
     level: o.Level = 0.95,
     side: Annotated[str, o.option("SIDE", "lower or upper, for one-sided intervals.")] = "both",
+    tol: Annotated[float | None, o.option("X", _TOL)] = None,
     out: o.Out = None,
     plot: o.Plot = None,
     plot_fit: Annotated[
@@ -97,6 +102,9 @@ def intervals(
     check_outputs(file, out, rows=data.shape[0] * per_row)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
     chosen = given_priors or eb.default_priors(data, smooth=goal.needs_density)
+    options: dict[str, Any] = {"level": level, "side": side}
+    if tol is not None or per_row:
+        options["tol"] = row_tolerance(data) if tol is None else tol
     analyses, results, estimates = [], {}, {}
     for name, built in methods.items():
         with working(f"Running {name}"):
@@ -106,7 +114,7 @@ def intervals(
                 if "plug_in" in named[name].given:
                     fit = ESTIMATES[named[name].given["plug_in"].lower()](data, chosen)
                     built = named[name].build(plug_in=fit.prior)
-                analyses.append(eb.prepare(data, chosen, built, level=level, side=side))
+                analyses.append(eb.prepare(data, chosen, built, **options))
                 results[name] = analyses[-1].confint(goal)
 
     arguments = flat_arguments(goal.columns())
@@ -119,6 +127,8 @@ def intervals(
         if results
         else f"{' and '.join(estimates).upper()} of {goal.label}\n  class      {chosen.describe()}"
     )
+    if results and "tol" in options:
+        print(f"  tol        {options['tol']:g} of the width (--tol sets it)")
     print(
         format_table(varying(arguments)[0] | (wide if len(each) == 1 else _brief(estimates, each)))
     )

@@ -59,6 +59,12 @@ def row_target(spec: Spec, data: Sample) -> Target:
     return target
 
 
+def row_tolerance(data: Sample) -> float:
+    """The default `tol` for a whole table. Looser ones let more rows share a solve."""
+    noise = np.ravel(data.noise)
+    return 1e-2 if np.fmin.reduce(noise) < np.fmax.reduce(noise) else 1e-3
+
+
 def _some_rows(data: Sample) -> Sample:
     usable = usable_rows(data)[0]
     if usable is None:
