@@ -185,7 +185,7 @@ def ratio_interval(
     start = (_Knots(pilot, pilot, pilot), pilot, price, jax.lax.stop_gradient(unsolved))
     by_round = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), round_guesses)
     (outer, ends, _, last), (gaps, solutions) = jax.lax.scan(
-        improve, start, (jnp.arange(rule.rounds), by_round)
+        improve, start, (jnp.arange(rule.rounds), by_round), unroll=guess is not None
     )
 
     rejected = (outer.upper[:, 0] < 0) | (outer.lower[:, 1] > 0) | (ends[:, 0] > ends[:, 1])

@@ -7,7 +7,9 @@ stays open gives one of its open targets as a new corner.
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +17,11 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from jaxeb.batches.chunks import take_padded
-from jaxeb.batches.meshes import Points, Rows, coordinates, first_corners, locator
+from jaxeb.batches.meshes import Located, Points, Rows, coordinates, first_corners, locator
 from jaxeb.display import track
 from jaxeb.kernels.conic.sweep import blend
 from jaxeb.methods.base import Ends
-from jaxeb.methods.certified import CertifiedEngine
+from jaxeb.methods.certified import CertifiedEngine, compiled
 from jaxeb.targets import Target
 
 Table = Float[np.ndarray, "rows 4"]
@@ -78,10 +80,12 @@ class _Atlas:
                 corners, is_open[some] = np.append(corners, some), False
             rows, locate = rows[is_open[rows]], locator(self.points[corners])
 
-            # A sample finds the open cells. Once it finds none, all the rest are judged.
-            probes = rows[:: 1 + rows.size // _JUDGED_AT_ONCE] if fresh.size else rows
-            for some in _blocks(probes, _JUDGED_AT_ONCE):
-                table = self._judge(some, *locate(self.points[some])[1:])
+            # A sample finds the open cells. Once it finds few, all the rest are judged.
+            sampling = fresh.size > corners.size / 10
+            probes = rows[:: 1 + rows.size // _JUDGED_AT_ONCE] if sampling else rows
+            blocks = _blocks(probes, _JUDGED_AT_ONCE)
+            tables = _in_parallel(functools.partial(self._judge, locate), blocks)
+            for some, table in zip(blocks, tables, strict=True):
                 is_open[some] = table[:, 3] > self.engine.settings.tol
                 yield some[~is_open[some]], table[~is_open[some]]
 
@@ -106,10 +110,27 @@ class _Atlas:
         self.store = _stored(self.store, solved.witness, place)
         return np.column_stack(solved[:3])[: rows.size]
 
-    def _judge(self, rows: Rows, corners: np.ndarray, shares: np.ndarray) -> Table:
+    def _judge(self, locate: Callable[[Points], Located], rows: Rows) -> Table:
+        _, corners, shares = locate(self.points[rows])
         targets = take_padded(self.targets, rows, _JUDGED_AT_ONCE)
         blends = take_padded((corners, shares), np.arange(rows.size), _JUDGED_AT_ONCE)
         return np.asarray(_judged(self.engine, self.store, targets, *blends))[: rows.size]
+
+
+def _in_parallel(function: Callable[[Rows], Table], blocks: list[Rows]) -> Iterator[Table]:
+    """The first block compiles; the others share the cores."""
+
+    def in_float64(rows: Rows) -> Table:
+        # The caller's `with jax.enable_x64` holds only in its own thread.
+        with jax.enable_x64(True):
+            return function(rows)
+
+    yield from map(function, blocks[:1])
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    try:
+        yield from pool.map(in_float64, blocks[1:])
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _blocks(rows: Rows, size: int) -> list[Rows]:
@@ -128,7 +149,7 @@ def _stored(store: PyTree, witness: PyTree, place: int) -> PyTree:
     )
 
 
-@jax.jit
+@compiled
 def _judged(
     engine: CertifiedEngine, store: PyTree, targets: Target, corners: Array, shares: Array
 ) -> Float[Array, "rows 4"]:

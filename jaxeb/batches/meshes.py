@@ -42,7 +42,10 @@ def first_corners(points: Points, count: int) -> Rows:
     angles = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False)
     directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, : points.shape[1]]
     outermost = [(points @ direction).argmax() for direction in directions]
-    spread = np.linspace(0, len(points) - 1, count - _DIRECTIONS).round().astype(int)
+    # Sparse tails get as many corners as the bulk.
+    path = np.cumsum(np.abs(np.diff(points[:, -1], prepend=points[0, -1])))
+    progress = path / (path[-1] or 1) + np.linspace(0, 1, len(points))
+    spread = np.searchsorted(progress, np.linspace(0, progress[-1], count - _DIRECTIONS))
     return np.union1d(outermost, spread)
 
 

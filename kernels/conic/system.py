@@ -54,7 +54,7 @@ class DenseRows(eqx.Module):
         return jnp.tensordot(self.scale * prices, self.matrix, 1)
 
     def products(self, reach: Float[Array, "blocks columns"], right: Array) -> tuple[Array, Array]:
-        """The rows' inner products, weighted by `reach`, with each block's `right` and each other."""
+        """Inner products, weighted by `reach`, with each block's `right` and with each other."""
         scale, twins = jnp.broadcast_to(self.scale, len(self.matrix)), self.matrix[: self.mirrored]
         cross = jnp.einsum("brn,ibn->bri", reach[:, None] * right.T, self.matrix)
         corner = jnp.einsum("ibn,jbn->ij", self.matrix[self.mirrored :] * reach, self.matrix)
