@@ -18,7 +18,7 @@ from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.methods import AMARI, Method, linear
 from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
-from jaxeb.methods.certified import CertifiedEngine, selected
+from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
 from jaxeb.methods.linear import AffineEstimator
 from jaxeb.priors import PriorClass, default_priors
 from jaxeb.results import ConfidenceInterval, Modulus
@@ -55,7 +55,8 @@ class Analysis(eqx.Module):
             rows, valid = self._rows(target)
             chunk = chunk_size(engine.numbers_per_target)
             is_known = engine.settings.mesh is None and not is_traced((engine, rows))
-            if is_known and isinstance(engine, CertifiedEngine) and rows.shape[0] > chunk:
+            is_many = rows.shape[0] > chunk and type(rows) not in SEARCHED
+            if is_known and is_many and isinstance(engine, CertifiedEngine):
                 found = ends_by_atlas(engine, rows, chunk)
             else:
                 found = self._over(_ends, rows, [*rows.sweep()])

@@ -1,10 +1,11 @@
 """Checks of user input. Concrete values raise; traced ones are left to the status."""
 
+import operator
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Bool
+from jaxtyping import Array, ArrayLike, Bool
 
 _ROWS_SHOWN = 5
 
@@ -41,3 +42,23 @@ def require(holds: Bool[ArrayLike, "..."], values: ArrayLike, name: str, rule: s
     shown = ", ".join(f"row {row} is {flat[row]:g}" for row in rows[:_ROWS_SHOWN])
     more = f", and {rows.size - _ROWS_SHOWN:,} more" if rows.size > _ROWS_SHOWN else ""
     raise ValueError(f"{name} must {rule}: {shown}{more}.")
+
+
+def whole_between(value: Any, name: str, least: int, most: int) -> int:
+    try:
+        if least <= operator.index(value) <= most:
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise ValueError(f"{name} must be a whole number from {least} to {most:,}; got {value!r}.")
+
+
+def as_key(key: Any) -> Array:
+    """A JAX key, from one or from a seed."""
+    if isinstance(key, jax.Array) and (
+        key.shape == (2,) or jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    ):
+        return key
+    if not is_traced(key):
+        key = whole_between(key, "key, unless it is a JAX key,", 0, 2**63 - 1)
+    return jax.random.PRNGKey(key)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeb import models
+from jaxeb.checks import as_key
 from jaxeb.kernels.affine import Readings, Table, cell_scales, leading_space
 from jaxeb.kernels.amari import Fold, Rule, ratio_interval
 from jaxeb.kernels.compiling import quick_jit
@@ -18,14 +19,18 @@ from jaxeb.localizations import Localization, default_pilot
 from jaxeb.methods.base import Engine, Evidence, Method, Settings, as_level
 from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel, selected
 from jaxeb.methods.regions import fitted_weights, leading, localize, require_localization
+from jaxeb.methods.splitting import halves, part
+from jaxeb.models.identified import fitted_prior
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary
 from jaxeb.summary.cuts import as_bins
 
 # Directions in which no two priors differ by this many standard errors carry no information.
 _NEGLIGIBLE = 1e-4
 _CRITERIA = ("length", "mse")
+_SPLITS = {"single": ", split sample", "cross": ", cross-fitted"}
 
 
 class AMARI(Method):
@@ -38,6 +43,9 @@ class AMARI(Method):
         bins: the cells on which the estimator is constant. By default, up to 256 at quantiles.
         plug_in: the prior under which the variance is minimised. By default, the NPMLE.
         criterion: `"length"` for the shortest interval, or `"mse"` for the least squared error.
+        split: `"single"` builds the pilot and the estimator on a random half of the units, and
+            uses them on the other half. `"cross"` does so both ways, and averages.
+        key: a JAX key or a seed, which changes the fixed halves.
     """
 
     pilot: Localization | None
@@ -45,6 +53,8 @@ class AMARI(Method):
     bins: Numbers | None
     plug_in: Prior | None
     criterion: str = eqx.field(static=True)
+    split: str | None = eqx.field(static=True)
+    key: Array | None
 
     def __init__(
         self,
@@ -53,6 +63,8 @@ class AMARI(Method):
         bins: Any = None,
         plug_in: Prior | None = None,
         criterion: str = "length",
+        split: str | None = None,
+        key: Any = None,
     ):
         require_localization(pilot, "pilot")
         if plug_in is not None and not isinstance(plug_in, Prior):
@@ -61,6 +73,11 @@ class AMARI(Method):
             )
         if criterion not in _CRITERIA:
             raise ValueError(f'criterion must be "length" or "mse"; got {criterion!r}.')
+        if split not in (None, *_SPLITS):
+            raise ValueError(f'split must be None, "single" or "cross"; got {split!r}.')
+        if split is None and key is not None:
+            raise ValueError('key chooses the halves, so it needs split="single" or "cross".')
+        self.split, self.key = split, None if split is None else as_key(0 if key is None else key)
         self.pilot, self.pilot_level = pilot, as_level(pilot_level, "pilot_level")
         self.bins, self.plug_in, self.criterion = as_bins(bins), plug_in, criterion
 
@@ -68,41 +85,62 @@ class AMARI(Method):
         return [self.bins, None if self.pilot is None else self.pilot.bins]
 
     def describe(self, summary: Summary) -> str:
-        return f"AMARI (pilot: {self._pilot(summary).describe()})"
+        split = "" if self.split is None else _SPLITS[self.split]
+        return f"AMARI (pilot: {self._pilot(summary).describe()}{split})"
 
     def guarantee(self, summary: Summary) -> str:
         return "pointwise, asymptotic"
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
-        _, summary, priors = evidence
+        sample, summary, priors = evidence
         cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
         alpha = namespace(self, settings).minimum(1 - self.pilot_level, settings.alpha / 2)
-        region, status = localize(self._pilot(summary), cells, alpha, settings.rank)
-        own = cells.at_or_default(self.bins)
         if self.plug_in is None:
             weights = fitted_weights(cells)
-            plug_in = priors.with_weights(selected(weights, log_selection, undo=True))
-            marginal = _marginal(own, weights, own, 1.0)
+            plug_in, modelled = fitted_prior(summary, priors, weights), cells
         else:
             plug_in, others = self.plug_in, self.plug_in.priors
             weights = selected(plug_in.weights, models.log_selection(summary, others))
-            marginal = _marginal(summary.cells(others).at_or_default(self.bins), weights, own, 1e-9)
-        left = leading(*_design_spectrum(own, marginal), settings.rank, _NEGLIGIBLE)
-        basis, design, readings = _reduced(own, marginal, left)
+            modelled = summary.cells(others)
+
+        def fold(design: Cells, read: Cells, weights: Array) -> tuple[Fold, Array, Array]:
+            """The pilot of the units in `design`, and an estimator for the units in `read`."""
+            share = alpha / 2 if self.split == "cross" else alpha
+            region, status = localize(self._pilot(summary), design, share, settings.rank)
+            own = read.at_or_default(self.bins)
+            if self.plug_in is None:
+                marginal = _marginal(own, weights, own, 1.0)
+            else:
+                fitted = modelled if read is cells else part(modelled, read.counts.sum(1))
+                marginal = _marginal(fitted.at_or_default(self.bins), weights, own, 1e-9)
+            left = leading(*_design_spectrum(own, marginal), settings.rank, _NEGLIGIBLE)
+            basis, matrix, readings = _reduced(own, marginal, left)
+            return Fold(region, matrix, readings), status, basis
+
+        if self.key is None:
+            whole, status, basis = fold(cells, cells, weights)
+            folds: tuple[Fold, ...] = (whole,)
+        else:
+            first, second, is_valid = halves(cells, self.key, summary, sample)
+            orders = [(first, second), (second, first)][: 1 + (self.split == "cross")]
+            found = [
+                fold(design, read, fitted_weights(design) if self.plug_in is None else weights)
+                for design, read in orders
+            ]
+            folds, statuses, _ = zip(*found, strict=True)
+            status, basis = _worst(statuses, is_valid), None
+        cuts, shortest = cells.at_or_default(self.bins).cuts, self.criterion == "length"
         return AmariEngine(
-            priors,
-            settings,
-            status,
-            plug_in,
-            log_selection,
-            (Fold(region, design, readings),),
-            basis,
-            own.cuts,
-            self.criterion == "length",
+            priors, settings, status, plug_in, log_selection, folds, basis, cuts, shortest
         )
 
     def _pilot(self, summary: Summary) -> Localization:
         return self.pilot or default_pilot(summary)
+
+
+@quick_jit
+def _worst(statuses: tuple[Array, ...], is_valid: Array) -> Array:
+    return jnp.where(is_valid, jnp.stack(statuses).max(), int(Status.INVALID))
 
 
 @quick_jit
@@ -130,10 +168,13 @@ def _reduced(cells: Cells, marginal: Table, left: Array) -> tuple[Array, Array, 
 
 
 class AmariEngine(CertifiedEngine):
-    """`basis` holds the value of each of the design's functions in each cell that `cuts` make."""
+    """`basis` holds the value of each of the design's functions in each cell that `cuts` make.
+
+    It is None if the sample was split.
+    """
 
     folds: tuple[Fold, ...]
-    basis: Float[Array, "strata cells rank"]
+    basis: Float[Array, "strata cells rank"] | None
     cuts: Numbers
     shortest: bool = eqx.field(static=True)
 

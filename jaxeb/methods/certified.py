@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,19 @@ from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.ranges import Components, Range, scaled_weights
 from jaxeb.methods.base import Ends, Engine
+from jaxeb.methods.probing import without_derivative
+from jaxeb.methods.quantile import quantile_range
+from jaxeb.methods.variance import variance_range
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.targets import LocalFalseSignRate, Target
+from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance, Target
 
 # A component that is seen less often than e to this power counts as seen that often.
 _RAREST = -100.0
+# Targets whose ends come from a search over many ratios. They have no witness and no derivative.
+SEARCHED: dict[type, Callable[..., Range]] = {
+    PosteriorQuantile: quantile_range,
+    PosteriorVariance: variance_range,
+}
 
 
 class Terms(NamedTuple):
@@ -33,10 +41,12 @@ class CertifiedEngine(Engine):
     """An engine whose ends come from certificates over a region.
 
     Under selection its weights are those of the units seen, and `log_selection` converts them.
+    If it is `simultaneous`, one set of priors gives every range, and its extremes attain the ends.
     """
 
     plug_in: Prior
     log_selection: Float[Array, " components"] | None
+    simultaneous: ClassVar[bool] = False
 
     @property
     @abc.abstractmethod
@@ -65,6 +75,8 @@ class CertifiedEngine(Engine):
         """With `witness`, the result holds what can serve other targets as a `guess`."""
         if isinstance(targets, LocalFalseSignRate):
             found = self.minimum_range([*map(self.terms, targets.sides())], guess, witness)
+        elif type(targets) in SEARCHED:
+            found = SEARCHED[type(targets)](*without_derivative(self, targets))
         else:
             found = self.ratio_range(self.terms(targets), guess, witness)
         return Ends(found.ends, targets(self.plug_in), *found[1:])

@@ -1,6 +1,6 @@
 """F-localization: the range of a target over every prior that the data do not reject."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
@@ -9,8 +9,9 @@ from jaxeb.kernels import ranges
 from jaxeb.kernels.conic.region import Region
 from jaxeb.localizations import DKW, Localization, default_localization
 from jaxeb.methods.base import Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel, selected
+from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel
 from jaxeb.methods.regions import fitted_weights, localize, require_localization
+from jaxeb.models.identified import fitted_prior
 from jaxeb.summary import Summary
 
 
@@ -40,7 +41,7 @@ class FLocalization(Method):
         _, summary, priors = evidence
         cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
         region, status = localize(self._localization(summary), cells, settings.alpha, settings.rank)
-        plug_in = priors.with_weights(selected(fitted_weights(cells), log_selection, undo=True))
+        plug_in = fitted_prior(summary, priors, fitted_weights(cells))
         return LocalizedEngine(priors, settings, status, plug_in, log_selection, region)
 
     def _localization(self, summary: Summary) -> Localization:
@@ -49,6 +50,7 @@ class FLocalization(Method):
 
 class LocalizedEngine(CertifiedEngine):
     localized: Region
+    simultaneous: ClassVar[bool] = True
 
     @property
     def region(self) -> Region:

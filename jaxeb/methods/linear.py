@@ -11,7 +11,7 @@ from jaxeb.kernels.conic.sweep import Search
 from jaxeb.methods.amari import AmariEngine
 from jaxeb.methods.base import Engine
 from jaxeb.methods.certified import compiled
-from jaxeb.targets import LinearTarget, Target
+from jaxeb.targets import LinearTarget, MarginalDensity, Target
 
 
 class AffineEstimator(NamedTuple):
@@ -30,7 +30,7 @@ class AffineEstimator(NamedTuple):
 
 
 def require_linear(engine: Engine, target: Target, name: str) -> AmariEngine:
-    if not isinstance(engine, AmariEngine) or len(engine.folds) > 1:
+    if not isinstance(engine, AmariEngine) or engine.basis is None:
         raise ValueError(f"{name} needs an analysis prepared with AMARI(), on all of the data.")
     if not isinstance(target, LinearTarget):
         raise ValueError(
@@ -39,6 +39,10 @@ def require_linear(engine: Engine, target: Target, name: str) -> AmariEngine:
         )
     if engine.log_selection is not None:
         raise ValueError(f"{name} needs a linear target, and under selection every one is a ratio.")
+    if isinstance(target, MarginalDensity) and target.at.selection() is not None:
+        raise ValueError(
+            f"{name} needs a linear target, and MarginalDensity at a SelectedSample is a ratio."
+        )
     return engine
 
 

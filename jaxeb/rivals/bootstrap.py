@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeb import models
-from jaxeb.checks import is_traced
+from jaxeb.checks import as_key, is_traced, whole_between
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
 from jaxeb.methods.certified import compiled, selected
 from jaxeb.methods.regions import fitted_weights
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.rivals.shared import tail_share, whole_between
+from jaxeb.rivals.shared import tail_share
 from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary
 from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance, Target
@@ -42,12 +42,7 @@ class Bootstrap(Method):
 
     def __init__(self, draws: int = 1000, key: Any = 0):
         self.draws = whole_between(draws, "draws", 2, _MOST_DRAWS)
-        is_key = isinstance(key, jax.Array) and (
-            key.shape == (2,) or jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-        )
-        if not is_key and not is_traced(key):
-            key = whole_between(key, "key, unless it is a JAX key,", 0, 2**63 - 1)
-        self.key = key if is_key else jax.random.PRNGKey(key)
+        self.key = as_key(key)
 
     def describe(self, summary: Summary) -> str:
         return f"NPMLE bootstrap ({self.draws:,} draws)"

@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeb import models
-from jaxeb.checks import concrete, require
+from jaxeb.checks import concrete, require, whole_between
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.rivals.splines import SplineFit, fit_log_linear, natural_basis, spline_knots
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
 from jaxeb.methods.certified import compiled, selected
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.rivals.shared import critical, whole_between
+from jaxeb.rivals.shared import critical
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, as_floats, finite, non_negative
 from jaxeb.samples.distinct import distinct_rows, padded

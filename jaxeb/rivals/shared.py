@@ -1,6 +1,5 @@
 """What several of the other papers' methods share."""
 
-import operator
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,15 +23,6 @@ def tail_share(settings: Settings) -> Any:
 def critical(settings: Settings, parts: int = 1) -> Float[Array, ""]:
     """The normal quantile for each of so many bounds that must all hold."""
     return -ndtri(jnp.asarray(tail_share(settings) / parts))
-
-
-def whole_between(value: Any, name: str, least: int, most: int) -> int:
-    try:
-        if least <= operator.index(value) <= most:
-            return operator.index(value)
-    except TypeError:
-        pass
-    raise ValueError(f"{name} must be a whole number from {least} to {most:,}; got {value!r}.")
 
 
 def family_name(sample: Sample) -> str:

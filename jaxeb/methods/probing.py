@@ -1,0 +1,110 @@
+"""Searches that ask an engine for one ratio after another, with the solver it has compiled."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxeb.checks import is_traced
+from jaxeb.kernels.compiling import quick_jit
+from jaxeb.kernels.conic.solver import select
+from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.kernels.ranges import Components, Range
+from jaxeb.targets import Target
+
+if TYPE_CHECKING:
+    from jaxeb.methods.certified import CertifiedEngine, Terms
+
+State = TypeVar("State")
+Rows = Float[Array, " problems"]
+Open = Bool[Array, " problems"]
+Pairs = Float[Array, "problems 2"]
+
+# The share of the tolerance that a solve may use, where its gap adds to the search's.
+_SOLVER_SHARE = 1 / 32
+# At this error rate AMARI's interval is all but the pilot's range.
+_CAUTIOUS = 1e-100
+# A range narrower than this share of its components' values counts as that wide.
+NARROWEST = 1e-6
+
+
+class Probe(NamedTuple):
+    """A ratio's ends, and how far a perfect solve is known to reach towards each.
+
+    `gap` is the part of the solve's gap that `reached` leaves out. A `rejected` ratio had no
+    accepted value, and has the ends of a far higher level.
+    """
+
+    ends: Pairs
+    reached: Pairs
+    gap: Rows
+    extremes: Float[Array, "problems 2 components"]
+    rejected: Open
+
+
+def without_derivative(engine: "CertifiedEngine", targets: Target) -> tuple[Any, Any]:
+    if not is_traced((engine, targets)):
+        return engine, targets
+    message = f"Cannot differentiate the interval for a {type(targets).__name__}."
+    return jax.lax.stop_gradient(refuse_derivative((engine, targets), message))
+
+
+def repeat(
+    goes_on: Callable[[State], Array], step: Callable[[State], State], state: State, traced: bool
+) -> State:
+    """A `while_loop`; or on known values a plain loop, whose steps reuse their compiled code."""
+    if traced:
+        return jax.lax.while_loop(goes_on, step, state)
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+def probe(engine: "CertifiedEngine", terms: "Terms", wanted: Open, alpha: ArrayLike) -> Probe:
+    """The ranges of the `wanted` ratios. Only a pointwise engine has a use for `alpha`."""
+    traced, settings = is_traced((engine, terms, wanted)), engine.settings
+    xp = jnp if traced else np
+    tol = xp.asarray(settings.tol * (_SOLVER_SHARE if engine.simultaneous else 1.0))
+
+    def attempt(state: tuple[Array, Probe]) -> tuple[Array, Probe]:
+        count, known = state
+        own = dataclasses.replace(settings, tol=tol, alpha=xp.where(count == 0, alpha, _CAUTIOUS))
+        asked = terms._replace(values=_only(terms.values, known.rejected))
+        found = dataclasses.replace(engine, settings=own).ratio_range(asked)
+        return count + 1, _read(known, found, terms, count == 0, engine.simultaneous)
+
+    def goes_on(state: tuple[Array, Probe]) -> Array:
+        return (state[0] < 2) & xp.any(xp.asarray(state[1].rejected))
+
+    return repeat(goes_on, attempt, (xp.zeros((), int), _blank(terms.values, wanted)), traced)[1]
+
+
+def mean_under(mixture: Array, weights: Components, values: Components) -> Array:
+    """Σ w·weights·values / Σ w·weights, for priors w with the axes (problems, priors)."""
+    mass = mixture * weights[:, None]
+    return jnp.sum(mass * values[:, None], -1) / jnp.sum(mass, -1)
+
+
+@quick_jit
+def _only(values: Components, wanted: Open) -> Components:
+    """A problem with constant values costs no solve."""
+    return jnp.where(wanted[:, None], values, 0.0)
+
+
+@quick_jit
+def _blank(values: Components, wanted: Open) -> Probe:
+    zeros = jnp.zeros((len(values), 2, values.shape[1]))
+    return Probe(zeros[..., 0], zeros[..., 0], zeros[:, 0, 0], zeros, wanted)
+
+
+@quick_jit
+def _read(known: Probe, found: Range, terms: "Terms", first: Array, attains: bool) -> Probe:
+    attained = mean_under(found.extremes, terms.weights, terms.values)
+    reached = jnp.where(attains & ~jnp.isnan(attained), attained, found.ends)
+    gap = jnp.where(attains & jnp.isfinite(found.gap), 0.0, found.gap)
+    rejected = ~first | (jnp.isnan(found.ends).any(1) & ~jnp.isnan(gap))
+    return select(known.rejected, Probe(found.ends, reached, gap, found.extremes, rejected), known)

@@ -1,0 +1,218 @@
+"""Intervals for a posterior quantile, by inverting those for P(μ ≤ x | z).
+
+The quantile is above any x whose upper end is below q, and at most any x whose lower end is not.
+Each end keeps a bracket around such an x, and reports the bracket's outer side.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxeb.checks import is_traced
+from jaxeb.kernels.compiling import quick_jit
+from jaxeb.kernels.conic.solver import select
+from jaxeb.kernels.ranges import Range
+from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, probe, repeat
+from jaxeb.priors import PriorClass
+from jaxeb.priors.base import ROUNDING
+from jaxeb.targets import PosteriorProbability, PosteriorQuantile
+
+if TYPE_CHECKING:
+    from jaxeb.methods.certified import CertifiedEngine
+
+_MOST_ROUNDS = 120
+_IS_LOWER = np.array([True, False])
+
+
+class _Support(NamedTuple):
+    """The posteriors' point masses, padded with inf. A `hair` below one, it no longer counts."""
+
+    atoms: Float[Array, "problems pieces"]
+    hair: Float[Array, "problems 1"]
+    span: Rows
+
+    def has_atom(self, x: Pairs) -> Bool[Array, "problems 2"]:
+        return jnp.any(self.atoms[:, None] == x[..., None], axis=-1)
+
+    def snapped(self, left: Pairs, right: Pairs) -> Pairs:
+        """The least quantile in (left, right]."""
+        return jnp.where(self.has_atom(right) & (right - left <= 1.5 * self.hair), right, left)
+
+
+class _State(NamedTuple):
+    """A bracket for each end, with how far each of its sides misses q, on the probit scale.
+
+    A perfect solve would put an end between the bracket's outer side and `inner`.
+    """
+
+    rounds: Int[Array, ""]
+    left: Pairs
+    right: Pairs
+    left_miss: Pairs
+    right_miss: Pairs
+    last_moved: Pairs
+    inner: Pairs
+    given_up: Bool[Array, "problems 2"]
+    solver_gaps: Pairs
+    found: Range
+    x: Rows
+    is_open: Open
+
+
+def quantile_range(engine: "CertifiedEngine", targets: PosteriorQuantile) -> Range:
+    settings = engine.settings
+    support, start = _start(targets, engine.priors, engine.region.centre)
+    # A quantile on a point mass can be missed by the test at it, or by the test just below it.
+    alpha = _shared(settings.alpha, support, all(settings.ends))
+
+    def step(state: _State) -> _State:
+        terms = engine.terms(_below(targets, state.x))
+        terms = terms._replace(keys=_grouped(terms.keys, targets.q))
+        found = probe(engine, terms, state.is_open, alpha)
+        return _updated(state, found, support, targets.q, settings.tol)
+
+    return repeat(_goes_on, step, start, is_traced((engine, targets, start))).found
+
+
+@quick_jit
+def _start(
+    targets: PosteriorQuantile, priors: PriorClass, centre: Array
+) -> tuple[_Support, _State]:
+    """Every prior's quantile is among the components', which Cantelli's inequality bounds."""
+    oriented, q = targets._oriented(priors), targets.q[:, None]
+    posterior, log_weights = targets._posterior(oriented.split()[0])
+    possible = jnp.broadcast_to(log_weights > -jnp.inf, (len(q), log_weights.shape[-1]))
+    (is_atom, location), mean, variance = posterior.atoms(), posterior.mean(), posterior.variance()
+    lowest, highest = oriented.extent()
+    low = jnp.maximum(mean - 1.01 * jnp.sqrt(variance * (1 - q) / q), jnp.min(lowest))
+    high = jnp.minimum(mean + 1.01 * jnp.sqrt(variance * q / (1 - q)), jnp.max(highest))
+    low = jnp.where(possible, jnp.where(is_atom, location, low), jnp.inf).min(1, keepdims=True)
+    high = jnp.where(possible, jnp.where(is_atom, location, high), -jnp.inf).max(1, keepdims=True)
+    # Where no component is possible, the first solve finds that the target is not defined.
+    low, high = (jnp.where(jnp.isfinite(end), end, 0.0) for end in (low, high))
+
+    atoms = jnp.where(possible & is_atom, location, jnp.inf)
+    largest = jnp.max(jnp.where(atoms < jnp.inf, jnp.abs(atoms), 0), axis=1, keepdims=True)
+    hair = 3 * jnp.maximum(oriented.slack(), ROUNDING * largest) + 1e-280
+    low -= hair * jnp.any(atoms == low, axis=1, keepdims=True)
+    left, right = jnp.tile(low, 2), jnp.tile(high, 2)
+    extremes = jnp.broadcast_to(centre[: priors.size], (len(q), 2, priors.size))
+    zeros = jnp.zeros_like(left)
+    support = _Support(atoms, hair, (high - low)[:, 0])
+    state = _State(
+        jnp.zeros((), int),
+        left,
+        right,
+        zeros - jnp.inf,
+        zeros + jnp.inf,
+        zeros,
+        jnp.hstack([high, low]),
+        zeros > 0,
+        zeros,
+        Range(jnp.hstack([low, high]), zeros[:, 0], extremes, None),
+        zeros[:, 0],
+        jnp.ones(len(q), bool),
+    )
+    return support, _aimed(state, support, zeros == 0, zeros)
+
+
+@quick_jit
+def _shared(alpha: Array, support: _Support, two_sided: bool) -> Array:
+    return alpha / (1 + (two_sided & jnp.any(support.atoms < jnp.inf)))
+
+
+@quick_jit
+def _goes_on(state: _State) -> Array:
+    return (state.rounds < _MOST_ROUNDS) & state.is_open.any()
+
+
+@quick_jit
+def _below(targets: PosteriorQuantile, x: Rows) -> PosteriorProbability:
+    return PosteriorProbability(targets.at, upper=x).flatten()
+
+
+@quick_jit
+def _grouped(keys: Pairs, q: Rows) -> Pairs:
+    """Keys under which targets with one q are neighbours."""
+    return keys.at[:, 0].add(q)
+
+
+@quick_jit
+def _updated(state: _State, seen: Probe, support: _Support, q: Rows, tol: Array) -> _State:
+    # The probability's upper end sets the quantile's lower end.
+    ends, reached = seen.ends[:, ::-1], seen.reached[:, ::-1]
+    x, q = jnp.stack([state.x] * 2, axis=1), q[:, None]
+    inside, below = (state.left < x) & (x < state.right), ends < q
+    moved = jnp.where(inside, jnp.where(below, -1.0, 1.0), 0.0)
+    miss = ndtri(jnp.clip(ends, 1e-300, 1 - 1e-16)) - ndtri(q)
+    # The Illinois rule: a side that stays twice running has its miss halved.
+    damping = jnp.where(moved * state.last_moved > 0, 0.5, 1.0)
+    left, left_miss = select(moved < 0, (x, miss), (state.left, damping * state.left_miss))
+    right, right_miss = select(moved > 0, (x, miss), (state.right, damping * state.right_miss))
+
+    proves = jnp.where(
+        _IS_LOWER,
+        (reached >= q) & (left < x) & (x < state.inner),
+        (reached < q) & (state.inner < x) & (x < right),
+    )
+    inner = jnp.where(proves, x, state.inner)
+    extremes = select(proves, seen.extremes[:, ::-1], state.found.extremes)
+    is_outer = moved == jnp.where(_IS_LOWER, -1, 1)
+    solver_gaps = jnp.where(is_outer, seen.gap[:, None], state.solver_gaps)
+
+    least = support.snapped(jnp.where(_IS_LOWER, left, inner), right)
+    most = jnp.where(_IS_LOWER, inner, right)
+    floor = NARROWEST * support.span + 1e-300
+    width = jnp.maximum(least[:, 1] - most[:, 0], floor)[:, None]
+    gaps = (most - least) / width
+
+    updated = state._replace(
+        left=left,
+        right=right,
+        left_miss=left_miss,
+        right_miss=right_miss,
+        last_moved=jnp.where(inside, moved, state.last_moved),
+        inner=inner,
+        solver_gaps=solver_gaps,
+    )
+    updated = _aimed(updated, support, (gaps > tol) & ~state.given_up, tol * width)
+    failed = jnp.isnan(seen.ends).any(1) | jnp.isnan(seen.gap)
+    found = Range(
+        jnp.where(failed[:, None], jnp.nan, jnp.where(_IS_LOWER, least, most)),
+        jnp.where(failed, seen.gap, jnp.maximum(gaps, solver_gaps).max(1)),
+        extremes,
+        None,
+    )
+    updated = updated._replace(found=found, is_open=updated.is_open & ~failed)
+    return _State(state.rounds + 1, *select(state.is_open, updated[1:], state[1:]))
+
+
+def _aimed(state: _State, support: _Support, is_open: Array, tolerance: Array) -> _State:
+    """The state with its next x, for each open end in turn."""
+    left, right, size = state.left, state.right, state.right - state.left
+    share = state.left_miss / (state.left_miss - state.right_miss)
+    share = jnp.where(jnp.isfinite(state.left_miss - state.right_miss + share), share, 0.5)
+    x = jnp.clip(left + share * size, left + tolerance / 4, right - tolerance / 4)
+
+    # The ends jump at point masses, so those come first, and then the place just below one.
+    atoms = support.atoms[:, None]
+    between = (left[..., None] < atoms) & (atoms < right[..., None])
+    nearest = jnp.argmin(jnp.where(between, jnp.abs(atoms - x[..., None]), jnp.inf), axis=-1)
+    x = jnp.where(support.has_atom(right), right - support.hair, x)
+    x = jnp.where(between.any(-1), jnp.take_along_axis(support.atoms, nearest, 1), x)
+
+    # A bracket can close on an x where the solve's own gap hides the sign. One further in may not.
+    closed = (size <= tolerance / 2) | (support.snapped(left, right) == right)
+    x = jnp.where(
+        closed, jnp.where(_IS_LOWER, left + 0.95 * tolerance, right - 0.95 * tolerance), x
+    )
+
+    upper = is_open[:, 1] & (~is_open[:, 0] | (state.rounds % 2 == 0))
+    return state._replace(
+        x=jnp.where(upper, x[:, 1], x[:, 0]),
+        given_up=state.given_up | (closed & is_open & (upper[:, None] != _IS_LOWER)),
+        is_open=is_open.any(1),
+    )

@@ -1,0 +1,64 @@
+"""Two random halves of the units, from their counts alone."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxeb.checks import concrete, is_traced, require
+from jaxeb.kernels.compiling import quick_jit
+from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.summary import Cells, Summary
+
+_FEWEST_IN_A_HALF = 2
+
+
+def halves(
+    cells: Cells, key: Array, summary: Summary, sample: Sample | None = None
+) -> tuple[Cells, Cells, Bool[Array, ""]]:
+    """The cells of the units on either side of a fair coin, and whether they could be split."""
+    rule, whole = "be whole numbers for the sample to be split", np.True_
+    for counts in (None if sample is None else sample.counts, summary.tally.counts):
+        if counts is not None:
+            is_whole = counts == namespace(counts).round(counts)
+            require(is_whole, counts, "counts", rule)
+            whole &= is_whole.all()
+    if is_traced(cells.counts):
+        message = "Cannot differentiate in the counts when the sample is split."
+        cells = dataclasses.replace(cells, counts=refuse_derivative(cells.counts, message))
+    first, second, smaller = _thinned(cells, key)
+    if (known := concrete(smaller)) is not None and known < _FEWEST_IN_A_HALF:
+        raise ValueError(f"There are too few units to split the sample: one half has {known:.0f}.")
+    return first, second, whole & (smaller >= _FEWEST_IN_A_HALF)
+
+
+@quick_jit
+def _thinned(cells: Cells, key: Array) -> tuple[Cells, Cells, Numbers]:
+    counts = jax.lax.stop_gradient(cells.counts)
+    heads = jax.random.binomial(key, jnp.round(counts), 0.5)
+    first, second = (
+        dataclasses.replace(part(cells, own.sum(1)), counts=own) for own in (heads, counts - heads)
+    )
+    return first, second, jnp.minimum(first.n, second.n)
+
+
+@quick_jit
+def part(cells: Cells, sizes: Float[Array, " strata"]) -> Cells:
+    """The expected cells of a random part of the units, with these sizes of the noise strata.
+
+    Those sizes say nothing of the prior. Given them, the part is a simple random sample of each
+    stratum, so the variance within strata and the confidence sets hold as they do for all units.
+    """
+    units = jax.lax.stop_gradient(cells.counts).sum(1)
+    kept = (sizes / jnp.where(units > 0, units, 1))[:, None]
+    scale = kept * units.sum() / jnp.maximum(sizes.sum(), 1)
+    return dataclasses.replace(
+        cells,
+        counts=kept * cells.counts,
+        probabilities=scale[..., None] * cells.probabilities,
+        cut_errors=scale * cells.cut_errors,
+    )

@@ -1,0 +1,218 @@
+"""Intervals for the posterior variance, from those for the ratios E[(μ − m)² | z].
+
+Each is at least the variance, and equals it where m is the posterior mean. So every m gives an
+upper end, and the least lower end over all m is a lower end. A lower end less m² is concave in m,
+which bounds it between the m that were tried.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxeb.checks import is_traced
+from jaxeb.kernels.compiling import quick_jit
+from jaxeb.kernels.conic.solver import select
+from jaxeb.kernels.ranges import Components, Range
+from jaxeb.methods.probing import NARROWEST, Open, Probe, Rows, mean_under, probe, repeat
+from jaxeb.priors import PriorClass
+from jaxeb.priors.distribution import Distribution, Values
+from jaxeb.samples.arrays import Numbers
+from jaxeb.targets import PosteriorMean, PosteriorVariance
+from jaxeb.targets.arguments import column
+from jaxeb.targets.base import PosteriorTarget
+
+if TYPE_CHECKING:
+    from jaxeb.methods.certified import CertifiedEngine, Terms
+
+_MOST_ROUNDS = 64
+
+Knots = Float[Array, "problems knots"]
+Weights = Float[Array, "problems 2 components"]
+
+
+class _SquaredDistance(PosteriorTarget):
+    m: Numbers
+    label = "E[(μ − m)² | z]"
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        return posterior.variance() + (posterior.mean() - column(self.m)) ** 2
+
+
+class _Moments(NamedTuple):
+    """Each component's first two posterior moments about a typical mean, which is m = 0 here."""
+
+    first: Components
+    second: Components
+    weights: Components
+
+    def of(self, priors: Array) -> tuple[Array, Array]:
+        """The mean and the variance under priors with the axes (problems, priors)."""
+        mean = mean_under(priors, self.weights, self.first)
+        return mean, mean_under(priors, self.weights, self.second) - mean**2
+
+
+class _State(NamedTuple):
+    """The sorted knots m with their lower ends, what is known so far, and where to look next.
+
+    The prior with the largest variance so far is a mix of the two `corners`.
+    """
+
+    rounds: Int[Array, ""]
+    knots: Knots
+    floors: Knots
+    corners: Weights
+    reached: Float[Array, "problems 2"]
+    solver_gap: Rows
+    found: Range
+    m: Rows
+    is_open: Open
+
+
+def variance_range(engine: "CertifiedEngine", targets: PosteriorVariance) -> Range:
+    """For AMARI the upper end is taken at the plug-in's mean, as the least of many tests has no
+    level. The two ends come from different tests, so they share the error rate.
+    """
+    settings, means = engine.settings, PosteriorMean(targets.at)
+    terms = engine.terms(means)
+    origin = _origin(means(engine.plug_in), terms, engine.region.centre)
+    second = engine.terms(_SquaredDistance(targets.at, origin)).values
+    moments, start = _start(terms, second, origin, engine.region.centre)
+    alpha = settings.alpha / sum(settings.ends)
+
+    def step(state: _State) -> _State:
+        asked = terms._replace(values=_about(moments, state.m))
+        found = probe(engine, asked, state.is_open, alpha)
+        return _updated(state, found, moments, settings.tol, engine.simultaneous)
+
+    return repeat(_goes_on, step, start, is_traced((engine, targets, start))).found
+
+
+@quick_jit
+def _origin(plug_in: Rows, terms: "Terms", centre: Array) -> Rows:
+    central = mean_under(centre[: terms.values.shape[1]], terms.weights, terms.values)[:, 0]
+    return jnp.where(jnp.isnan(plug_in), central, plug_in)
+
+
+@quick_jit
+def _start(
+    terms: "Terms", second: Components, origin: Rows, centre: Array
+) -> tuple[_Moments, _State]:
+    moments = _Moments(terms.values - origin[:, None], second, terms.weights)
+    count, size = second.shape
+    corners = jnp.broadcast_to(centre[:size], (count, 2, size))
+    # No mean lies outside the components' means. The spare knots wait at the right end.
+    least, most = (end(moments.first, axis=1, keepdims=True) for end in (jnp.min, jnp.max))
+    knots = jnp.where(jnp.arange(_MOST_ROUNDS + 2) == 0, least, most)
+    zeros, unknown = jnp.zeros(count), jnp.full((count, 2), jnp.inf)
+    return moments, _State(
+        jnp.zeros((), int),
+        knots,
+        jnp.zeros_like(knots),
+        corners,
+        unknown * jnp.array([1.0, -1.0]),
+        zeros,
+        Range(unknown, zeros, corners, None),
+        zeros,
+        jnp.ones(count, bool),
+    )
+
+
+@quick_jit
+def _goes_on(state: _State) -> Array:
+    return (state.rounds < _MOST_ROUNDS) & state.is_open.any()
+
+
+@quick_jit
+def _about(moments: _Moments, m: Rows) -> Components:
+    return moments.second - 2 * m[:, None] * moments.first + m[:, None] ** 2
+
+
+@quick_jit
+def _updated(state: _State, seen: Probe, moments: _Moments, tol: Array, attains: bool) -> _State:
+    first, rows = state.rounds == 0, jnp.arange(len(state.m))
+    knots, floors = _with_knot(state.knots, state.floors, state.m, seen.ends[:, 0])
+    lower, weakest = _envelope(knots, floors)
+    upper = state.found.ends[:, 1]
+    upper = jnp.where(attains | first, jnp.minimum(upper, seen.ends[:, 1]), upper)
+
+    # Pairs of the old corners and the new prior. The best of three points' hull is on its edge.
+    new = jnp.stack([seen.extremes[:, 1]] * 2, axis=1)
+    mixes = _widest_mix(moments, state.corners, new)
+    mean, variance = moments.of(mixes)
+    best = jnp.argmax(jnp.nan_to_num(variance, nan=-jnp.inf), axis=1)
+    corners = jnp.stack([state.corners[rows, best], new[:, 0]], axis=1)
+
+    own = jnp.fmin(moments.of(seen.extremes)[1][:, 0], seen.reached[:, 0])
+    reached = jnp.where(
+        attains,
+        jnp.stack([own, variance[rows, best]], axis=1),
+        jnp.stack([seen.ends[:, 0], upper], axis=1),
+    )
+    better = jnp.stack(
+        [reached[:, 0] < state.reached[:, 0], reached[:, 1] > state.reached[:, 1]], 1
+    )
+    candidates = jnp.stack([seen.extremes[:, 0], jnp.where(attains, mixes[rows, best], new[:, 0])])
+    reached, extremes = select(
+        better, (reached, candidates.swapaxes(0, 1)), (state.reached, state.found.extremes)
+    )
+    solver_gap = jnp.where(
+        better.any(1) | jnp.isnan(seen.gap),
+        jnp.maximum(state.solver_gap, seen.gap),
+        state.solver_gap,
+    )
+
+    floor = NARROWEST * jnp.ptp(moments.second, axis=1) + 1e-9 * jnp.abs(upper) + 1e-300
+    width = jnp.maximum(reached[:, 1] - reached[:, 0], floor)
+    gaps = jnp.maximum(jnp.stack([reached[:, 0] - lower, upper - reached[:, 1]]) / width, 0)
+    # The upper end cannot improve once a round at its m has found no better prior.
+    raises = attains & (gaps[1] > tol) & better[:, 1]
+    m = jnp.where(raises, mean[rows, best], weakest)
+    is_open = raises | ((gaps[0] > tol) & (m != state.m))
+    rejected = (first & seen.rejected) | jnp.isnan(seen.ends).any(1) | (lower > upper + floor)
+    ends = jnp.where(rejected[:, None], jnp.nan, jnp.stack([jnp.minimum(lower, upper), upper], 1))
+    gap = jnp.where(rejected, solver_gap, jnp.maximum(gaps.max(0), solver_gap))
+
+    updated = _State(
+        state.rounds + 1,
+        knots,
+        floors,
+        select(better[:, 1], corners, state.corners),
+        reached,
+        solver_gap,
+        Range(ends, gap, extremes, None),
+        m,
+        is_open & ~rejected & ~jnp.isnan(gap),
+    )
+    return _State(updated.rounds, *select(state.is_open, updated[1:], state[1:]))
+
+
+def _with_knot(knots: Knots, floors: Knots, m: Rows, floor: Rows) -> tuple[Knots, Knots]:
+    """The new knot takes a spare one's place. Knots at one m share the latest floor."""
+    knots = knots.at[:, -1].set(m)
+    floors = jnp.where(knots == m[:, None], jnp.maximum(floor, 0)[:, None], floors)
+    order = jnp.argsort(knots, axis=1)
+    return jnp.take_along_axis(knots, order, 1), jnp.take_along_axis(floors, order, 1)
+
+
+def _envelope(knots: Knots, floors: Knots) -> tuple[Rows, Rows]:
+    """The least of the bound between knots, chord − (m − a)(b − m), and the m that has it."""
+    span, rise = jnp.diff(knots, axis=1), jnp.diff(floors, axis=1)
+    share = jnp.clip(0.5 - rise / jnp.where(span > 0, 2 * span**2, jnp.inf), 0, 1)
+    bounds = (1 - share) * floors[:, :-1] + share * floors[:, 1:] - share * (1 - share) * span**2
+    places = (1 - share) * knots[:, :-1] + share * knots[:, 1:]
+    places = jnp.where(span > 0, places, knots[:, 1:])
+    least = jnp.argmin(bounds, axis=1, keepdims=True)
+    return jnp.maximum(bounds.min(1), 0), jnp.take_along_axis(places, least, 1)[:, 0]
+
+
+def _widest_mix(moments: _Moments, first: Weights, second: Weights) -> Weights:
+    """The priors of the largest posterior variance between each of `first` and of `second`."""
+    (mean, variance), (other_mean, other_variance) = moments.of(first), moments.of(second)
+    apart = jnp.maximum((mean - other_mean) ** 2, 1e-300)
+    share = jnp.clip(0.5 + (variance - other_variance) / (2 * apart), 0, 1)[..., None]
+    mass, other_mass = (
+        jnp.sum(priors * moments.weights[:, None], -1, keepdims=True) for priors in (first, second)
+    )
+    mixes = share * other_mass * first + (1 - share) * mass * second
+    return mixes / mixes.sum(-1, keepdims=True)
