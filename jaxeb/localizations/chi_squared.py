@@ -61,7 +61,7 @@ def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     counts, errors = member @ cells.counts, member @ cells.cut_errors
     used = counts.sum(1) > 0
     ends = jax.vmap(_thick_cuts, (0, None))(counts, fewest)
-    ends = jax.vmap(_thinned, (0, None))(ends, _MOST_CELLS // jnp.maximum(used.sum(), 1))
+    ends = jax.vmap(_thinned, (0, 0, None))(ends, counts, _MOST_CELLS // jnp.maximum(used.sum(), 1))
 
     # With no thick cells, split the units as evenly as possible. The statistic then has mean 1,
     # and Markov's inequality takes the place of the χ² approximation.
@@ -111,10 +111,17 @@ def _thick_cuts(counts: Float[Array, " cells"], fewest: Array) -> Bool[Array, " 
     return jax.lax.scan(step, jnp.zeros(()), below[:-1])[1]
 
 
-def _thinned(ends: Bool[Array, " cuts"], most_cells: Array) -> Bool[Array, " cuts"]:
-    """An even selection of the cuts, which leaves at most `most_cells` cells."""
+def _thinned(ends: Bool[Array, " cuts"], counts: Array, most_cells: Array) -> Bool[Array, " cuts"]:
+    """A selection of the cuts, which leaves at most `most_cells` cells.
+
+    It is half even in rank, which resolves the tails, and half in units, which resolves the bulk.
+    """
     rank, cells = jnp.cumsum(ends), ends.sum() + 1
-    return ends & (rank * most_cells // cells > (rank - 1) * most_cells // cells)
+    below = jnp.cumsum(jax.lax.stop_gradient(counts))
+    place = (rank / cells + below[:-1] / jnp.maximum(below[-1], 1)) / 2
+    # Just short of whole slots, so that whole counts are never on the edge of one.
+    slot = jax.lax.cummax(jnp.where(ends, jnp.floor(place * (most_cells - 1e-3 * jnp.pi)), 0))
+    return jnp.where(cells <= most_cells, ends, jnp.diff(slot, prepend=0) > 0)
 
 
 def _ball(counts: Array, probabilities: Array, errors: Array, threshold: Array) -> ChiSquaredBall:
