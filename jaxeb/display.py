@@ -31,7 +31,8 @@ def terminal() -> Any:
 
 def status_names(status: Any) -> np.ndarray:
     """The name of each `Status` in an array, without a string for each entry."""
-    return np.array([member.name for member in Status], object)[np.asarray(status)]
+    names = np.array([member.name for member in Status], object)
+    return names[np.ravel(status)].reshape(np.shape(status))
 
 
 def format_table(columns: Mapping[str, Any], most_rows: int = 21) -> str:

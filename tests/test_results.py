@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -81,3 +83,21 @@ def test_a_prior_shows_its_density_and_its_atom():
     ax = eb.plot_prior(eb.NormalScaleMixtures([0, 2]).with_weights([0.25, 0.75]), axes())
     assert ax.lines[0].get_ydata().max() == pytest.approx(0.75 / (2 * np.sqrt(2 * np.pi)))
     assert_allclose(ax.figure.axes[1].lines[0].get_xydata(), [[0, 0.25]])
+
+
+def test_a_scalar_target_prints():
+    assert repr(interval(np.array(1.5))).splitlines()[-1].split() == ["1.5", "0.5", "2.5", "OK"]
+
+
+@pytest.mark.parametrize("points", [3, 61])
+def test_an_infinite_end_reaches_the_edge_with_an_arrow_and_no_cap(points):
+    z = np.linspace(0, 2, points)
+    one_sided = dataclasses.replace(interval(z), upper=np.full(points, np.inf))
+    ax = eb.plot_intervals(one_sided, interval(z, method="other"), ax=axes())
+    bottom, top = ax.get_ylim()
+    assert bottom < -1 < 3 < top
+    (arrows,) = (line for line in ax.lines if line.get_marker() in "^v")
+    assert arrows.get_marker() == "^"
+    assert set(arrows.get_ydata()) == {top}
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == top
+    assert not any(top in line.get_ydata() for line in ax.lines if line is not arrows)

@@ -77,6 +77,22 @@ def test_rare_events_are_shrunk_to_their_rate(events):
     assert found.posterior_mean[0] == pytest.approx(events / 100_000, rel=0.3, abs=1e-5)
 
 
+def test_zero_truncated_counts_are_shrunk_as_if_the_zeros_were_known():
+    z, law = np.arange(1, 30), stats.nbinom(2, 1 / 2)
+    data = eb.SelectedSample(eb.PoissonSample(z, counts=1e5 * law.pmf(z)), lower=1)
+    found = eb.shrink(data)
+    assert_allclose(found.posterior_mean[:6], (2 + z[:6]) / 2, rtol=0.06)
+    best = data.counts @ (law.logpmf(z) - law.logsf(0))
+    assert best - 0.002 * data.counts.sum() < found.log_likelihood <= best
+
+
+def test_censored_counts_get_a_default_prior():
+    law = stats.nbinom(2, 1 / 2)
+    counts = 1e5 * np.append(law.pmf(np.arange(8)), law.sf(7))
+    data = eb.CensoredSample.beyond(eb.PoissonSample(np.arange(9), counts=counts), at_least=8)
+    assert_allclose(eb.shrink(data).posterior_mean[:5], (2 + np.arange(5)) / 2, rtol=0.06)
+
+
 def test_airway_matches_ashr(shared_table):
     genes = shared_table("data/deseq2_airway.csv")
     priors = eb.NormalScaleMixtures(shared_table("reference/ashr_airway_prior.csv").sd)

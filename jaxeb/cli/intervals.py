@@ -10,11 +10,12 @@ import typer
 
 import jaxeb as eb
 from jaxeb.cli import options as o
+from jaxeb.cli import saved
 from jaxeb.cli.catalog import ESTIMATES, EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
 from jaxeb.cli.messages import working
 from jaxeb.cli.points import grid_target, row_target, row_tolerance
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
-from jaxeb.cli.source import Source, describe, is_missing
+from jaxeb.cli.source import Source, describe, is_missing, note_absent_zeros
 from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
 from jaxeb.display import flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
@@ -57,14 +58,18 @@ def intervals(
     per_row: Annotated[
         bool, typer.Option("--per-row", help="One interval for each row, at its own z and noise.")
     ] = False,
-    level: o.Level = 0.95,
-    side: Annotated[str, o.option("SIDE", "lower or upper, for one-sided intervals.")] = "both",
+    level: o.Level = None,
+    side: Annotated[
+        str | None, o.option("SIDE", "lower or upper, for one-sided intervals.")
+    ] = None,
     tol: Annotated[float | None, o.option("X", _TOL)] = None,
     out: o.Out = None,
     plot: o.Plot = None,
     plot_fit: Annotated[
         Path | None, o.option("FILE", "Draw the fitted prior and marginal.")
     ] = None,
+    save: o.Save = None,
+    load: o.Load = None,
     decimal: o.Decimal = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
@@ -74,7 +79,11 @@ def intervals(
     source = Source(
         file, value, noise, counts, family, selected, selected_abs, decimal, encoding, sheet
     )
-    if (file is None) == (example is None):
+    if load is not None:
+        saved.refuse_beside_load(example=example, method=method, priors=priors, save=save)
+        if (file is not None) != per_row:
+            raise ValueError("With --load, give a FILE of new rows and --per-row, or neither.")
+    elif (file is None) == (example is None):
         raise ValueError("Name a FILE or an --example, and not both.")
     if per_row and (at is not None or at_noise is not None):
         raise ValueError("--per-row takes the place of --at and --at-noise: give one or the other.")
@@ -86,42 +95,60 @@ def intervals(
         built_in = choose(EXAMPLES, example, "--example")
         method, priors = method or ["npmle", "floc", "amari"], priors or [built_in.priors]
         plot = plot or Path(f"{example}.png")
-    as_level(level, "--level")
-    spec, grid = (
-        parse_spec(target, TARGETS, "--target"),
-        None if at is None else parse_grid(at, "--at"),
-    )
+    if level is not None:
+        as_level(level, "--level")
+    spec = parse_spec(target, TARGETS, "--target")
+    grid = None if at is None else parse_grid(at, "--at")
     named = _named(method or ["amari"])
     methods = {name: _method(each) for name, each in named.items()}
     if (plot or plot_fit) and not any(methods.values()):
         raise ValueError("A picture needs a --method that gives intervals.")
-    given_priors = parse_priors(priors)
+    if save is not None and sum(map(bool, methods.values())) != 1:
+        raise ValueError("--save keeps one analysis: give one --method that gives intervals.")
+    chosen = parse_priors(priors)
     check_outputs(file, out, plot, plot_fit)
+    saved.check_files(save, load, file, out, plot, plot_fit)
 
-    data, table = source.read() if example is None else (built_in.data(), None)
+    record, table, columns = None, None, None
+    if load is not None:
+        record, source = saved.load_analysis(load, source)
+        chosen, methods = record.priors, {"saved": record.method}
+    if file is not None:
+        data, table, columns = source.read()
+    else:
+        data = built_in.data() if record is None else saved.typical_rows(record.summary)
     check_outputs(file, out, rows=data.shape[0] * per_row)
+    if record is None:
+        note_absent_zeros(data)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
-    chosen = given_priors or eb.default_priors(data, smooth=goal.needs_density)
-    options: dict[str, Any] = {"level": level, "side": side}
-    if tol is not None or per_row:
-        options["tol"] = row_tolerance(data) if tol is None else tol
+    chosen = chosen or eb.default_priors(data, smooth=goal.needs_density)
+    evidence = data if record is None else record.summary
+    tol = row_tolerance(data) if per_row and tol is None else tol
+    options = {} if record is None else record.options()
+    given: dict[str, Any] = {"level": level, "side": side, "tol": tol}
+    options |= {name: option for name, option in given.items() if option is not None}
     analyses, results, estimates = [], {}, {}
     for name, built in methods.items():
         with working(f"Running {name}"):
             if built is None:
                 estimates[name] = np.ravel(goal(ESTIMATES[named[name].name](data, chosen).prior))
-            else:
-                if "plug_in" in named[name].given:
-                    fit = ESTIMATES[named[name].given["plug_in"].lower()](data, chosen)
-                    built = named[name].build(plug_in=fit.prior)
-                analyses.append(eb.prepare(data, chosen, built, **options))
-                results[name] = analyses[-1].confint(goal)
+                continue
+            if record is None and "plug_in" in named[name].given:
+                fit = ESTIMATES[named[name].given["plug_in"].lower()](data, chosen)
+                built = named[name].build(plug_in=fit.prior)
+            analyses.append(eb.prepare(evidence, chosen, built, **options))
+            if save is not None:
+                saved.save(save, analyses[-1], columns)
+            results[name] = analyses[-1].confint(goal)
 
     arguments = flat_arguments(goal.columns())
     missing = is_missing(data) if per_row else False
     each = {name: _columns(ci, missing) for name, ci in results.items()}
     wide = _side_by_side(estimates, each)
-    print(describe(data))
+    if file or example:
+        print(describe(data))
+    if record is not None:
+        print(f"Analysis: of {record.summary.n:,.10g} units, from {load}")
     print(
         _heading(list(results.values()))
         if results
@@ -144,7 +171,7 @@ def intervals(
             plot, [lambda ax: eb.plot_intervals(*results.values(), estimates=labelled, ax=ax)]
         )
     if plot_fit is not None:
-        fit = eb.npmle(data, chosen)
+        fit = eb.npmle(evidence, chosen)
         save_picture(
             plot_fit,
             [

@@ -39,7 +39,7 @@ Priors = Annotated[
         "scale=0.1:16:50:log. Repeat it for a union. By default it is chosen from the data.",
     ),
 ]
-Level = Annotated[float, option("P", "The level of the intervals. [default: 0.95]")]
+Level = Annotated[float | None, option("P", "The level of the intervals. [default: 0.95]")]
 Out = Annotated[
     Path | None, option("FILE", "Write the table: .csv, .tsv, .csv.gz, .parquet, .xlsx.")
 ]
@@ -47,3 +47,5 @@ Plot = Annotated[Path | None, option("FILE", "Draw the result: .png, .pdf, .svg.
 Decimal = Annotated[str | None, option("MARK", "The decimal mark, if the numbers leave it open.")]
 Encoding = Annotated[str | None, option("NAME", "The encoding of a text file that is not Unicode.")]
 Sheet = Annotated[str | None, option("NAME", "The sheet, if several have the columns.")]
+Save = Annotated[Path | None, option("FILE", "Keep the fit, to use again with --load.")]
+Load = Annotated[Path | None, option("FILE", "Use what --save kept, and fit nothing to the rows.")]

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import jaxeb as eb
 from jaxeb.cli import options as o
+from jaxeb.cli import saved
 from jaxeb.cli.messages import counting_from_one, working
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
-from jaxeb.cli.source import Source, describe
+from jaxeb.cli.source import Source, describe, note_absent_zeros
 from jaxeb.cli.specs import parse_priors
 from jaxeb.display import format_table
 from jaxeb.methods.base import as_level
@@ -25,10 +26,12 @@ def shrink(
     selected: o.Selected = None,
     selected_abs: o.SelectedAbs = None,
     priors: o.Priors = None,
-    level: o.Level = 0.95,
+    level: o.Level = None,
     threshold: Annotated[float, o.option("X", "prob_beyond is P(|μ| > X). [default: 0]")] = 0.0,
     out: o.Out = None,
     plot: o.Plot = None,
+    save: o.Save = None,
+    load: o.Load = None,
     decimal: o.Decimal = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
@@ -38,18 +41,28 @@ def shrink(
     source = Source(
         file, value, noise, counts, family, selected, selected_abs, decimal, encoding, sheet
     )
+    level = 0.95 if level is None else level
     as_level(level, "--level")
     given_priors = parse_priors(priors)
     check_outputs(file, out, plot)
+    saved.check_files(save, load, file, out, plot)
+    prior = None
+    if load is not None:
+        saved.refuse_beside_load(priors=priors)
+        prior, source = saved.load_prior(load, source)
     with working("Reading"):
-        data, table = source.read()
+        data, table, columns = source.read()
+    if load is None:
+        note_absent_zeros(data)
     check_outputs(file, out, rows=data.shape[0])
-    with working("Fitting"), counting_from_one():
-        result = eb.shrink(data, given_priors, level=level, threshold=threshold)
+    with working("Scoring" if load else "Fitting"), counting_from_one():
+        result = eb.shrink(data, prior or given_priors, level=level, threshold=threshold)
 
     print(describe(data))
     print(result.describe())
     print(format_table({"z": data.z} | result.columns()))
+    if save is not None:
+        saved.save(save, result.prior, columns)
     if out is not None:
         save_table(out, result.columns(), table)
     if plot is not None:

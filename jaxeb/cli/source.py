@@ -9,13 +9,23 @@ import numpy as np
 from jaxeb.cli.catalog import FAMILIES, Family
 from jaxeb.cli.messages import counting_from_one, note
 from jaxeb.cli.specs import choose, parse_range
-from jaxeb.samples import CensoredSample, Sample, SelectedSample
+from jaxeb.samples import CensoredSample, PoissonSample, Sample, SelectedSample
 
 if TYPE_CHECKING:
     from jaxeb.files import Column, Table
 
 # Fewer whole numbers than this may be estimates that happen to be round.
 _SURELY_COUNTS = 20
+# This many expected units are not all absent by chance.
+_SURELY_SOME = 20
+
+
+class Reading(NamedTuple):
+    """`columns` names the family and the noise options, which a saved fit keeps."""
+
+    data: Sample
+    table: "Table"
+    columns: dict[str, Any]
 
 
 class Source(NamedTuple):
@@ -32,7 +42,7 @@ class Source(NamedTuple):
     encoding: str | None
     sheet: str | None
 
-    def read(self) -> tuple[Sample, "Table"]:
+    def read(self) -> Reading:
         """The sample has one row for each row of the table."""
         from jaxeb.files import open_table, read_numbers
 
@@ -70,7 +80,9 @@ class Source(NamedTuple):
             note("Every value is a count, so the family is poisson. --family normal overrides it.")
             family = FAMILIES["poisson"]
         with counting_from_one():
-            return self._selected(_sample(family, value, arguments)), table
+            data = self._selected(_sample(family, value, arguments))
+        name = next(name for name, each in FAMILIES.items() if each is family)
+        return Reading(data, table, {"family": name, "noise": sorted(noise)})
 
     def _family(self, given: set[str]) -> Family:
         def takes_them(family: Family) -> bool:
@@ -109,6 +121,19 @@ def describe(sample: Sample) -> str:
     censored = f", {np.sum(np.less(*ends)):,} rows censored" if (ends := sample.ranges()) else ""
     selected = ", selected" if sample.selection() else ""
     return f"Data: {units:,.10g} units of a {type(sample.plain()).__name__}{censored}{selected}"
+
+
+def note_absent_zeros(data: Sample) -> None:
+    """Any Poisson mixture has at least n₁² / 2n₂ zeros, by the Cauchy–Schwarz inequality."""
+    if type(data.plain()) is not PoissonSample or data.selection() or data.ranges():
+        return
+    counts = 1 if data.counts is None else data.counts
+    zeros, ones, twos = (np.sum((data.z == z) * counts) for z in range(3))
+    if zeros == 0 and (least := ones**2 / (2 * twos + 2)) > _SURELY_SOME:
+        note(
+            f"No count is 0, though the 1s and 2s imply about {least:,.0f} or more. If zeros were "
+            "not recorded, add --selected 1: or the results are wrong."
+        )
 
 
 def is_missing(sample: Sample) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Tables on disk: CSV, TSV (either may be compressed), Parquet and xlsx."""
 
 from jaxeb.files.cells import Column, read_numbers
-from jaxeb.files.output import check_output, replacing, write_table
+from jaxeb.files.output import check_output, check_place, replacing, write_table
 from jaxeb.files.reading import open_table
 from jaxeb.files.table import Table
 
@@ -9,6 +9,7 @@ __all__ = [
     "Column",
     "Table",
     "check_output",
+    "check_place",
     "open_table",
     "read_numbers",
     "replacing",

@@ -19,14 +19,19 @@ _PICTURE_SUFFIXES = [".png", ".pdf", ".svg", ".jpg", ".jpeg"]
 _MOST_SHEET_ROWS = 1_048_575
 
 
-def check_output(path: Path, source: Path | None, *, picture: bool = False, rows: int = 0) -> None:
-    """Refuse, before any work is done, a path that the result could not or must not go to."""
+def check_place(path: Path, source: Path | None = None) -> None:
+    """Refuse a path that no file could or may go to."""
     if source is not None and path.exists() and source.exists() and path.samefile(source):
         raise ValueError(f"{path} is the input file: write the result somewhere else.")
     if path.is_dir():
         raise ValueError(f"{path} is a folder: name a file.")
     if not path.resolve().parent.is_dir():
         raise ValueError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+
+
+def check_output(path: Path, source: Path | None, *, picture: bool = False, rows: int = 0) -> None:
+    """Refuse, before any work is done, a path that the result could not or must not go to."""
+    check_place(path, source)
     suffixes = _PICTURE_SUFFIXES if picture else _TABLE_SUFFIXES
     if (picture or path.suffix) and not path.name.lower().endswith(tuple(suffixes)):
         raise ValueError(f"Cannot write {path}: its name must end in {', '.join(suffixes)}.")

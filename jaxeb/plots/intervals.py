@@ -1,5 +1,6 @@
 """Intervals and moduli along the argument of their target."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ def plot_intervals(
     """Several methods' intervals for one target: bands along a fine grid, and otherwise bars.
 
     `estimates` adds named point estimates, such as `{"NPMLE": target(fit.prior)}`, in place of
-    each method's own.
+    each method's own. An unbounded interval ends in an arrowhead at the edge of the axes.
     """
     if not intervals:
         raise ValueError("plot_intervals needs at least one result of confint.")
@@ -36,19 +37,24 @@ def plot_intervals(
         name = ci.method if same_level else f"{ci.method}, {percent(ci.level)}"
         for group, *rest in _series(_axis(ci, first), ci.lower, ci.upper, ci.estimate):
             series.append((f"{name}, {group}" if group else name, *rest))
-    widths = [np.nansum(upper - lower) for *_, lower, upper, _ in series]
+    view = _view(
+        [*(part for _, _, *parts in series for part in parts), *(estimates or {}).values()]
+    )
+    widths = [np.nansum(np.ptp(np.clip(ends, *view), axis=0)) for _, _, *ends, _ in series]
     for number, (label, x, lower, upper, estimate) in enumerate(series):
-        ink, ends = colour(number), _closed(lower, upper, estimate)
+        ink, ends = colour(number), np.array([lower, upper])
+        shown = np.clip(ends, *view)
         if x.size > _MOST_BARS:
             # Narrow bands lie on top of wide ones, and hide them, so that colours do not mix.
             depth = 0.55 + 0.4 * sum(width > widths[number] for width in widths) / len(widths)
-            ax.fill_between(x, *ends, label=label, color=tint(number), linewidth=0, zorder=depth)
+            ax.fill_between(x, *shown, label=label, color=tint(number), linewidth=0, zorder=depth)
             ax.plot(x, ends.T, color=ink, linewidth=0 if _RANK in _axis(first, first) else 0.7)
             ax.margins(x=0)
         else:
             x = x + (number - (len(series) - 1) / 2) * _spacing(x) * min(0.16, 0.6 / len(series))
-            radius = np.ptp(ends, axis=0) / 2
-            ax.errorbar(x, ends.mean(0), radius, fmt="none", c=ink, capsize=2.5, label=label)
+            ax.vlines(x, *shown, color=ink, label=label)
+            ax.plot(x, ends.T, "_", color=ink, markersize=5)
+        _mark_unbounded(ax, x, ends, view, ink)
         if not estimates:
             ax.plot(x, estimate, color=ink, **_marks(x))
     for number, (name, values) in enumerate((estimates or {}).items()):
@@ -113,12 +119,25 @@ def _series(arguments: Mapping[str, np.ndarray], *values: Any) -> Iterator[tuple
             yield group, x[rows].astype(float), *(column[rows] for column in columns)
 
 
-def _closed(lower: np.ndarray, upper: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-    """The ends, with an infinite one drawn just beyond all the known values."""
-    known = np.ma.masked_invalid([lower, upper, estimate])
-    if not known.count():
-        return np.array([lower, upper])
-    return np.clip([lower, upper], known.min() - known.ptp() / 10, known.max() + known.ptp() / 10)
+def _view(values: list[Any]) -> tuple[float, float]:
+    """A little more than the range of the finite values."""
+    known = np.concatenate([np.zeros(0), *map(np.ravel, values)])
+    known = known[np.isfinite(known)]
+    low, high = (known.min(), known.max()) if known.size else (0.0, 0.0)
+    margin = 0.08 * ((high - low) or abs(high) or 1)
+    return low - margin, high + margin
+
+
+def _mark_unbounded(
+    ax: Axes, x: np.ndarray, ends: np.ndarray, view: tuple[float, float], ink: str
+) -> None:
+    """An infinite end runs to the edge of the axes, and has an arrowhead there and no cap."""
+    spaced = np.arange(x.size) % math.ceil(x.size / _MOST_BARS) == 0
+    for end, edge, arrow in zip(ends, view, "v^", strict=True):
+        if np.isinf(end).any():
+            at = x[np.isinf(end) & spaced]
+            ax.plot(at, np.full(at.size, edge), arrow, color=ink, markersize=5, clip_on=False)
+            ax.set_ylim(view)
 
 
 def _x_label(moving: Mapping[str, np.ndarray]) -> str:

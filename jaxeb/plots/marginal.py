@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxeb.kernels import ranges
-from jaxeb.methods.certified import CertifiedEngine, Terms, compiled
+from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel
 from jaxeb.methods.regions import fitted_weights
 from jaxeb.plots.style import Axes, canvas, colour, finish, whole_ticks
 from jaxeb.status import Status
@@ -83,4 +83,4 @@ def _band(engine: CertifiedEngine, components: np.ndarray) -> np.ndarray:
     keys: Any = np.stack([np.zeros(_BARS), np.arange(_BARS)], axis=-1)
     terms = Terms(values, ranges.scaled_weights(engine.region, np.zeros_like(values)), keys)
     arguments = (engine.region, terms.values, terms.weights, engine.search(terms), None)
-    return np.asarray(compiled(ranges.ratio_range, False, *arguments).ends)[: len(components)]
+    return np.asarray(range_kernel(ranges.ratio_range, False)(*arguments).ends)[: len(components)]

@@ -6,6 +6,7 @@ classes are tried from smooth to rough, and the first that fits nearly as well a
 
 import math
 import warnings
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +15,20 @@ from jaxtyping import ArrayLike
 
 from jaxeb.kernels.npmle import MixtureFit, mixture_weights
 from jaxeb.models import log_marginal
+from jaxeb.models.identified import fitted_prior
 from jaxeb.priors import (
     NormalLocationMixtures,
     NormalScaleMixtures,
     Prior,
     PriorClass,
+    UniformMixtures,
 )
 from jaxeb.priors.defaults import default_grid, stable_scale
-from jaxeb.samples import Sample
+from jaxeb.priors.peaks import likelihood_peaks
+from jaxeb.samples import CustomSample, Sample
 from jaxeb.shrinkage.rows import Rows, condensed, padded
 
-_TRIAL_ROWS, _FINAL_ROWS = 1 << 12, 1 << 16
+_FEW_ROWS, _TRIAL_ROWS, _FINAL_ROWS = 1 << 7, 1 << 12, 1 << 16
 _WIDTHS = 8
 _SCALES = 32
 # Imagined units at exactly 0. They pick the largest of the spikes that fit equally well, which
@@ -38,6 +42,8 @@ _COST = 2.0
 
 def smooth_prior(data: Sample) -> Prior:
     """For rows that are all usable."""
+    # A selection that differs between units is refused here, before any fit.
+    family = data if data.selection() is None else data.template.replace(noise=data.common_noise())
     rows, inflation = condensed(data, _FINAL_ROWS)
     trial, further = condensed(rows, _TRIAL_ROWS)
     inflation *= further
@@ -46,8 +52,9 @@ def smooth_prior(data: Sample) -> Prior:
     null_units = signed * min(_NULL_UNITS, n / 10)
     margin = max(inflation * math.log(max(n / inflation, 10)), _LEAST_GAIN * n)
     classes, fits, merits = _classes(rows, trial, signed), [], []
+    trial = padded(trial, _FEW_ROWS if trial.shape[0] <= _FEW_ROWS else _TRIAL_ROWS)
     for priors in classes:
-        fits.append(_fit(padded(trial, _TRIAL_ROWS), priors, null_units))
+        fits.append(_fit(trial, priors, null_units))
         used = np.count_nonzero(_without_dust(fits[-1], n))
         merits.append(
             np.nan_to_num(fits[-1].log_likelihood, nan=-np.inf) - _COST * inflation * used
@@ -60,7 +67,7 @@ def smooth_prior(data: Sample) -> Prior:
         fit = _fit(padded(rows, 1 << (rows.shape[0] - 1).bit_length()), priors, null_units)
     if not fit.converged:
         warnings.warn(f"The prior's log-likelihood may be {fit.gap:.3g} too low.", stacklevel=3)
-    return priors.with_weights(_without_dust(fit, n))
+    return fitted_prior(family, priors, _without_dust(fit, n))
 
 
 def _without_dust(fit: MixtureFit, n: float) -> np.ndarray:
@@ -71,10 +78,8 @@ def _without_dust(fit: MixtureFit, n: float) -> np.ndarray:
 
 def _classes(rows: Rows, trial: Rows, signed: bool) -> list[PriorClass]:
     """From smooth to rough. If `signed`, the first component of each is a spike at 0."""
-    scale = stable_scale(rows)
     grid = default_grid(rows)
-    values = scale.forward(scale.estimate(trial.z, trial.noise))
-    spreads = scale.spread(trial.noise)
+    values, spreads, bumps = _measured(trial.plain())
     low, high = np.quantile(values, [0.05, 0.95], weights=trial.counts, method="inverted_cdf")
     fine, typical = np.quantile(spreads, [0.01, 0.5], weights=trial.counts, method="inverted_cdf")
     # A few very precise units would otherwise each earn a bump of their own.
@@ -86,7 +91,7 @@ def _classes(rows: Rows, trial: Rows, signed: bool) -> list[PriorClass]:
         pooled = np.sum(trial.counts / spreads**2) ** -0.5
         narrow = np.tile(np.geomspace(pooled / 2, typical, _WIDTHS), ends.size)
         modes = np.append(grid, ends.repeat(_WIDTHS))
-        return [scale.smooth(modes, np.append(np.full(grid.size, w), narrow)) for w in widths]
+        return [bumps(modes, np.append(np.full(grid.size, w), narrow)) for w in widths]
 
     largest = 2 * max(np.abs(grid).max(), typical)
     # Steps of at most √2, in a count that similar data share.
@@ -94,6 +99,20 @@ def _classes(rows: Rows, trial: Rows, signed: bool) -> list[PriorClass]:
     scales = np.append(0.0, np.geomspace(fine / 10, largest, count - 1))
     centred = NormalScaleMixtures(scales)
     return [centred, *(centred | NormalLocationMixtures(grid, width) for width in widths)]
+
+
+def _measured(rows: Rows) -> tuple[np.ndarray, np.ndarray, Callable[..., PriorClass]]:
+    """Each row's estimate and its error, and a maker of bumps with widths on the same scale."""
+    if not isinstance(rows, CustomSample):
+        scale = stable_scale(rows)
+        estimates = scale.forward(scale.estimate(rows.z, rows.noise))
+        return estimates, scale.spread(rows.noise), scale.smooth
+
+    def boxes(modes: np.ndarray, widths: np.ndarray) -> PriorClass:
+        reach = math.sqrt(3) * widths
+        return UniformMixtures(*np.clip([modes - reach, modes + reach], *rows.parameter_range))
+
+    return *likelihood_peaks(rows, np.asarray(rows.z), np.asarray(rows.noise)), boxes
 
 
 @jax.jit

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.nn import log_softmax
 from jax.scipy.special import logsumexp
 
 from jaxeb import targets
@@ -16,6 +17,7 @@ from jaxeb.display import track
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
 from jaxeb.models import log_marginal, require_compatible
+from jaxeb.models.selection import log_seen
 from jaxeb.priors import Prior
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import NormalSample, Sample
@@ -104,8 +106,11 @@ def _by_kernel(prior: SpikeSlabs, rows: Sample, tail: float, threshold: float) -
 def _by_targets(prior: Prior, rows: Sample, tail: float, threshold: float) -> Scores:
     lower, upper = targets.PosteriorQuantile(rows, jnp.stack([tail, 1 - tail])[:, None])(prior)
     inside = targets.PosteriorProbability(rows, -threshold, threshold)(prior)
-    weights = prior.weights / prior.weights.sum()
-    log_marginals = logsumexp(log_marginal(rows, prior.priors), axis=-1, b=weights)
+    log_weights = jnp.log(prior.weights)
+    if rows.selection() is not None:
+        # Among the units that are seen, a component counts as often as it is seen.
+        log_weights += log_seen(rows, prior.priors)
+    log_marginals = logsumexp(log_marginal(rows, prior.priors) + log_softmax(log_weights), axis=-1)
     at_limit = rows.additive_noise & ((rows.noise == 0) | (rows.noise == jnp.inf))
     return Scores(
         mean=targets.PosteriorMean(rows)(prior),

@@ -32,7 +32,7 @@ class Shrinkage(eqx.Module):
         lfdr: P(μ = 0 | z).
         svalue: the mean lfsr of all units whose lfsr is at most this one's.
         prob_beyond: P(|μ| > threshold | z).
-        log_likelihood: of the rows under `prior`.
+        log_likelihood: of the rows under `prior`; for a selected sample, given that they were seen.
     """
 
     posterior_mean: np.ndarray

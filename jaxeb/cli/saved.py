@@ -1,0 +1,84 @@
+"""--save and --load."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxeb.cli.catalog import FAMILIES
+from jaxeb.cli.source import Source
+from jaxeb.fit import Fit
+from jaxeb.priors import Prior
+from jaxeb.samples import Sample
+from jaxeb.storage import archive
+from jaxeb.storage.records import AnalysisRecord
+from jaxeb.summary import Summary
+
+
+def check_files(
+    save: Path | None, load: Path | None, source: Path | None, *outputs: Path | None
+) -> None:
+    from jaxeb.files import check_place
+
+    written = [path for path in outputs if path is not None]
+    if save is not None:
+        if save.resolve() in map(Path.resolve, written):
+            raise ValueError("Give --save a file of its own.")
+        check_place(save, source)
+        written.append(save)
+    for path in written:
+        check_place(path, load)
+
+
+def refuse_beside_load(**options: Any) -> None:
+    for name, option in options.items():
+        if option is not None:
+            raise ValueError(f"--load brings its own fit, so it takes no --{name}.")
+
+
+def save(path: Path, value: archive.Storable, columns: dict[str, Any] | None) -> None:
+    archive.write(path, value, columns)
+    print(f"Wrote {path}", file=sys.stderr)
+
+
+def load_prior(path: Path, source: Source) -> tuple[Prior, Source]:
+    """The prior, and the source told which family it was fitted to."""
+    value, columns = archive.read(path)
+    if not isinstance(value, Fit | Prior):
+        raise ValueError(f"{path} holds no fitted prior: make one with `jaxeb shrink --save`.")
+    if columns is None and not (source.family or any(source.noise.values())):
+        raise ValueError(f"{path} does not say what kind of data it is for: give --family.")
+    return value.prior if isinstance(value, Fit) else value, _as_before(path, source, columns)
+
+
+def load_analysis(path: Path, source: Source) -> tuple[AnalysisRecord, Source]:
+    """The analysis, and the source told which family it is of."""
+    value, columns = archive.read(path)
+    if not isinstance(value, AnalysisRecord):
+        raise ValueError(f"{path} holds no analysis: make one with `jaxeb intervals --save`.")
+    if columns is None:
+        kind = type(value.summary.template.plain())
+        columns = {"family": next(name for name, f in FAMILIES.items() if f.build is kind)}
+        if value.summary.common_noise() != 1:
+            columns["noise"] = [value.summary.template.noise_name]
+    return value, source if source.file is None else _as_before(path, source, columns)
+
+
+def typical_rows(summary: Summary) -> Sample:
+    """Rows that stand for the saved data, from which to choose default points."""
+    rows, noise = summary.as_sample(), summary.common_noise()
+    return rows if np.isnan(noise) else rows.replace(noise=noise)
+
+
+def _as_before(path: Path, source: Source, columns: Any) -> Source:
+    """A few new rows cannot show their family, and a forgotten --se would pass for 1."""
+    if columns is None:
+        return source
+    before, family = columns["family"], (source.family or columns["family"]).lower()
+    if family != before and {family, before} != {"folded", "p-values"}:
+        raise ValueError(f"{path} was fitted with --family {before}, not {family}.")
+    for option in columns.get("noise", ()):
+        if source.noise.get(option) is None and family == before:
+            raise ValueError(f"{path} was fitted with --{option}: give it for the new rows too.")
+    return source._replace(family=family)

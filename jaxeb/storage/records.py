@@ -1,0 +1,200 @@
+"""What is kept of an object whose attributes are not the arguments that make it again.
+
+The names of these fields are part of the file format.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.analysis import Analysis, prepare
+from jaxeb.fit import Fit
+from jaxeb.kernels.conic.newton import Newton
+from jaxeb.kernels.conic.solver import Solver
+from jaxeb.methods import Method
+from jaxeb.methods.base import as_level
+from jaxeb.priors import NormalLocationScaleMixtures, Prior, PriorClass
+from jaxeb.priors.base import parameters
+from jaxeb.samples import Sample, SelectedSample
+from jaxeb.status import Status
+from jaxeb.summary import Summary
+from jaxeb.summary.layout import STRATA, Layout
+from jaxeb.summary.tally import Tally
+
+
+class AnalysisRecord(NamedTuple):
+    """The arguments of `prepare`."""
+
+    summary: Summary
+    priors: PriorClass
+    method: Method
+    level: float
+    tol: float
+    side: str
+    solver: Solver | None
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> "AnalysisRecord":
+        settings = analysis.engine.settings
+        side = "both" if all(settings.ends) else "lower" if settings.ends[0] else "upper"
+        # The default solvers depend on the device, so they are chosen again on loading.
+        is_default = len(settings.solvers) > 1 or settings.solvers == (Newton(),)
+        solver = None if is_default else settings.solvers[0]
+        numbers: Any = analysis.level, settings.tol
+        return cls(
+            analysis.summary, analysis.priors, analysis.method, numbers[0], numbers[1], side, solver
+        )
+
+    def restored(self) -> "AnalysisRecord":
+        """Preparing takes time, and callers may change the options first."""
+        _require_types(self, summary=Summary, priors=PriorClass, method=Method, side=str)
+        as_level(self.level, "level")
+        return self._replace(tol=float(self.tol))
+
+    def options(self) -> dict[str, Any]:
+        return {"level": self.level, "tol": self.tol, "side": self.side, "solver": self.solver}
+
+    def prepare(self, **options: Any) -> Analysis:
+        return prepare(self.summary, self.priors, self.method, **self.options() | options)
+
+
+class FitRecord(NamedTuple):
+    prior: Prior
+    log_likelihood: Any
+    gap: Any
+    status: str
+    binned: bool
+
+    @classmethod
+    def of(cls, fit: Fit) -> "FitRecord":
+        status = Status(np.asarray(fit.status).item())
+        return cls(fit.prior, fit.log_likelihood, fit.gap, status.name, fit.binned)
+
+    def restored(self) -> Fit:
+        _require_types(self, prior=Prior, binned=bool)
+        numbers = float(self.log_likelihood), float(self.gap), int(Status[self.status])
+        log_likelihood, gap, status = map(jnp.asarray, numbers)
+        return Fit(self.prior, log_likelihood, gap, status, self.binned)
+
+
+class SummaryRecord(NamedTuple):
+    family: Sample
+    cuts: Any
+    candidate_cuts: Any
+    bins: Any
+    noise_edges: Any
+    stratum: Any
+    rescale: Any
+    by_rate: Any
+    counts: Any
+    noise_moments: Any
+    lowest_noise: Any
+    highest_noise: Any
+    reach: Any
+
+    @classmethod
+    def of(cls, summary: Summary) -> "SummaryRecord":
+        layout, tally = summary.layout, summary.tally
+        if not np.all(summary.valid):
+            raise ValueError("it was made from invalid data")
+        return cls(
+            family=summary.template,
+            cuts=layout.cuts,
+            candidate_cuts=layout.candidates,
+            bins=layout.bins,
+            noise_edges=layout.noise_edges,
+            stratum=layout.stratum,
+            rescale=layout.rescale,
+            by_rate=layout.by_rate,
+            counts=tally.counts,
+            noise_moments=tally.moments,
+            lowest_noise=tally.lowest,
+            highest_noise=tally.highest,
+            reach=tally.reach,
+        )
+
+    def restored(self) -> Summary:
+        _require_types(self, family=Sample, by_rate=bool)
+        levels = np.size(self.noise_edges) + 1
+        strata, seen = (1, 1) if np.size(self.lowest_noise) == 1 else (STRATA, levels)
+
+        def array(name: str, *shape: int) -> np.ndarray:
+            values = np.asarray(getattr(self, name), float)
+            if values.shape != (shape or (values.size,)) or np.isnan(values).any():
+                raise ValueError(f"the summary's {name} are not of the right shape, or hold NaN")
+            return values
+
+        layout = Layout(
+            cuts=array("cuts"),
+            candidates=array("candidate_cuts"),
+            bins=array("bins"),
+            noise_edges=array("noise_edges"),
+            stratum=array("stratum", levels).astype(int),
+            rescale=array("rescale", levels),
+            by_rate=np.asarray(self.by_rate),
+        )
+        tally = Tally(
+            counts=array("counts", strata, layout.cuts.size + 1),
+            moments=array("noise_moments", 3, seen),
+            lowest=array("lowest_noise", seen),
+            highest=array("highest_noise", seen),
+            reach=array("reach", 2),
+            valid=np.asarray(True),
+        )
+        if any((cuts[1:] < cuts[:-1]).any() for cuts in (layout.cuts, layout.noise_edges)):
+            raise ValueError("the summary's cuts are out of order")
+        if tally.counts.min() < 0 or not 0 < tally.counts.sum() < math.inf:
+            raise ValueError("the summary's counts are negative, infinite or all zero")
+        return Summary(self.family.template, layout, tally)
+
+
+class SelectionRecord(NamedTuple):
+    family: Sample
+    lower: Any
+    upper: Any
+    absolute: bool
+
+    @classmethod
+    def of(cls, sample: SelectedSample) -> "SelectionRecord":
+        return cls(sample.inner, sample.lower, sample.upper, sample.absolute)
+
+    def restored(self) -> SelectedSample:
+        return SelectedSample(self.family, self.lower, self.upper, absolute=self.absolute)
+
+
+class LocationScaleRecord(NamedTuple):
+    """One location and one scale for each component, since a thinned class is no full product."""
+
+    locations: Any
+    scales: Any
+
+    @classmethod
+    def of(cls, priors: NormalLocationScaleMixtures) -> "LocationScaleRecord":
+        return cls(priors.locations, priors.scales)
+
+    def restored(self) -> NormalLocationScaleMixtures:
+        locations, scales = parameters(locations=self.locations, scales=self.scales)
+        narrowest = NormalLocationScaleMixtures(locations, scales.min())
+        return eqx.tree_at(lambda priors: priors.scales, narrowest, scales)
+
+
+class KeyRecord(NamedTuple):
+    generator: str
+    words: Any
+
+    @classmethod
+    def of(cls, key: jax.Array) -> "KeyRecord":
+        return cls(str(jax.random.key_impl(key)), jax.random.key_data(key))
+
+    def restored(self) -> jax.Array:
+        return jax.random.wrap_key_data(jnp.asarray(self.words, jnp.uint32), impl=self.generator)
+
+
+def _require_types(record: Any, **types: type) -> None:
+    for name, expected in types.items():
+        if not isinstance(getattr(record, name), expected):
+            raise ValueError(f"{name} is not a {expected.__name__}")

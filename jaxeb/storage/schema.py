@@ -1,0 +1,141 @@
+"""Everything that a saved file can name, and the fields that it keeps of each.
+
+A file's names only select entries of this table. Entries and fields may be added, with a new
+`VERSION`; none may be renamed, removed or given another meaning.
+"""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxeb import localizations, methods, priors, rivals, samples
+from jaxeb.analysis import Analysis
+from jaxeb.fit import Fit
+from jaxeb.kernels.conic.newton import Newton
+from jaxeb.kernels.conic.projected import Projected
+from jaxeb.priors.combined import ReflectedPriors
+from jaxeb.storage import records
+from jaxeb.summary import Summary
+
+VERSION = 1
+
+
+class Entry(NamedTuple):
+    """`take` gives something with `fields` as attributes, from which `build` makes a `kind`."""
+
+    kind: type
+    fields: tuple[str, ...]
+    take: Callable[[Any], Any]
+    build: Callable[..., Any]
+
+
+def _arguments(kind: type, *fields: str) -> Entry:
+    """For a class that keeps its constructor's arguments under their own names."""
+    return Entry(kind, fields, functools.partial(_with_no_others, fields), kind)
+
+
+def _family(kind: type, *fields: str) -> Entry:
+    """A family holds no data, so it is built around one missing row."""
+    return Entry(kind, fields, lambda sample: sample, functools.partial(kind, math.nan, 1))
+
+
+def _record(kind: type, record: Any) -> Entry:
+    return Entry(kind, record._fields, record.of, lambda **fields: record(**fields).restored())
+
+
+def _with_no_others(fields: tuple[str, ...], value: Any) -> Any:
+    """An argument that the format lacks must not be dropped in silence."""
+    for name, parameter in inspect.signature(type(value).__init__).parameters.items():
+        if name not in fields and hasattr(value, name):
+            if not np.array_equal(getattr(value, name), parameter.default):
+                raise ValueError(
+                    f"the format has no place for the {name} of {type(value).__name__}"
+                )
+    return value
+
+
+ENTRIES = {
+    "Analysis": _record(Analysis, records.AnalysisRecord),
+    "Fit": _record(Fit, records.FitRecord),
+    "Summary": _record(Summary, records.SummaryRecord),
+    "Prior": _arguments(priors.Prior, "priors", "weights"),
+    "Key": _record(jax.Array, records.KeyRecord),
+    "NormalSample": _family(samples.NormalSample),
+    "PoissonSample": _family(samples.PoissonSample),
+    "BinomialSample": _family(samples.BinomialSample),
+    "FoldedNormalSample": _family(samples.FoldedNormalSample),
+    "ScaledChiSquaredSample": _family(samples.ScaledChiSquaredSample),
+    "StudentSample": _family(samples.StudentSample, "df"),
+    "SelectedSample": _record(samples.SelectedSample, records.SelectionRecord),
+    "DiscretePriors": _arguments(priors.DiscretePriors, "support"),
+    "NormalLocationMixtures": _arguments(priors.NormalLocationMixtures, "locations", "scale"),
+    "NormalScaleMixtures": _arguments(priors.NormalScaleMixtures, "scales"),
+    "NormalLocationScaleMixtures": _record(
+        priors.NormalLocationScaleMixtures, records.LocationScaleRecord
+    ),
+    "GammaMixtures": _arguments(priors.GammaMixtures, "shape", "scales"),
+    "BetaMixtures": _arguments(priors.BetaMixtures, "a", "b"),
+    "UniformMixtures": _arguments(priors.UniformMixtures, "lower", "upper"),
+    "UnionPriors": _arguments(priors.UnionPriors, "a", "b"),
+    "SymmetricPriors": _arguments(priors.SymmetricPriors, "priors"),
+    "ReflectedPriors": _arguments(ReflectedPriors, "priors"),
+    "DKW": _arguments(localizations.DKW, "bins"),
+    "ChiSquared": _arguments(localizations.ChiSquared, "bins"),
+    "DensityBand": _arguments(localizations.DensityBand, "lower", "upper", "key"),
+    "FLocalization": _arguments(methods.FLocalization, "localization"),
+    "AMARI": _arguments(methods.AMARI, "pilot", "pilot_level", "bins", "plug_in", "criterion"),
+    "Bootstrap": _arguments(rivals.Bootstrap, "draws", "key"),
+    "Fourier": _arguments(rivals.Fourier, "cutoff", "pilot", "pilot_level"),
+    "IdentifiedSet": _arguments(rivals.IdentifiedSet, "prior"),
+    "LogSpline": _arguments(rivals.LogSpline, "df", "penalty", "basis"),
+    "Newton": _arguments(Newton, "max_steps"),
+    "Projected": _arguments(Projected, "max_steps"),
+}
+_NAMES = {entry.kind: name for name, entry in ENTRIES.items()}
+
+
+def encode(value: Any) -> Any:
+    """JSON's types. An object becomes its fields beside a `type`, and an array nested lists."""
+    if value is None or isinstance(value, str):
+        return value
+    if _is_key(value):
+        return _fields("Key", value)
+    if eqx.is_array_like(value):
+        return np.asarray(value).tolist()
+    if isinstance(value, samples.CustomSample):
+        raise ValueError("a CustomSample holds functions, and a file holds no code")
+    if type(value) not in _NAMES:
+        raise ValueError(f"the format has no place for a {type(value).__name__}")
+    return _fields(_NAMES[type(value)], value)
+
+
+def decode(stored: Any) -> Any:
+    """The inverse of `encode`, except that an analysis comes back as its record."""
+    if not isinstance(stored, dict):
+        return np.asarray(stored, float) if isinstance(stored, list) else stored
+    name = stored.get("type")
+    if name not in ENTRIES:
+        raise ValueError(f"it names an unknown type, {name!r:.60}")
+    entry = ENTRIES[name]
+    if odd := set(stored) ^ {"type", *entry.fields}:
+        raise ValueError(f"its {name} lacks, or should not have, the field {min(odd)!r:.60}")
+    return entry.build(**{field: decode(stored[field]) for field in entry.fields})
+
+
+def _fields(name: str, value: Any) -> dict[str, Any]:
+    entry = ENTRIES[name]
+    kept = entry.take(value)
+    fields = {field: getattr(kept, field) for field in entry.fields}
+    if fields.get("key") is not None and not _is_key(fields["key"]):
+        fields["key"] = jax.random.wrap_key_data(fields["key"])
+    return {"type": name} | {field: encode(part) for field, part in fields.items()}
+
+
+def _is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
