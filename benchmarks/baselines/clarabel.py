@@ -1,6 +1,7 @@
 """Ratios, the modulus and the minimax risk in CVXPY, each compiled once and solved by Clarabel."""
 
 import warnings
+from collections.abc import Callable
 
 import cvxpy as cp
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from jaxeb.kernels.sets import Band, ChiSquaredBall
 
 from . import Optima
+
+_OWN_TOL = 1e-8
 
 
 def _membership(constraint: Band | ChiSquaredBall, w: cp.Expression) -> list[cp.Constraint]:
@@ -38,12 +41,12 @@ def _membership(constraint: Band | ChiSquaredBall, w: cp.Expression) -> list[cp.
     ]
 
 
-def _solve(problem: cp.Problem, members: cp.Variable, unit: float) -> Optima:
+def _solve(problem: cp.Problem, members: cp.Variable, unit: float, tol: float = _OWN_TOL) -> Optima:
     failure = Optima(np.array(np.nan), np.full(members.shape, np.nan))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            problem.solve(cp.CLARABEL)
+            problem.solve(cp.CLARABEL, tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
     except cp.SolverError:
         return failure
     if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
@@ -56,7 +59,10 @@ def _unit(objective: np.ndarray) -> float:
 
 
 def largest_ratios(
-    constraint: Band | ChiSquaredBall, values: np.ndarray, weights: np.ndarray
+    constraint: Band | ChiSquaredBall,
+    values: np.ndarray,
+    weights: np.ndarray,
+    tol: float = _OWN_TOL,
 ) -> Optima:
     """The largest Σ w·weights·values / Σ w·weights, for each row of `values` and `weights`."""
     size = values.shape[1]
@@ -72,7 +78,7 @@ def largest_ratios(
     for value, weight in zip(values, weights, strict=True):
         denominator.value = weight / _unit(weight)
         numerator.value = value / _unit(value) * denominator.value
-        optima.append(_solve(problem, w, _unit(value)))
+        optima.append(_solve(problem, w, _unit(value), tol))
     return Optima.stack(optima)
 
 
@@ -84,6 +90,26 @@ def _pair(
     return pair, pair[0] - pair[1], members
 
 
+def modulus_solver(
+    constraint: Band | ChiSquaredBall, design: np.ndarray, tol: float = _OWN_TOL
+) -> Callable[[np.ndarray, float], tuple[Optima, float]]:
+    """A function of one functional and one delta, which gives the modulus and its slope."""
+    pair, difference, members = _pair(constraint, design.shape[1])
+    objective, radius = cp.Parameter(design.shape[1]), cp.Parameter(nonneg=True)
+    ball = cp.norm(design @ difference) <= radius
+    problem = cp.Problem(
+        cp.Maximize(objective @ difference), [ball, cp.sum(pair, axis=1) == 1, *members]
+    )
+
+    def solve(functional: np.ndarray, delta: float) -> tuple[Optima, float]:
+        unit = _unit(functional)
+        objective.value, radius.value = functional / unit, delta
+        best = _solve(problem, pair, unit, tol)
+        return best, np.nan if np.isnan(best.value) else unit * float(ball.dual_value)
+
+    return solve
+
+
 def moduli(
     constraint: Band | ChiSquaredBall,
     design: np.ndarray,
@@ -91,17 +117,8 @@ def moduli(
     deltas: np.ndarray,
 ) -> Optima:
     """The largest functional·(w₁ − w₂) with ‖design (w₁ − w₂)‖ ≤ delta, for each row and delta."""
-    pair, difference, members = _pair(constraint, design.shape[1])
-    objective, radius = cp.Parameter(design.shape[1]), cp.Parameter(nonneg=True)
-    problem = cp.Problem(
-        cp.Maximize(objective @ difference),
-        [cp.norm(design @ difference) <= radius, cp.sum(pair, axis=1) == 1, *members],
-    )
-    optima = []
-    for functional, delta in zip(functionals, deltas, strict=True):
-        objective.value, radius.value = functional / _unit(functional), delta
-        optima.append(_solve(problem, pair, _unit(functional)))
-    return Optima.stack(optima)
+    solve = modulus_solver(constraint, design)
+    return Optima.stack([solve(*one)[0] for one in zip(functionals, deltas, strict=True)])
 
 
 def minimax_risks(

@@ -26,10 +26,13 @@ def _model(band: Band) -> highspy.Highs:
     return model
 
 
-def largest_ratios(band: Band, values: np.ndarray, weights: np.ndarray) -> Optima:
+def largest_ratios(
+    band: Band, values: np.ndarray, weights: np.ndarray, tol: float = 1e-9
+) -> Optima:
     """The largest Σ w·weights·values / Σ w·weights, for each row of `values` and `weights`.
 
-    Neighbouring rows should be alike, so that each starts from a good basis.
+    Neighbouring rows should be alike, so that each starts from a good basis. A row is done
+    once a round gains less than `tol` times the spread of its values.
     """
     model, size = _model(band), values.shape[1]
     columns = np.arange(size, dtype=np.int32)
@@ -52,7 +55,7 @@ def largest_ratios(band: Band, values: np.ndarray, weights: np.ndarray) -> Optim
                 best = Optima(mass, prior)
             if (
                 not mass > 0
-                or (weight * (value - best.value)) @ prior <= 1e-9 * np.ptp(value) * mass
+                or (weight * (value - best.value)) @ prior <= tol * np.ptp(value) * mass
             ):
                 break
             best = Optima((weight * value) @ prior / mass, prior)

@@ -1,0 +1,186 @@
+"""The simulated designs: the paper's, hard ones, and one Poisson prior at growing n."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import jaxeb as eb
+from benchmarks.coverage.truths import Mixture, uniform_poisson_marginal
+from jaxeb.methods import Method
+from jaxeb.priors import PriorClass
+from jaxeb.samples import Sample
+from jaxeb.targets import Target
+
+Rng = np.random.Generator
+Observe = Callable[[Rng, np.ndarray], Sample]
+
+
+class Question(NamedTuple):
+    """A target at some z, with its true values."""
+
+    name: str
+    target: Target
+    z: np.ndarray
+    truth: np.ndarray
+
+
+class Case(NamedTuple):
+    part: str
+    name: str
+    n: int
+    simulate: Callable[[Rng], Sample]
+    priors: PriorClass
+    questions: list[Question]
+    methods: dict[str, Method]
+
+
+def _questions(prior: Mixture, at: Sample, lower: float) -> list[Question]:
+    above = eb.PosteriorProbability(at, lower=lower)
+    return [
+        Question("mean", eb.PosteriorMean(at), at.z, prior.mean(at)),
+        Question("probability", above, at.z, prior.probability(at, lower)),
+    ]
+
+
+def _normal(rng: Rng, mu: np.ndarray) -> Sample:
+    return eb.NormalSample(rng.normal(mu))
+
+
+def _unequal_normal(rng: Rng, mu: np.ndarray) -> Sample:
+    se = rng.uniform(0.5, 2.0, mu.size)
+    return eb.NormalSample(rng.normal(mu, se), se)
+
+
+def _significant(rng: Rng, mu: np.ndarray) -> Sample:
+    z = rng.normal(mu)
+    return eb.SelectedSample(eb.NormalSample(z[abs(z) >= 1.96]), 1.96, absolute=True)
+
+
+def _poisson(rng: Rng, mu: np.ndarray) -> Sample:
+    return eb.PoissonSample(rng.poisson(mu))
+
+
+def _unequal_poisson(rng: Rng, mu: np.ndarray) -> Sample:
+    exposure = rng.uniform(0.1, 2.0, mu.size)
+    return eb.PoissonSample(rng.poisson(mu * exposure), exposure)
+
+
+def _positive_poisson(rng: Rng, mu: np.ndarray) -> Sample:
+    z = rng.poisson(mu)
+    return eb.SelectedSample(eb.PoissonSample(z[z > 0]), 1)
+
+
+def _binomial(rng: Rng, mu: np.ndarray) -> Sample:
+    return eb.BinomialSample(rng.binomial(10, mu), 10)
+
+
+def _unequal_binomial(rng: Rng, mu: np.ndarray) -> Sample:
+    trials = rng.integers(2, 13, mu.size)
+    return eb.BinomialSample(rng.binomial(trials, mu), trials)
+
+
+def _simulator(prior: Mixture, observe: Observe, n: int) -> Callable[[Rng], Sample]:
+    return lambda rng: observe(rng, prior.draw(rng, n))
+
+
+def paper() -> list[Case]:
+    """Ignatiadis and Wager's design. NegSpiky is not symmetric, so no scale mixture is near it."""
+    truths = {
+        "Spiky": Mixture([0.4, 0.2, 0.2, 0.2], 0.0, [0.25, 0.5, 1.0, 2.0]),
+        "NegSpiky": Mixture([0.8, 0.2], [-0.25, 0.0], [0.25, 1.0]),
+    }
+    classes = {
+        "location": eb.NormalLocationMixtures(np.linspace(-4, 4, 161), 0.25),
+        "scale": eb.NormalScaleMixtures(0.1 * 1.1 ** np.arange(54)),
+    }
+    methods = {
+        "DKW": eb.FLocalization(),
+        "density band": eb.FLocalization(eb.DensityBand()),
+        "AMARI": eb.AMARI(),
+        "log-spline": eb.LogSpline(),
+    }
+    at, n = eb.NormalSample(np.linspace(-3, 3, 31)), 5000
+    return [
+        Case(
+            "paper",
+            f"{name}, {kind} class",
+            n,
+            _simulator(prior, _normal, n),
+            priors,
+            _questions(prior, at, 0.0),
+            methods,
+        )
+        for kind, priors in classes.items()
+        for name, prior in truths.items()
+    ]
+
+
+def hard() -> list[Case]:
+    """Few units, and priors on the edge of the class. Under selection, n counts the unseen too."""
+    grid = np.arange(61)
+    real = eb.DiscretePriors((grid - 30) / 10), eb.NormalSample(np.arange(-2.0, 5)), 0.95
+    rates = eb.DiscretePriors(grid / 10), eb.PoissonSample(np.arange(7)), 1.45
+    shares = eb.DiscretePriors(grid / 60), eb.BinomialSample([0, 1, 2, 4, 6, 8, 10], 10), 0.49
+    bell = Mixture(np.exp(-(real[0].support ** 2) / 2), real[0].support)
+    decay = Mixture(np.exp(-rates[0].support), rates[0].support)
+    table = [
+        ("Normal, one point", 100, Mixture([1.0], [0.0]), _normal, real),
+        ("Normal, two points", 500, Mixture([0.5, 0.5], [-1.0, 1.0]), _normal, real),
+        ("Normal, thin tail", 200, Mixture([0.99, 0.01], [0.0, 3.0]), _normal, real),
+        ("Normal, bell", 100, bell, _normal, real),
+        ("Normal, per-unit se", 300, Mixture([0.9, 0.1], [0.0, 2.0]), _unequal_normal, real),
+        ("Normal, selected", 1000, Mixture([0.8, 0.2], [0.0, 2.5]), _significant, real),
+        ("Poisson, one point", 100, Mixture([1.0], [1.0]), _poisson, rates),
+        ("Poisson, rare events", 100, Mixture([0.9, 0.1], [0.0, 0.5]), _poisson, rates),
+        ("Poisson, thin tail", 300, Mixture([0.99, 0.01], [0.3, 4.0]), _poisson, rates),
+        ("Poisson, decay", 200, decay, _poisson, rates),
+        ("Poisson, exposures", 300, Mixture([0.8, 0.2], [0.5, 3.0]), _unequal_poisson, rates),
+        ("Poisson, no zeros", 400, Mixture([0.7, 0.3], [0.5, 2.0]), _positive_poisson, rates),
+        ("Binomial, two points", 100, Mixture([0.5, 0.5], [0.2, 0.7]), _binomial, shares),
+        ("Binomial, thin tail", 200, Mixture([0.98, 0.02], [0.1, 0.9]), _binomial, shares),
+        ("Binomial, per-unit trials", 200, Mixture([1.0], [0.3]), _unequal_binomial, shares),
+    ]
+    methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
+    return [
+        Case(
+            "hard", name, n, _simulator(prior, observe, n), priors, _questions(prior, *at), methods
+        )
+        for name, n, prior, observe, (priors, *at) in table
+    ]
+
+
+def growing() -> list[Case]:
+    """Poisson counts with rates uniform on (0, 2), and the posterior mean at z = 3."""
+    counts, z = np.arange(30), np.array([3])
+    marginal = uniform_poisson_marginal(counts, 2.0)
+    mean = Question(
+        "mean", eb.PosteriorMean(eb.PoissonSample(z)), z, 4 * marginal[4:5] / marginal[3]
+    )
+    edges = np.arange(62) / 15
+    priors = eb.UniformMixtures(edges[:-1], edges[1:])
+    methods = {
+        "F-localization": eb.FLocalization(),
+        "AMARI": eb.AMARI(),
+        "delta method": eb.Robbins(interval="delta"),
+    }
+
+    def simulator(n: int) -> Callable[[Rng], Sample]:
+        return lambda rng: eb.PoissonSample(counts, counts=rng.multinomial(n, marginal))
+
+    return [
+        Case(
+            "growing",
+            f"Uniform, n = 1e{power}",
+            10**power,
+            simulator(10**power),
+            priors,
+            [mean],
+            methods,
+        )
+        for power in range(2, 9)
+    ]
+
+
+def all_cases() -> list[Case]:
+    return [*paper(), *hard(), *growing()]

@@ -1,0 +1,51 @@
+"""Known priors: draws from them, and their posterior targets without any use of jaxeb."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special, stats
+
+import jaxeb as eb
+from jaxeb.samples import Sample
+
+
+class Mixture(NamedTuple):
+    """A mixture of normals. Scales of 0 make point masses, which counts need."""
+
+    weights: ArrayLike
+    means: ArrayLike
+    scales: ArrayLike = 0.0
+
+    def draw(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        weights, means, scales = np.broadcast_arrays(*self)
+        picked = rng.choice(len(weights), n, p=weights / weights.sum())
+        return rng.normal(means[picked], scales[picked])
+
+    def mean(self, at: Sample) -> np.ndarray:
+        weights, means, _ = self._posterior(at)
+        return (weights * means).sum(1)
+
+    def probability(self, at: Sample, lower: float) -> np.ndarray:
+        weights, means, scales = self._posterior(at)
+        above = stats.norm.sf(lower, means, np.where(scales > 0, scales, 1))
+        return (weights * np.where(scales > 0, above, means >= lower)).sum(1)
+
+    def _posterior(self, at: Sample) -> "Mixture":
+        weights, means, scales = np.broadcast_arrays(*self)
+        z, noise = np.asarray(at.z)[:, None], float(at.noise)
+        if isinstance(at, eb.PoissonSample):
+            likelihood = stats.poisson.pmf(z, means * noise)
+        elif isinstance(at, eb.BinomialSample):
+            likelihood = stats.binom.pmf(z, noise, means)
+        else:
+            spread = np.hypot(scales, noise)
+            likelihood = stats.norm.pdf(z, means, spread)
+            means, scales = means + (scales / spread) ** 2 * (z - means), scales * noise / spread
+        joint = weights * likelihood
+        return Mixture(joint / joint.sum(1, keepdims=True), means, scales)
+
+
+def uniform_poisson_marginal(z: ArrayLike, top: float) -> np.ndarray:
+    """P(Z = z) for a Poisson count whose rate is uniform on (0, top)."""
+    return special.gammainc(np.add(z, 1), top) / top

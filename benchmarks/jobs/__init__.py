@@ -1,0 +1,42 @@
+"""Every job. Each is a function that adds rows to a table."""
+
+import jax
+
+from benchmarks.jobs import fits, intervals, modulus, rates, scale, transforms
+from benchmarks.table import Table
+
+JOBS = {
+    job.__name__.replace("_", "-"): job
+    for job in (
+        intervals.floc,
+        intervals.chi_squared,
+        intervals.poisson,
+        intervals.binomial,
+        intervals.amari,
+        intervals.amari_one,
+        modulus.modulus,
+        fits.npmle_locations,
+        fits.npmle_scales,
+        fits.shrink,
+        fits.bootstrap,
+        intervals.command_line,
+        transforms.vmap,
+        transforms.gradient,
+        scale.large_n,
+        scale.unequal_noise,
+        scale.many_z,
+        scale.grid,
+        rates.kernels,
+        scale.rows,
+        scale.unequal_rows,
+    )
+}
+
+
+def run(name: str) -> None:
+    """Run one job as the whole of this process's work."""
+    jax.config.update("jax_enable_x64", True)
+    table = Table(name)
+    with table.optional():
+        JOBS[name](table)
+    raise SystemExit(not table.passed)
