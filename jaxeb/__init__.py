@@ -44,8 +44,10 @@ from jaxeb.samples import (
     SelectedSample,
     StudentSample,
 )
+from jaxeb.sensitivity import Sensitivity, sensitivity
 from jaxeb.shrinkage import Shrinkage, shrink
 from jaxeb.status import Status
+from jaxeb.storage import load, save
 from jaxeb.summary import Summary, summarize
 from jaxeb.targets import (
     FutureCoverageProbability,
@@ -123,6 +125,7 @@ __all__ = [
     "ScaledChiSquaredSample",
     "SelectedSample",
     "SelectionProbability",
+    "Sensitivity",
     "Shrinkage",
     "SignAgreementProbability",
     "Status",
@@ -135,6 +138,7 @@ __all__ = [
     "default_priors",
     "examples",
     "identified_set",
+    "load",
     "minimum_distance",
     "npmle",
     "plot_extremes",
@@ -143,6 +147,8 @@ __all__ = [
     "plot_prior",
     "plot_shrinkage",
     "prepare",
+    "save",
+    "sensitivity",
     "shrink",
     "summarize",
 ]
