@@ -1,5 +1,6 @@
 """AMARI: affine minimax estimators, with bias-aware Anderson–Rubin intervals."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -195,9 +196,13 @@ class AmariEngine(CertifiedEngine):
         return range_kernel(ratio_interval, witness)(*arguments)
 
     def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> Range:
+        # Either probability's upper end can fall below a rate near 1/2, so that end is two-sided.
         # With no mass at 0 the two intervals mirror each other. With it, they share the error.
-        alpha = self.settings.alpha / (1 + _has_null(self.priors))
-        shared = eqx.tree_at(lambda engine: engine.settings.alpha, self, alpha)
+        settings = self.settings
+        if settings.ends[1]:
+            alpha = settings.alpha / (1 + _has_null(self.priors))
+            settings = dataclasses.replace(settings, alpha=alpha, ends=(True, True))
+        shared = dataclasses.replace(self, settings=settings)
         sides = zip(pair, guess or (None, None), strict=True)
         found = [shared.ratio_range(terms, own, witness) for terms, own in sides]
         return _smaller(*found, _has_null(self.priors))

@@ -21,7 +21,7 @@ from jaxeb.priors.base import ROUNDING
 from jaxeb.targets import PosteriorProbability, PosteriorQuantile
 
 if TYPE_CHECKING:
-    from jaxeb.methods.certified import CertifiedEngine
+    from jaxeb.methods.certified import CertifiedEngine, Terms
 
 _MOST_ROUNDS = 120
 _IS_LOWER = np.array([True, False])
@@ -70,8 +70,7 @@ def quantile_range(engine: "CertifiedEngine", targets: PosteriorQuantile) -> Ran
 
     def step(state: _State) -> _State:
         terms = engine.terms(_below(targets, state.x))
-        terms = terms._replace(keys=_grouped(terms.keys, targets.q))
-        found = probe(engine, terms, state.is_open, alpha)
+        found = probe(engine, _negated(terms, targets.q), state.is_open, alpha)
         return _updated(state, found, support, targets.q, settings.tol)
 
     return repeat(_goes_on, step, start, is_traced((engine, targets, start))).found
@@ -135,15 +134,14 @@ def _below(targets: PosteriorQuantile, x: Rows) -> PosteriorProbability:
 
 
 @quick_jit
-def _grouped(keys: Pairs, q: Rows) -> Pairs:
-    """Keys under which targets with one q are neighbours."""
-    return keys.at[:, 0].add(q)
+def _negated(terms: "Terms", q: Rows) -> "Terms":
+    """Minus the probability, whose lower end sets the quantile's. Rows of one q are neighbours."""
+    return terms._replace(values=-terms.values, keys=terms.keys.at[:, 0].add(q))
 
 
 @quick_jit
 def _updated(state: _State, seen: Probe, support: _Support, q: Rows, tol: Array) -> _State:
-    # The probability's upper end sets the quantile's lower end.
-    ends, reached = seen.ends[:, ::-1], seen.reached[:, ::-1]
+    ends, reached = -seen.ends, -seen.reached
     x, q = jnp.stack([state.x] * 2, axis=1), q[:, None]
     inside, below = (state.left < x) & (x < state.right), ends < q
     moved = jnp.where(inside, jnp.where(below, -1.0, 1.0), 0.0)
@@ -159,7 +157,7 @@ def _updated(state: _State, seen: Probe, support: _Support, q: Rows, tol: Array)
         (reached < q) & (state.inner < x) & (x < right),
     )
     inner = jnp.where(proves, x, state.inner)
-    extremes = select(proves, seen.extremes[:, ::-1], state.found.extremes)
+    extremes = select(proves, seen.extremes, state.found.extremes)
     is_outer = moved == jnp.where(_IS_LOWER, -1, 1)
     solver_gaps = jnp.where(is_outer, seen.gap[:, None], state.solver_gaps)
 
