@@ -59,6 +59,8 @@ def shrink(
         result = eb.shrink(data, prior or given_priors, level=level, threshold=threshold)
 
     print(describe(data))
+    if load is not None:
+        print(f"Prior: from {load}")
     print(result.describe())
     print(format_table({"z": data.z} | result.columns()))
     if save is not None:

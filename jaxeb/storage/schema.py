@@ -89,7 +89,9 @@ ENTRIES = {
     "ChiSquared": _arguments(localizations.ChiSquared, "bins"),
     "DensityBand": _arguments(localizations.DensityBand, "lower", "upper", "key"),
     "FLocalization": _arguments(methods.FLocalization, "localization"),
-    "AMARI": _arguments(methods.AMARI, "pilot", "pilot_level", "bins", "plug_in", "criterion"),
+    "AMARI": _arguments(
+        methods.AMARI, "pilot", "pilot_level", "bins", "plug_in", "criterion", "split", "key"
+    ),
     "Bootstrap": _arguments(rivals.Bootstrap, "draws", "key"),
     "Fourier": _arguments(rivals.Fourier, "cutoff", "pilot", "pilot_level"),
     "IdentifiedSet": _arguments(rivals.IdentifiedSet, "prior"),

@@ -88,6 +88,36 @@ def test_shrink_adds_the_librarys_columns(run, tmp_path):
     assert (tmp_path / "out.png").exists()
 
 
+def test_a_saved_prior_scores_new_rows_and_refuses_other_data(run, tmp_path):
+    (tmp_path / "new.csv").write_text("id,b,s\n007,3,1\n008,-1,2\n009,,1\n")
+    eb.save("bare", eb.NormalScaleMixtures([2.0]).with_weights([1]))
+    assert "give --family" in run("shrink new.csv --value b --load bare", status=1).err
+    run("shrink new.csv --value b --se s --load bare --save fit")
+    run("shrink new.csv --value b --se s --load fit --out out.csv")
+    assert_allclose(pd.read_csv("out.csv").posterior_mean, [3 * 4 / 5, -4 / 8, np.nan])
+    for options, cause in {
+        "": "was fitted with --se",
+        "--family poisson": "with --family normal, not poisson",
+        "--se s --priors discrete=0": "takes no --priors",
+        "--se s --out fit": "is the input file",
+        "--se s --save new.csv": "is the input file",
+    }.items():
+        assert cause in run(f"shrink new.csv --value b --load fit {options}", status=1).err
+    assert "holds no analysis" in run("intervals --load fit", status=1).err
+
+
+def test_a_saved_analysis_serves_new_rows_without_the_data(run, tmp_path, bichsel):
+    run("intervals --example bichsel --method floc --save claims")
+    (tmp_path / "new.csv").write_text("k\n" + "\n".join("3012456"))
+    said = run("intervals new.csv --value k --load claims --per-row --out rows.csv")
+    assert "of 119,853 units" in said.out
+    run("intervals --load claims --out grid.csv")
+    expected = np.asarray(bichsel.confint(eb.PosteriorMean(eb.examples.bichsel())).upper)
+    assert_allclose(pd.read_csv("grid.csv").upper, expected, rtol=1e-3)
+    assert_allclose(pd.read_csv("rows.csv").upper, expected[[3, 0, 1, 2, 4, 5, 6]], rtol=1e-3)
+    assert "no fitted prior" in run("shrink new.csv --value k --load claims", status=1).err
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -1,0 +1,238 @@
+"""The files in version_1 were written by the first release. Never write them again."""
+
+import gzip
+import inspect
+import json
+import pickle
+import re
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import jaxeb as eb
+from jaxeb.methods import Method
+from jaxeb.priors.combined import ReflectedPriors
+from jaxeb.storage import archive
+from jaxeb.storage.schema import ENTRIES, decode, encode
+
+KEPT = Path(__file__).parent / "version_1"
+
+CLAIMS = eb.examples.bichsel()
+RATES = eb.DiscretePriors(np.arange(501) / 100)
+SCALES = eb.NormalScaleMixtures([0.0, 0.5, 1, 2, 4])
+EVERY_CLASS = (
+    eb.DiscretePriors([0.0])
+    | eb.NormalLocationMixtures([-1, 1], 0.5)
+    | eb.NormalLocationScaleMixtures([2, 3], [0.1, 0.2])
+    | eb.SymmetricPriors(eb.GammaMixtures(2, [1, 3]))
+    | ReflectedPriors(eb.BetaMixtures([1, 2], 3))
+    | eb.UniformMixtures(0, [1, 2])
+    | SCALES
+)
+
+# Simulated rows with no randomness: normal quantiles, and standard errors that cycle.
+SE = np.resize([0.5, 1.0, 2.0], 120)
+Z = stats.norm.ppf((np.arange(120) + 0.5) / 120) * np.hypot(SE, 1.5)
+CHANCES = eb.DiscretePriors(np.linspace(0.02, 0.98, 25))
+
+# The data, class, method and options of each kept analysis.
+ANALYSES = {
+    "poisson": (CLAIMS, RATES, eb.FLocalization(eb.ChiSquared([0, 1, 2, 3, 4])), {}),
+    "normal": (
+        eb.NormalSample(Z, SE),
+        SCALES,
+        eb.AMARI(
+            eb.DKW(), 0.98, [-1, 0, 1], SCALES.with_weights([1, 1, 1, 2, 1]), "mse", "cross", 7
+        ),
+        {"level": 0.9, "tol": 1e-3},
+    ),
+    "selected": (
+        eb.SelectedSample(eb.FoldedNormalSample(abs(Z[abs(Z) > 1])), lower=1),
+        SCALES,
+        eb.FLocalization(eb.DKW([1.5, 2, 3])),
+        {"side": "upper", "solver": eb.Projected(max_steps=500)},
+    ),
+    "binomial": (
+        eb.examples.lord_cressie(),
+        CHANCES,
+        eb.IdentifiedSet(CHANCES.with_weights(np.ones(25))),
+        {"solver": eb.Newton(max_steps=60)},
+    ),
+    "student": (eb.StudentSample(Z, 1, 5), SCALES, eb.Bootstrap(50, jax.random.key(3)), {}),
+    "variance": (
+        eb.ScaledChiSquaredSample(0.1 + Z**2, 4),
+        eb.DiscretePriors(np.geomspace(0.05, 20, 25)),
+        eb.LogSpline(3, 2.0),
+        {},
+    ),
+    "fourier": (
+        eb.NormalSample(Z),
+        SCALES,
+        eb.Fourier(1.5, eb.DensityBand(-2, 2, jax.random.key(1)), 0.995),
+        {},
+    ),
+}
+
+
+def same(a, b):
+    """Equal in type and value, though a key may have changed its wrapping."""
+
+    def plain(leaf):
+        is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(leaf) if is_key else leaf, float)
+
+    return eqx.tree_equal(jax.tree.map(plain, a), jax.tree.map(plain, b))
+
+
+def document(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
+
+
+def rewritten(path, content):
+    path.write_bytes(gzip.compress(json.dumps(content, separators=(",", ":")).encode()))
+    return path
+
+
+@pytest.fixture(scope="module")
+def claims():
+    return eb.prepare(CLAIMS, RATES, eb.FLocalization())
+
+
+def test_the_kept_files_hold_every_type():
+    text = "".join(gzip.decompress(path.read_bytes()).decode() for path in KEPT.iterdir())
+    assert set(re.findall(r'"type":"(\w+)"', text)) == set(ENTRIES)
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_a_kept_analysis_has_the_inputs_that_made_it(name):
+    data, priors, method, options = ANALYSES[name]
+    record = archive.read(KEPT / f"{name}.jaxeb").value
+    assert same((record.priors, record.method), (priors, method))
+    assert same(record.summary.template, data.template)
+    assert record.summary.n == (data.z.size if data.counts is None else data.counts.sum())
+    defaults = {"level": 0.95, "tol": 1e-4, "side": "both", "solver": None}
+    assert record.options() == defaults | options
+
+
+def test_a_kept_analysis_gives_the_published_intervals():
+    found = eb.load(KEPT / "poisson.jaxeb").confint(eb.PosteriorMean(CLAIMS))
+    # Ignatiadis and Wager's, for 0 to 4 claims, to two decimals.
+    assert_allclose(found.lower[:5], [0.13, 0.23, 0.36, 0.48, 0.52], atol=0.006)
+    assert_allclose(found.upper[:5], [0.14, 0.27, 0.53, 0.94, 1.64], atol=0.006)
+
+
+def test_a_kept_summary_still_means_the_same_counts():
+    cells = eb.load(KEPT / "summary.jaxeb").cells(SCALES).pooled()
+    cuts = np.asarray(cells.cuts)[np.isfinite(cells.cuts), None]
+    assert cuts.size > 50
+    assert_array_equal(np.cumsum(cells.counts[0])[: cuts.size], (cuts >= Z).sum(1))
+    below = stats.norm.cdf(cuts[..., None] / np.hypot(SE, SCALES.scales[:, None])).mean(-1)
+    assert_allclose(np.cumsum(cells.probabilities[0], axis=0)[: cuts.size], below, atol=1e-12)
+
+
+def test_a_kept_fit_and_prior_are_what_was_saved():
+    assert same(eb.load(KEPT / "prior.jaxeb"), EVERY_CLASS.with_weights(np.arange(18)))
+    fit = eb.load(KEPT / "fit.jaxeb")
+    marginal = stats.poisson.pmf(CLAIMS.z[:, None], RATES.support) @ fit.prior.weights
+    assert_allclose(fit.log_likelihood, CLAIMS.counts @ np.log(marginal), rtol=1e-12)
+    assert (fit.status, fit.binned) == (eb.Status.OK, False)
+
+
+def test_a_kept_file_of_the_command_line_names_its_columns():
+    assert archive.read(KEPT / "shrink.jaxeb").columns == {"family": "normal", "noise": ["se"]}
+
+
+def test_a_loaded_analysis_gives_the_same_intervals_and_takes_new_options(claims, tmp_path):
+    target, path = eb.PosteriorMean(CLAIMS), tmp_path / "a.jaxeb"
+    eb.save(path, claims)
+    before, after = claims.confint(target), eb.load(path).confint(target)
+    assert_array_equal([after.lower, after.upper], [before.lower, before.upper])
+    assert np.all(eb.load(path, level=0.99).confint(target).upper > before.upper)
+
+
+def test_a_loaded_summary_takes_more_rows(tmp_path):
+    first = eb.summarize(eb.NormalSample(Z[::2], SE[::2]))
+    eb.save(tmp_path / "s", first)
+    loaded, rest = eb.load(tmp_path / "s"), eb.NormalSample(Z[1::2], SE[1::2])
+    assert same(loaded + eb.summarize(rest, like=loaded), first + eb.summarize(rest, like=first))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(method for _, _, method, _ in ANALYSES.values()),
+        eb.AMARI(),
+        eb.AMARI(split="single", key=jax.random.key(5)),
+        eb.LogSpline(basis=np.eye(3)),
+        EVERY_CLASS.with_weights(np.arange(18) == 4).thinned(),
+        eb.summarize(eb.SelectedSample(eb.NormalSample([3.0, -2.0]), 1.96, absolute=True)),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_nothing_is_lost_on_the_way(value):
+    assert same(decode(json.loads(json.dumps(encode(value)))), value)
+
+
+def test_every_public_method_and_argument_has_a_place():
+    public = [kind for kind in vars(eb).values() if isinstance(kind, type)]
+    methods = {kind.__name__ for kind in public if issubclass(kind, Method)}
+    assert methods - set(ENTRIES) == {"Robbins", "Pensky"}
+    for name in (methods & set(ENTRIES)) | {"DKW", "ChiSquared", "DensityBand"}:
+        arguments = inspect.signature(ENTRIES[name].kind.__init__).parameters
+        assert set(arguments) - {"self"} == set(ENTRIES[name].fields)
+
+
+def test_what_cannot_be_saved_is_refused_by_name_and_harms_no_file(tmp_path):
+    path = tmp_path / "kept"
+    path.write_text("precious")
+
+    class Own(eb.DiscretePriors):
+        pass
+
+    prior = SCALES.with_weights(np.ones(5))
+    custom = eb.CustomSample(Z, lambda z, mu, s: -((z - mu) ** 2), cdf=lambda z, mu, s: z > mu)
+    refused = {
+        "by Robbins": eb.prepare(CLAIMS, RATES, eb.Robbins()),
+        "by Pensky": eb.prepare(CLAIMS, RATES, eb.Pensky()),
+        "CustomSample holds functions": eb.summarize(custom),
+        "no place for a Own": Own([0.0]).with_weights([1]),
+        "got NormalScaleMixtures": SCALES,
+        "a batch from vmap": jax.tree.map(lambda leaf: np.stack([leaf, leaf]), prior),
+    }
+    for cause, value in refused.items():
+        with pytest.raises(ValueError, match=cause):
+            eb.save(path, value)
+    with pytest.raises(ValueError, match="inside jit"):
+        jax.eval_shape(lambda prior: eb.save(path, prior), prior)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_foreign_damaged_or_newer_file_is_named_as_such(tmp_path):
+    path, good = tmp_path / "x", (KEPT / "fit.jaxeb").read_bytes()
+    flipped = good[:900] + bytes([good[900] ^ 1]) + good[901:]
+    for cause, contents in {
+        "not a file that jaxeb saved": [b"", b"z\n1\n", gzip.compress(b"z\n"), pickle.dumps(1)],
+        "is damaged": [good[:-1], good[:500], flipped],
+    }.items():
+        for content in contents:
+            path.write_bytes(content)
+            with pytest.raises(ValueError, match=cause):
+                eb.load(path)
+    fit = document(KEPT / "fit.jaxeb")
+    prior = fit["value"]["prior"]
+    for cause, change in {
+        "upgrade jaxeb": {"version": 1000},
+        "unknown type, 'print'": {"value": {"type": "print"}},
+        "holds no analysis": {"value": prior["priors"]},
+        "one value for each": {"value": prior | {"weights": [1]}},
+        "the field 'colour'": {"value": prior | {"colour": 1}},
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            eb.load(rewritten(path, fit | change))
+    with pytest.raises(ValueError, match="takes no level"):
+        eb.load(KEPT / "fit.jaxeb", level=0.9)
