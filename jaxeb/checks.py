@@ -1,6 +1,8 @@
 """Checks of user input. Concrete values raise; traced ones are left to the status."""
 
+import inspect
 import operator
+import warnings
 from typing import Any
 
 import jax
@@ -8,6 +10,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 _ROWS_SHOWN = 5
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep in jaxeb this is called."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("jaxeb", "equinox")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def require_x64() -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxeb.checks import concrete, is_traced, require, require_x64
+from jaxeb.checks import concrete, is_traced, require, require_x64, warn
 from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
@@ -118,10 +117,9 @@ def npmle(
         fit = _binned_fit(data, priors, tol)
     fit = dataclasses.replace(fit, prior=fitted_prior(data, priors, fit.prior.weights))
     if concrete(fit.status) == Status.LOOSE:
-        warnings.warn(
+        warn(
             f"The NPMLE did not reach tol={tol}: its log-likelihood may be up to "
-            f"{concrete(fit.gap):.3g} below the maximum. A coarser grid is easier to fit.",
-            stacklevel=2,
+            f"{concrete(fit.gap):.3g} below the maximum. A coarser grid is easier to fit."
         )
     return fit
 

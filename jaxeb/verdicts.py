@@ -1,7 +1,6 @@
 """Statuses, and the errors and warnings that stand for them outside a transform."""
 
 import dataclasses
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxeb.checks import concrete, is_traced
+from jaxeb.checks import concrete, is_traced, warn
 from jaxeb.localizations.misfit import describe_misfit
 from jaxeb.methods.base import Ends, Engine, Method, Settings
 from jaxeb.models import is_compatible
@@ -126,10 +125,9 @@ def _report(status: np.ndarray, valid: np.ndarray, gap: np.ndarray, engine: Engi
         )
         if (status >= EMPTY).all():
             raise ValueError(message)
-        warnings.warn(message, stacklevel=5)
+        warn(message)
     if (status == LOOSE).any():
-        warnings.warn(
+        warn(
             f"{count(LOOSE)} results are LOOSE: valid, but wider than tol={engine.settings.tol} "
-            f"asks. The largest gap is {gap[status == LOOSE].max():.2g}.",
-            stacklevel=5,
+            f"asks. The largest gap is {gap[status == LOOSE].max():.2g}."
         )

@@ -1,6 +1,5 @@
 """The prior whose marginal is nearest to the data in Kolmogorov–Smirnov distance."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxeb import models
-from jaxeb.checks import concrete, is_traced, require_x64
+from jaxeb.checks import concrete, is_traced, require_x64, warn
 from jaxeb.kernels import ranges
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.newton import Newton
@@ -69,10 +68,7 @@ def minimum_distance(
     weights = selected(weights, models.log_selection(summary, priors), undo=True)
     fit = DistanceFit(priors.with_weights(weights), *numbers)
     if concrete(fit.status) == Status.LOOSE:
-        warnings.warn(
-            f"The distance may be up to {concrete(fit.gap):.3g} above the least in the class.",
-            stacklevel=2,
-        )
+        warn(f"The distance may be up to {concrete(fit.gap):.3g} above the least in the class.")
     return fit
 
 

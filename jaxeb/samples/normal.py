@@ -1,10 +1,10 @@
 """Estimates with normal noise."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
+from jaxeb.checks import warn
 from jaxeb.samples.arrays import Numbers, Rule, finite, known_on_host
 from jaxeb.samples.base import Sample, standard_error
 
@@ -53,8 +53,7 @@ def warn_of_p_values(data: Sample) -> None:
         and np.nanmin(z) >= 0
         and np.nanmax(z) <= 1
     ):
-        warnings.warn(
+        warn(
             "Every z lies between 0 and 1, so they look like p-values. NormalSample takes z-scores "
-            "or estimates: convert one-sided p-values with scipy.stats.norm.isf(p).",
-            stacklevel=3,
+            "or estimates: convert one-sided p-values with scipy.stats.norm.isf(p)."
         )

@@ -5,7 +5,6 @@ or infinite. Since noise is independent of μ, the rows that remain are a fair s
 """
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.checks import concrete
+from jaxeb.checks import concrete, warn
 from jaxeb.samples.arrays import Numbers, known_on_host
 from jaxeb.samples.base import Sample
 
@@ -67,7 +66,7 @@ def warn_of_missing(missing: int, rows: int) -> None:
     """Call this from the public function that the user called."""
     if missing:
         verb = "is missing (NaN) and was" if missing == 1 else "are missing (NaN) and were"
-        warnings.warn(f"{missing:,} of {rows:,} rows {verb} left out of the fit.", stacklevel=3)
+        warn(f"{missing:,} of {rows:,} rows {verb} left out of the fit.")
 
 
 def _masks(sample: Sample) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,6 @@ classes are tried from smooth to rough, and the first that fits nearly as well a
 """
 
 import math
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
+from jaxeb.checks import warn
 from jaxeb.kernels.npmle import MixtureFit, mixture_weights
 from jaxeb.models import log_marginal
 from jaxeb.models.identified import fitted_prior
@@ -66,7 +66,7 @@ def smooth_prior(data: Sample) -> Prior:
     if rows.shape[0] > _TRIAL_ROWS:
         fit = _fit(padded(rows, 1 << (rows.shape[0] - 1).bit_length()), priors, null_units)
     if not fit.converged:
-        warnings.warn(f"The prior's log-likelihood may be {fit.gap:.3g} too low.", stacklevel=3)
+        warn(f"The prior's log-likelihood may be {fit.gap:.3g} too low.")
     return fitted_prior(family, priors, _without_dust(fit, n))
 
 
