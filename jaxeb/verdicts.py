@@ -59,7 +59,7 @@ def masked(tree: PyTree, shown: Numbers) -> PyTree:
 
     def mask(leaf: Numbers) -> Array:
         where = xp.reshape(shown, np.shape(shown) + (1,) * (leaf.ndim - np.ndim(shown)))
-        return jnp.asarray(xp.where(where, leaf, np.nan))
+        return jax.device_put(xp.where(where, leaf, np.nan))
 
     return jax.tree.map(mask, tree)
 
@@ -79,7 +79,7 @@ def of_solves(
     )
     if not is_traced((found, status)):
         _report(np.asarray(status), np.asarray(valid), np.asarray(found.gap), engine)
-    return masked(found, status < EMPTY), jnp.asarray(status)
+    return masked(found, status < EMPTY), jax.device_put(status)
 
 
 def of_intervals(engine: Engine, found: Ends, valid: Numbers) -> tuple[Any, Array]:

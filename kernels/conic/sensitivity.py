@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, PyTree
 
@@ -76,13 +77,15 @@ def _influence_model(held: Any, data: Any) -> Array:
         on_x = gain + multipliers @ matrix + jnp.tensordot(price, ball, 1)
         return Unknowns(on_x, x @ matrix.T, jnp.append(on_ball, 0.0))
 
-    def solve(_: Any, sides: Unknowns) -> Unknowns:
-        return _solve_batch(frame, (fixed, solutions, sides))
+    # One vector, since JAX cannot transpose a solve in which only some parts of the side move.
+    sides, unravel = ravel_pytree(each_side(conditions)(problems, fixed, solutions))
 
-    sides = each_side(conditions)(problems, fixed, solutions)
+    def solve(_: Any, sides: Array) -> Array:
+        return ravel_pytree(_solve_batch(frame, (fixed, solutions, unravel(sides))))[0]
+
     # Only a second derivative would call the operator itself, and those are refused.
     change = jax.lax.custom_linear_solve(lambda side: side, sides, solve, symmetric=True)
-    return change.dense[..., :-2]
+    return unravel(change).dense[..., :-2]
 
 
 @batched
