@@ -28,8 +28,9 @@ from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary
 from jaxeb.summary.cuts import as_bins
 
-# Directions in which no two priors differ by this many standard errors carry no information.
-_NEGLIGIBLE = 1e-4
+# Directions in which no two priors differ by this many standard errors are left out of the design.
+# That lengthens an interval by about its square.
+_NEGLIGIBLE = 3e-3
 _CRITERIA = ("length", "mse")
 _SPLITS = {"single": ", split sample", "cross": ", cross-fitted"}
 

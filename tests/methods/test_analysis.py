@@ -47,7 +47,7 @@ def test_the_false_sign_rate_is_the_exact_range_of_a_minimum():
     problem = cvxpy.Problem(cvxpy.Maximize(smaller), [small.dkw_rows(0.05) @ w >= 0, f @ w == 1])
     upper = []
     for f.value in LIKELIHOOD:
-        upper.append(problem.solve(solver="HIGHS"))
+        upper.append(problem.solve(solver="HIGHS") / (f.value @ w.value))
     assert_just_outside(ci, np.stack([lower, upper]))
 
 
@@ -68,7 +68,7 @@ def test_amari_lies_in_its_pilot_range_and_is_shorter_than_f_localization():
 
 def test_the_worst_bias_of_each_estimator_is_at_most_the_one_reported():
     target = eb.PriorProbability(-np.inf, np.linspace(-2, 2, 9) + 0.1)
-    functionals = SUPPORT <= np.linspace(-2, 2, 9)[:, None] + 0.1
+    functionals = np.linspace(-2, 2, 9)[:, None] + 0.1 >= SUPPORT
     found, rows = analysis("amari").estimator(target), small.dkw_rows(0.01)
     q = np.asarray(found.q)[:, 0]
     worst = [max(largest(s * b, ONES, rows) for s in (-1, 1)) for b in q @ CELLS - functionals]
