@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from jaxeb.methods.certified import CertifiedEngine, Terms
 
 _MOST_ROUNDS = 120
+# A probability of 0 or 1 would pin the next x to the bracket's other side.
+_LARGEST_MISS = 4.0
 _IS_LOWER = np.array([True, False])
 
 
@@ -45,7 +47,8 @@ class _Support(NamedTuple):
 class _State(NamedTuple):
     """A bracket for each end, with how far each of its sides misses q, on the probit scale.
 
-    A perfect solve would put an end between the bracket's outer side and `inner`.
+    A perfect solve would put an end between the bracket's outer side and `inner`. The sign of
+    `lean` is the side that last moved, and its size is the weight of the other side's miss.
     """
 
     rounds: Int[Array, ""]
@@ -53,12 +56,13 @@ class _State(NamedTuple):
     right: Pairs
     left_miss: Pairs
     right_miss: Pairs
-    last_moved: Pairs
+    lean: Pairs
     inner: Pairs
     given_up: Bool[Array, "problems 2"]
     solver_gaps: Pairs
     found: Range
     x: Rows
+    aimed_at: Bool[Array, "problems 2"]
     is_open: Open
 
 
@@ -113,6 +117,7 @@ def _start(
         zeros,
         Range(jnp.hstack([low, high]), zeros[:, 0], extremes, None),
         zeros[:, 0],
+        zeros > 0,
         jnp.ones(len(q), bool),
     )
     return support, _aimed(state, support, zeros == 0, zeros)
@@ -145,11 +150,12 @@ def _updated(state: _State, seen: Probe, support: _Support, q: Rows, tol: Array)
     x, q = jnp.stack([state.x] * 2, axis=1), q[:, None]
     inside, below = (state.left < x) & (x < state.right), ends < q
     moved = jnp.where(inside, jnp.where(below, -1.0, 1.0), 0.0)
-    miss = ndtri(jnp.clip(ends, 1e-300, 1 - 1e-16)) - ndtri(q)
-    # The Illinois rule: a side that stays twice running has its miss halved.
-    damping = jnp.where(moved * state.last_moved > 0, 0.5, 1.0)
-    left, left_miss = select(moved < 0, (x, miss), (state.left, damping * state.left_miss))
-    right, right_miss = select(moved > 0, (x, miss), (state.right, damping * state.right_miss))
+    miss = jnp.clip(ndtri(jnp.clip(ends, 0, 1)) - ndtri(q), -_LARGEST_MISS, _LARGEST_MISS)
+    left, left_miss = select(moved < 0, (x, miss), (state.left, state.left_miss))
+    right, right_miss = select(moved > 0, (x, miss), (state.right, state.right_miss))
+    # Anderson and Björck's rule: a side that stays twice running counts for less.
+    progress = 1 - miss / jnp.where(below, state.left_miss, state.right_miss)
+    lean = jnp.where(moved * state.lean > 0, state.lean * jnp.fmax(progress, 0.25), moved)
 
     proves = jnp.where(
         _IS_LOWER,
@@ -172,11 +178,12 @@ def _updated(state: _State, seen: Probe, support: _Support, q: Rows, tol: Array)
         right=right,
         left_miss=left_miss,
         right_miss=right_miss,
-        last_moved=jnp.where(inside, moved, state.last_moved),
+        lean=jnp.where(inside & state.aimed_at, lean, state.lean),
         inner=inner,
         solver_gaps=solver_gaps,
     )
-    updated = _aimed(updated, support, (gaps > tol) & ~state.given_up, tol * width)
+    likely_width = jnp.maximum(width, left[:, 1:] - right[:, :1])
+    updated = _aimed(updated, support, (gaps > tol) & ~state.given_up, tol * likely_width)
     failed = jnp.isnan(seen.ends).any(1) | jnp.isnan(seen.gap)
     found = Range(
         jnp.where(failed[:, None], jnp.nan, jnp.where(_IS_LOWER, least, most)),
@@ -191,8 +198,9 @@ def _updated(state: _State, seen: Probe, support: _Support, q: Rows, tol: Array)
 def _aimed(state: _State, support: _Support, is_open: Array, tolerance: Array) -> _State:
     """The state with its next x, for each open end in turn."""
     left, right, size = state.left, state.right, state.right - state.left
-    share = state.left_miss / (state.left_miss - state.right_miss)
-    share = jnp.where(jnp.isfinite(state.left_miss - state.right_miss + share), share, 0.5)
+    short = -state.left_miss * jnp.where(state.lean > 0, state.lean, 1)
+    total = short + state.right_miss * jnp.where(state.lean < 0, -state.lean, 1)
+    share = jnp.where((total > 0) & (total < jnp.inf), short / total, 0.5)
     x = jnp.clip(left + share * size, left + tolerance / 4, right - tolerance / 4)
 
     # The ends jump at point masses, so those come first, and then the place just below one.
@@ -209,8 +217,10 @@ def _aimed(state: _State, support: _Support, is_open: Array, tolerance: Array) -
     )
 
     upper = is_open[:, 1] & (~is_open[:, 0] | (state.rounds % 2 == 0))
+    aimed_at = upper[:, None] != _IS_LOWER
     return state._replace(
         x=jnp.where(upper, x[:, 1], x[:, 0]),
-        given_up=state.given_up | (closed & is_open & (upper[:, None] != _IS_LOWER)),
+        aimed_at=aimed_at,
+        given_up=state.given_up | (closed & is_open & aimed_at),
         is_open=is_open.any(1),
     )

@@ -8,13 +8,14 @@ which bounds it between the m that were tried.
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxeb.checks import is_traced
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.solver import select
 from jaxeb.kernels.ranges import Components, Range
-from jaxeb.methods.probing import NARROWEST, Open, Probe, Rows, mean_under, probe, repeat
+from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, mean_under, probe, repeat
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples.arrays import Numbers
@@ -62,7 +63,7 @@ class _State(NamedTuple):
     knots: Knots
     floors: Knots
     corners: Weights
-    reached: Float[Array, "problems 2"]
+    reached: Pairs
     solver_gap: Rows
     found: Range
     m: Rows
@@ -70,15 +71,15 @@ class _State(NamedTuple):
 
 
 def variance_range(engine: "CertifiedEngine", targets: PosteriorVariance) -> Range:
-    """For AMARI the upper end is taken at the plug-in's mean, as the least of many tests has no
-    level. The two ends come from different tests, so they share the error rate.
+    """The search starts in the middle of the mean's interval. AMARI's upper end is taken only there,
+    as the least of many tests has no level. Its two ends come from different tests, so they share
+    the error rate.
     """
-    settings, means = engine.settings, PosteriorMean(targets.at)
-    terms = engine.terms(means)
-    origin = _origin(means(engine.plug_in), terms, engine.region.centre)
+    settings, terms = engine.settings, engine.terms(PosteriorMean(targets.at))
+    alpha = settings.alpha / sum(settings.ends)
+    origin = _middle(probe(engine, terms, np.ones(len(terms.values), bool), alpha).ends)
     second = engine.terms(_SquaredDistance(targets.at, origin)).values
     moments, start = _start(terms, second, origin, engine.region.centre)
-    alpha = settings.alpha / sum(settings.ends)
 
     def step(state: _State) -> _State:
         asked = terms._replace(values=_about(moments, state.m))
@@ -89,9 +90,8 @@ def variance_range(engine: "CertifiedEngine", targets: PosteriorVariance) -> Ran
 
 
 @quick_jit
-def _origin(plug_in: Rows, terms: "Terms", centre: Array) -> Rows:
-    central = mean_under(centre[: terms.values.shape[1]], terms.weights, terms.values)[:, 0]
-    return jnp.where(jnp.isnan(plug_in), central, plug_in)
+def _middle(ends: Pairs) -> Rows:
+    return jnp.nan_to_num(ends.mean(1))
 
 
 @quick_jit
