@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import jaxeb as eb
+from jaxeb.shrinkage import student
 from jaxeb.shrinkage.rows import condensed
 from jaxeb.shrinkage.scores import s_values
 
@@ -45,6 +46,36 @@ def test_multimodal_posteriors_match_scipy(prior):
     found = eb.shrink(eb.NormalSample(z, se), prior, level=0.9, threshold=1).to_frame()
     expected = np.array([by_scipy(*row, 1) for row in zip(z, se, strict=True)])
     assert_allclose(found.drop(columns="svalue"), expected, rtol=1e-6, atol=1e-7)
+
+
+def test_student_posteriors_match_a_fine_grid(prior):
+    z, se = np.array([0.3, -3, 12, 883, 2, 2, np.nan]), np.array([1, 0.2, 2, 1, 0, np.inf, 1])
+    df = np.array([2, 30, 5, 4, 3, 3, 3])
+    found = eb.shrink(eb.StudentSample(z, se, df), prior, level=0.9, threshold=1)
+    table, total = found.to_frame().drop(columns="svalue"), 0
+    mu = (np.arange(-300_000, 300_000) + 0.5) / 10_000
+    slabs = stats.norm.pdf(mu[:, None], LOCATIONS, SCALES) @ WEIGHTS / 10_000
+    for row in range(4):
+        masses = stats.t.pdf(z[row], df[row], mu, se[row]) * slabs
+        masses[300_000] += (spike := stats.t.pdf(z[row], df[row], 0, se[row]))
+        total += np.log(masses.sum() / 2)
+        masses, spike = masses / masses.sum(), spike / masses.sum()
+        mean, below = masses @ mu, masses[mu < 0].sum()
+        ends = mu[np.searchsorted(masses.cumsum(), [0.05, 0.95])]
+        rates = min(below + spike, 1 - below), spike, masses[abs(mu) > 1].sum()
+        expected = mean, np.sqrt(masses @ (mu - mean) ** 2), *ends, *rates
+        assert_allclose(table.iloc[row], expected, atol=1e-4)
+    assert found.log_likelihood == pytest.approx(total, abs=1e-6)
+    limits = eb.shrink(eb.NormalSample(z, se), prior, level=0.9, threshold=1).to_frame()
+    assert_allclose(table[4:], limits.drop(columns="svalue")[4:], atol=1e-7)
+
+
+def test_student_likelihoods_match_a_fine_grid():
+    rows = eb.StudentSample(np.array([0.3, -3, 40]), np.array([1, 0.2, 2]), 3)
+    found = student.likelihoods(rows, LOCATIONS, SCALES, 5, student.node_count(rows, 5))
+    mu = np.linspace(-9, 9, 2001)[:, None, None]
+    noise = stats.t.pdf(rows.z[:, None], 3, LOCATIONS + SCALES * mu, rows.se[:, None])
+    assert_allclose(found, np.average(noise, 0, stats.norm.pdf(mu.ravel())), rtol=1e-6)
 
 
 def test_exact_uninformative_and_missing_rows_stay_in_place(prior):

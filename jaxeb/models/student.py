@@ -17,6 +17,7 @@ from jaxeb.models.normal import NormalLikelihood, NormalNormal
 from jaxeb.priors.distribution import Values
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import StudentSample
+from jaxeb.samples.arrays import namespace
 
 _DISTANCES = np.array([1.5, 5, 20, 80, 400, 2500, 20000])
 _OFFSETS = np.concatenate([-_DISTANCES, [0], _DISTANCES])
@@ -38,6 +39,27 @@ class StudentLikelihood(Likelihood):
 
     def landmarks(self) -> Values:
         return self.z + in_front(_OFFSETS, self.z.ndim) * self.noise
+
+
+def log_precision_nodes(distance: Any, df: Any) -> tuple[Values, Values, Values]:
+    """Start, stop and step: from a precision that explains `distance` standard errors, past 1."""
+    xp, fall = namespace(distance, df), 2 * _FALL / df
+    left = xp.log1p(distance**2 / df) + fall + xp.minimum(xp.sqrt(2 * fall), 1.0)
+    step = (5 + 0.7 * (df + 1)) ** -0.5
+    right = xp.log1p(fall + xp.sqrt(2 * fall)) + step
+    return xp.maximum(-left, _LOWEST_LOG_PRECISION), right, step
+
+
+def log_precision_density(u: Values, df: Values) -> Values:
+    return _log_precision_shape(u, df) + _log_precision_peak(df)
+
+
+def _log_precision_shape(u: Values, df: Values) -> Values:
+    return df / 2 * (u - jnp.expm1(u))
+
+
+def _log_precision_peak(df: Values) -> Values:
+    return df / 2 * (jnp.log(df / 2) - 1) - gammaln(df / 2)
 
 
 @closed_form(StudentLikelihood, Normal)
@@ -63,7 +85,7 @@ class StudentNormal(ClosedPair):
             z, se, location, scale, *points = rest
             u = jnp.minimum(start + m * step, stop)
             pair = NormalNormal(NormalLikelihood(z, se * jnp.exp(-u / 2)), Normal(location, scale))
-            term = df / 2 * (u - jnp.expm1(u)) + log_feature(pair, *points)
+            term = _log_precision_shape(u, df) + log_feature(pair, *points)
             # A floor keeps the total finite, which the series needs in order to go on.
             total = jnp.logaddexp(total, jnp.where((u < stop) & (term > -1e14), term, -1e14))
             return Partial(total, jnp.where(u < stop, jnp.ones_like(total), 0.0))
@@ -73,20 +95,14 @@ class StudentNormal(ClosedPair):
         total = series(
             lambda *p: add(0.0, -1e14, *p), lambda m, so_far, *p: add(m, so_far.total, *p)
         )(start, stop, step, df, z, se, self.prior.location, self.prior.scale, *points)
-        constant = df / 2 * (jnp.log(df / 2) - 1) - gammaln(df / 2) + jnp.log(step)
-        return jnp.where(total < -1e13, -jnp.inf, total + constant)
+        return jnp.where(total < -1e13, -jnp.inf, total + _log_precision_peak(df) + jnp.log(step))
 
     def _nodes(self, points: tuple[Values, ...]) -> tuple[Values, Values, Values]:
-        """The range takes in a precision of 1, and one low enough to explain each distance."""
         z, se, df = self.likelihood.z, self.likelihood.noise, self.likelihood.df
         distance = jnp.abs(z - self.prior.location)
         for point in points:
             distance = jnp.maximum(distance, jnp.where(jnp.isinf(point), 0.0, jnp.abs(z - point)))
-        fall = 2 * _FALL / df
-        left = jnp.log1p((distance / se) ** 2 / df) + fall + jnp.minimum(jnp.sqrt(2 * fall), 1.0)
-        step = (5 + 0.7 * (df + 1)) ** -0.5
-        right = jnp.log1p(fall + jnp.sqrt(2 * fall)) + step
-        return jnp.maximum(-left, _LOWEST_LOG_PRECISION), right, step
+        return log_precision_nodes(distance / se, df)
 
 
 class StudentPosterior(Tilted):

@@ -4,8 +4,10 @@ The NPMLE over a fine grid is a few point masses, whose credible intervals are f
 classes are tried from smooth to rough, and the first that fits nearly as well as any is taken.
 """
 
+import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +28,7 @@ from jaxeb.priors import (
 from jaxeb.priors.defaults import default_grid, stable_scale
 from jaxeb.priors.peaks import likelihood_peaks
 from jaxeb.samples import CustomSample, Sample
+from jaxeb.shrinkage import student
 from jaxeb.shrinkage.rows import Rows, condensed, padded
 
 _FEW_ROWS, _TRIAL_ROWS, _FINAL_ROWS = 1 << 7, 1 << 12, 1 << 16
@@ -115,10 +118,21 @@ def _measured(rows: Rows) -> tuple[np.ndarray, np.ndarray, Callable[..., PriorCl
     return *likelihood_peaks(rows, np.asarray(rows.z), np.asarray(rows.noise)), boxes
 
 
-@jax.jit
-def _fit(rows: Rows, priors: PriorClass, null_units: ArrayLike) -> MixtureFit:
+def _fit(rows: Rows, priors: PriorClass, null_units: float) -> MixtureFit:
+    reach = max(np.abs(leaf).max() for leaf in jax.tree.leaves(priors))
+    return _compiled_fit(rows, priors, null_units, reach, student.node_count(rows, reach))
+
+
+@functools.partial(jax.jit, static_argnames="noises")
+def _compiled_fit(
+    rows: Rows, priors: PriorClass, null_units: ArrayLike, reach: float, noises: int | None
+) -> MixtureFit:
     """The log-likelihood includes that of the null units, which only the first component fits."""
-    logs = log_marginal(rows, priors)
+    if noises is None:
+        logs = log_marginal(rows, priors)
+    else:
+        laws: Any = priors.components()
+        logs = jnp.log(student.likelihoods(rows, laws.location, laws.scale, reach, noises))
     peak = logs.max(axis=1)
     likelihood = jnp.vstack([jnp.exp(logs - peak[:, None]), jnp.arange(priors.size) == 0])
     fit = mixture_weights(likelihood, jnp.append(rows.counts, null_units), tol=1e-4)

@@ -23,6 +23,7 @@ from jaxeb.priors.normal import Normal
 from jaxeb.samples import NormalSample, Sample
 from jaxeb.samples.arrays import Numbers
 from jaxeb.samples.rows import take_rows
+from jaxeb.shrinkage import student
 
 _BLOCK = 32
 _CHUNKS = (1 << 8, 1 << 14)
@@ -36,7 +37,7 @@ def score_rows(
     """The fields of `Scores` for every row, and the log-likelihood of those that have one."""
     require_compatible(data, prior.priors)
     data, size = jax.tree.map(np.asarray, data), math.prod(data.shape)
-    score, chunk = _scorer(data, prior), _CHUNKS[size > 8 * _CHUNKS[0]]
+    score, chunk = _scorer(data, prior, threshold), _CHUNKS[size > 8 * _CHUNKS[0]]
     columns = {name: np.empty(size) for name in Scores._fields if name != "log_marginal"}
 
     def fill(start: int) -> float:
@@ -80,10 +81,10 @@ def s_values(lfsr: np.ndarray, counts: Numbers | None) -> np.ndarray:
     return rates.reshape(lfsr.shape)
 
 
-def _scorer(data: Sample, prior: Prior) -> Callable[[Sample, float, float], Scores]:
+def _scorer(data: Sample, prior: Prior, threshold: float) -> Callable[..., Scores]:
     split = prior.split()
     laws = split.priors.components()
-    if type(data) is NormalSample and type(laws) is Normal:
+    if type(laws) is Normal:
         weights, locations, scales = map(np.asarray, (split.weights, laws.location, laws.scale))
         weights, slab = weights / weights.sum(), (scales > 0) & (weights > 0)
         if slab.any() and not locations[~slab & (weights > 0)].any():
@@ -91,7 +92,11 @@ def _scorer(data: Sample, prior: Prior) -> Callable[[Sample, float, float], Scor
             shapes = (np.pad(x[slab], padding, "edge") for x in (locations, scales))
             parts = (weights[~slab].sum(), np.pad(weights[slab], padding), *shapes)
             slabs = SpikeSlabs(*jax.device_put(parts))
-            return functools.partial(_by_kernel, slabs)
+            if type(data) is NormalSample:
+                return functools.partial(_by_kernel, slabs)
+            reach = max(threshold, (np.abs(locations) + scales)[slab].max())
+            if count := student.node_count(data, reach):
+                return functools.partial(_by_noises, slabs, reach=reach, count=count)
     return functools.partial(_by_targets, prior.thinned())
 
 
@@ -100,6 +105,9 @@ def _by_kernel(prior: SpikeSlabs, rows: Sample, tail: float, threshold: float) -
     blocks = rows.z.reshape(-1, _BLOCK), rows.noise.reshape(-1, _BLOCK)
     found = jax.lax.map(lambda b: spike_slabs.scores(prior, b[0], b[1], tail, threshold), blocks)
     return jax.tree.map(jnp.ravel, found)
+
+
+_by_noises = jax.jit(student.scores, static_argnames="count")
 
 
 @jax.jit

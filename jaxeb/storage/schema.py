@@ -52,11 +52,9 @@ def _record(kind: type, record: Any) -> Entry:
 def _with_no_others(fields: tuple[str, ...], value: Any) -> Any:
     """An argument that the format lacks must not be dropped in silence."""
     for name, parameter in inspect.signature(type(value).__init__).parameters.items():
-        if name not in fields and hasattr(value, name):
-            if not np.array_equal(getattr(value, name), parameter.default):
-                raise ValueError(
-                    f"the format has no place for the {name} of {type(value).__name__}"
-                )
+        given = getattr(value, name, parameter.default)
+        if name not in fields and not np.array_equal(given, parameter.default):
+            raise ValueError(f"the format has no place for the {name} of {type(value).__name__}")
     return value
 
 

@@ -1,0 +1,81 @@
+"""Student noise as a mixture of normal noises, so that normal slabs keep their closed forms."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+from jaxtyping import Array, Float
+
+from jaxeb.kernels import spike_slabs
+from jaxeb.kernels.special import LOG_ROOT_TWO_PI
+from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
+from jaxeb.models.student import log_precision_density, log_precision_nodes
+from jaxeb.samples import Sample, StudentSample
+
+# Counts are multiples of the first, so that similar data share compiled code.
+_NODE_STEP, _MOST_NODES = 32, 512
+
+
+def node_count(rows: Sample, reach: float) -> int | None:
+    """How many normal noises serve every row and every |μ| ≤ `reach`; None if too many would."""
+    if type(rows) is not StudentSample:
+        return None
+    se = np.where(rows.noise == 0, np.inf, rows.noise)
+    with np.errstate(over="ignore"):
+        start, stop, step = log_precision_nodes((np.abs(rows.z) + reach) / se, np.asarray(rows.df))
+    most = np.fmax.reduce((stop - start) / step + 1, axis=None, initial=1)
+    return _NODE_STEP * math.ceil(most / _NODE_STEP) if most <= _MOST_NODES else None
+
+
+def likelihoods(
+    rows: Sample, locations: Array, scales: Array, reach: float, count: int
+) -> Float[Array, "rows K"]:
+    """Each row's density under each normal component. Far components underflow to 0."""
+
+    def of_row(row: tuple[Array, Array, Array]) -> Array:
+        z, log_weights, noise = row
+        inverse = jax.lax.rsqrt(scales**2 + noise[:, None] ** 2)
+        densities = inverse * jnp.exp(-0.5 * ((z - locations) * inverse) ** 2)
+        return jnp.exp(log_weights - LOG_ROOT_TWO_PI) @ densities
+
+    return jax.lax.map(of_row, (rows.z, *_noises(rows, reach, count)))
+
+
+def scores(
+    prior: SpikeSlabs, rows: Sample, tail: float, threshold: float, reach: float, count: int
+) -> Scores:
+    """The posterior is again a spike and slabs, with one slab for each slab and noise."""
+    weights = jnp.append(prior.weights, prior.spike)[:, None]
+    locations, scales = (jnp.append(x, 0.0)[:, None] for x in (prior.locations, prior.scales))
+
+    def of_row(z: Array, se: Array, usual: Array, log_weights: Array, noise: Array) -> Scores:
+        spread, offsets = jnp.hypot(scales, noise), jnp.where(usual, z - locations, 0.0)
+        log_density = -0.5 * (offsets / spread) ** 2 - jnp.log(spread) - LOG_ROOT_TWO_PI
+        log_masses = jnp.log(weights) + log_weights + jnp.where(usual, log_density, 0.0)
+        log_marginal = logsumexp(log_masses)
+        masses = jnp.exp(log_masses - log_marginal)
+        means = locations + (scales / spread) ** 2 * offsets
+        widths = scales * jnp.where(usual, noise / spread, 1.0)
+        law = SpikeSlabs(masses[-1].sum(), *(x[:-1].ravel() for x in (masses, means, widths)))
+        # Under infinite noise the kernel summarizes the law that it is given.
+        vast = jnp.where(se > 0, jnp.inf, se)
+        found = spike_slabs.scores(law, z[None], vast[None], tail, threshold)
+        found = jax.tree.map(jnp.squeeze, found)
+        return found._replace(log_marginal=jnp.where(usual, log_marginal, found.log_marginal))
+
+    usual = jnp.isfinite(rows.z + rows.noise) & (rows.noise > 0)
+    safe = rows.replace(z=jnp.where(usual, rows.z, 0.0), noise=jnp.where(usual, rows.noise, 1.0))
+    columns = rows.z, rows.noise, usual, *_noises(safe, reach, count)
+    return jax.lax.map(lambda row: of_row(*row), columns)
+
+
+def _noises(rows: Any, reach: float, count: int) -> tuple[Array, Array]:
+    """The log weights and the standard errors of each row's normal noises."""
+    z, se, df = (column[:, None] for column in jnp.broadcast_arrays(rows.z, rows.noise, rows.df))
+    start, stop, _ = log_precision_nodes((jnp.abs(z) + reach) / se, df)
+    step = (stop - start) / (count - 1)
+    u = start + step * jnp.arange(count)
+    return log_precision_density(u, df) + jnp.log(step), se * jnp.exp(-u / 2)
