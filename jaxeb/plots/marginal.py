@@ -1,5 +1,6 @@
 """The data beside the fitted marginal law, and the marginals that the localization allows."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,8 +70,13 @@ def _bars(cells: Cells, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray
         chosen = np.unique(bounds, return_index=True)[1]
     else:
         below = np.cumsum(np.asarray(cells.counts[0] / cells.n))[: cuts.size]
-        ends = cuts[np.minimum(np.searchsorted(below, [_OFF_AXIS, 1 - _OFF_AXIS]), cuts.size - 1)]
-        even = np.linspace(bounds[0] if whole else ends[0], ends[1], _BARS + 1)
+        low, high = np.minimum(np.searchsorted(below, [_OFF_AXIS, 1 - _OFF_AXIS]), cuts.size - 1)
+        count = min(_BARS, math.ceil(3 * float(cells.n) ** (1 / 3)))
+        even = np.linspace(cuts[low], cuts[high], count + 1)
+        if whole:
+            # Equal whole widths, from the first cell that has units.
+            step = math.ceil((bounds[high + 1] - bounds[low]) / count)
+            even = np.arange(bounds[low], bounds[high + 1] + step, step)
         chosen = np.unique(np.abs(bounds - even[:, None]).argmin(axis=1))
     if chosen.size < 2:
         raise ValueError("The data have too few distinct values for a histogram.")

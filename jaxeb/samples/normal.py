@@ -55,5 +55,6 @@ def warn_of_p_values(data: Sample) -> None:
     ):
         warn(
             "Every z lies between 0 and 1, so they look like p-values. NormalSample takes z-scores "
-            "or estimates: convert one-sided p-values with scipy.stats.norm.isf(p)."
+            "or estimates. For two-sided p-values use FoldedNormalSample.from_p_values, or "
+            "--family p-values; convert one-sided ones with scipy.stats.norm.isf(p)."
         )

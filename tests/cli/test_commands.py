@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxeb as eb
 from jaxeb.cli import main
 from jaxeb.cli.catalog import METHODS
-from jaxeb.cli.source import Source
+from jaxeb.cli.source import Source, note_selection
 from jaxeb.cli.specs import parse_priors, parse_spec
 
 POLICIES = [103704, 14075, 1766, 255, 45, 6, 2]
@@ -170,6 +170,21 @@ def test_censored_and_selected_cells(tmp_path):
     published = read(tmp_path / "a.csv", ["-2.5", "1.2", "3"], selected_abs="1.96:")
     assert_array_equal(published.z, [-2.5, np.nan, 3])
     assert published.selection() == (1.96, np.inf, True)
+
+
+def test_a_selection_that_was_not_declared_gets_a_note(capsys):
+    z = np.random.default_rng(0).normal(0, 2, 500)
+    for data, advice in [
+        (eb.NormalSample(z), None),
+        (eb.NormalSample(3 * z, 3), None),
+        (eb.SelectedSample(eb.NormalSample(z[z > 1.96]), 1.96), None),
+        (eb.NormalSample(z[abs(z) > 1.96]), "with --selected-abs 1.96:"),
+        (eb.NormalSample(abs(z[abs(z) > 1.9])), "with --family folded and --selected-abs 1.96:"),
+        (eb.PoissonSample([1, 2, 3], counts=[900, 300, 100]), "add --selected 1:"),
+    ]:
+        note_selection(data)
+        said = capsys.readouterr().err
+        assert advice in said if advice else not said
 
 
 def test_slow_libraries_are_imported_only_on_use():
