@@ -16,6 +16,9 @@ from .derivatives import first_order_only
 Influence = Float[Array, "*batch rank"]
 Table = Float[Array, "strata cells"]
 
+# In a cell that expects fewer units than this, a direction is mostly rounding error.
+_FEWEST_UNITS = 1e-12
+
 
 def cell_scales(marginal: Table, n: Float[Array, ""]) -> Table:
     """√(n / f̄), and 0 in cells that the plug-in cannot reach."""
@@ -48,29 +51,43 @@ class Readings(NamedTuple):
 
     means: Float[Array, " rank"]
     covariance: Float[Array, "rank rank"]
+    third_cumulants: Float[Array, "rank rank rank"]
     grouping: Float[Array, "rank rank"]
 
     @classmethod
     def of(
         cls,
-        basis: Float[Array, "strata cells rank"],
+        directions: Float[Array, "strata cells rank"],
+        scales: Table,
         counts: Table,
+        spare: Table,
         cut_errors: Float[Array, "strata cells-1"],
     ) -> "Readings":
+        """The readings of the basis `scales` · `directions`. Spare units add only to its spread."""
+        basis = scales[..., None] * directions
         n, units = counts.sum(), counts.sum(1, keepdims=True)
         sums = jnp.einsum("sc,scr->sr", counts, basis)
         # A stratum's size is fixed by the noise, so only the spread within it is random.
         centred = basis - (sums / jnp.where(units > 0, units, 1))[:, None]
-        covariance = jnp.einsum("sc,sci,scj->ij", counts, centred, centred) / n**2
+        covariance = jnp.einsum("sc,sci,scj->ij", counts + spare, centred, centred) / n**2
+        # These are the plug-in's, since the sample says nothing of the cells that it left empty.
+        rarity = jnp.minimum(scales / n, _FEWEST_UNITS**-0.5)
+        cumulants = jnp.einsum("sc,sci,scj,sck->ijk", rarity, directions, directions, directions)
 
         # Cauchy–Schwarz turns Σ error·|step of Q| into a quadratic form.
         steps = jnp.diff(basis, axis=1)
         sizes = jnp.sqrt(jnp.sum(steps**2, axis=-1) + 1e-200)
         grouping = jnp.einsum("sc,sci,scj->ij", cut_errors / sizes, steps, steps)
-        return cls(sums.sum(0) / n, covariance, jnp.sum(cut_errors * sizes) * grouping)
+        return cls(sums.sum(0) / n, covariance, cumulants, jnp.sum(cut_errors * sizes) * grouping)
 
     def se(self, influence: Influence) -> Float[Array, "*batch"]:
         return _root_form(self.covariance, influence)
+
+    def lean(self, influence: Influence) -> Float[Array, "*batch"]:
+        """How fast the estimator's variance grows with its mean: 1 for a Poisson count."""
+        form = jnp.tensordot(influence, self.third_cumulants, 1)
+        cumulant = jnp.sum(form * influence[..., None] * influence[..., None, :], axis=(-2, -1))
+        return cumulant / (jnp.sum(influence**2, axis=-1) + 1e-100)
 
     def grouping_bias(self, influence: Influence) -> Float[Array, "*batch"]:
         """For every prior, a bound on the bias that grouping the noise adds."""

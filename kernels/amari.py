@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Bool, Float
 
 from .affine import Readings
 from .conic.form import Frame, Solution, certified_maximum
@@ -49,11 +50,17 @@ class Rule(eqx.Module):
             return jnp.ones_like(bias)
         return variance_price(bias, se, self.alpha, all(self.ends))
 
-    def limits(self, estimate: Array, bias: Array, se: Array) -> tuple[Array, Array]:
-        """An end that is not asked for is put where it cannot exclude 0."""
-        reach = half_width(bias, se, self.alpha, all(self.ends))
-        lower, upper = estimate - reach, estimate + reach
-        return lower if self.ends[0] else -reach, upper if self.ends[1] else reach
+    def limits(self, estimate: Array, bias: Array, se: Array, lean: Array) -> tuple[Array, Array]:
+        """An end that is not asked for is put where it cannot exclude 0.
+
+        Thin cells make the estimator skew, and its `se` too small just when it falls short. So, as
+        in Wilson's interval, the side that it leans to takes the variance nearer to its limit: two
+        thirds of the way there, which is the leading term of an Edgeworth expansion.
+        """
+        growth = -ndtri(self.alpha / 2) / 3 * jnp.maximum(jnp.stack([-lean, lean]), 0)
+        below, above = half_width(bias, growth + jnp.hypot(growth, se), self.alpha, all(self.ends))
+        lower, upper = estimate - below, estimate + above
+        return lower if self.ends[0] else -below, upper if self.ends[1] else above
 
 
 class Affine(NamedTuple):
@@ -64,6 +71,7 @@ class Affine(NamedTuple):
     max_bias: Sides
     estimate: Sides
     se: Sides
+    lean: Sides
     gap: Float[Array, " problems"]
     solution: Solution
 
@@ -97,6 +105,7 @@ def minimax(
         max_bias=jnp.maximum(worst.mean(-1), 0) + fold.readings.grouping_bias(influence),
         estimate=offset + influence @ fold.readings.means,
         se=fold.readings.se(influence),
+        lean=fold.readings.lean(influence),
         gap=jax.lax.stop_gradient(problems).gap(found.attained, found.bound),
         solution=found,
     )
@@ -121,22 +130,29 @@ class _Knots(NamedTuple):
     upper: Float[Array, "problems knots"]
 
 
-def _first_fall(c: Array, limit: Array) -> Float[Array, " problems"]:
-    """Where the line through these points first falls below 0: the first or last c if need be."""
-    holds = jnp.cumprod(limit >= 0, axis=1).astype(bool)
+def _last_held(
+    c: Array, limit: Array
+) -> tuple[Float[Array, " problems"], Bool[Array, " problems"]]:
+    """The last c at which the line through four points is at least 0, and whether there is one."""
+    holds = limit >= 0
+    holds = holds.at[:, 3].set(holds[:, 2] & holds[:, 3])
+    holds = jnp.cumsum(holds[:, ::-1], axis=1)[:, ::-1] > 0
     falls = holds[:, :-1] & ~holds[:, 1:]
     share = limit[:, :-1] / jnp.where(falls, -jnp.diff(limit, axis=1), 1)
-    return c[:, 0] + jnp.sum(jnp.diff(c, axis=1) * jnp.where(falls, share, holds[:, 1:]), axis=1)
+    steps = jnp.diff(c, axis=1) * jnp.where(falls, share, holds[:, 1:])
+    return c[:, 0] + steps.sum(1), holds[:, 0]
 
 
-def _accepted(outer: _Knots, inner: _Knots) -> Float[Array, "problems 2"]:
-    """The ends of the c whose limits hold 0.
+def _accepted(outer: _Knots, inner: _Knots) -> tuple[Float[Array, "problems 2"], Array]:
+    """The ends of the c whose limits hold 0, and whether there are any.
 
-    Estimators blend between knots, where the chord of the half-width bounds the blend's. Past a
-    knot whose limit has crossed 0, that knot's estimator goes on rejecting.
+    Estimators blend between knots, where the chord of the half-width bounds the blend's. Outward of
+    an inner knot whose limit has crossed 0, that knot's estimator goes on rejecting. Inward it must
+    not: where the denominator is all but unknown, each c would then face several tests.
     """
     c, lower, upper = jax.tree.map(lambda a, b: jnp.hstack([a[:, :1], b, a[:, 1:]]), outer, inner)
-    return jnp.stack([_first_fall(c[:, ::-1], -lower[:, ::-1]), _first_fall(c, upper)], axis=1)
+    (low, has_low), (high, has_high) = _last_held(c[:, ::-1], -lower[:, ::-1]), _last_held(c, upper)
+    return jnp.stack([low, high], axis=1), has_low & has_high & (low <= high)
 
 
 def ratio_interval(
@@ -170,26 +186,27 @@ def ratio_interval(
         estimate = sum(one.estimate for one in found) / len(folds)
         bias = sum(one.max_bias for one in found) / len(folds)
         se = jnp.sqrt(sum(one.se**2 for one in found) + 1e-300) / len(folds)
+        lean = sum(one.lean for one in found) / len(folds) ** 2
         slack = _ROUNDING * jax.lax.stop_gradient(jnp.max(jnp.abs(values * weights), 1)[:, None])
-        inner = _Knots(c, *rule.limits(estimate, bias + slack, se))
+        inner = _Knots(c, *rule.limits(estimate, bias + slack, se, lean))
         outer = select(index == 0, inner, outer)
         # Each fold's estimator has a larger share of the variance than of the bias.
         price = rule.next_price(bias, se) / len(folds)
         gap = jnp.max(jnp.stack([one.gap for one in found]), axis=0)
         last = jax.lax.stop_gradient([one.solution for one in found])
-        return (outer, _accepted(outer, inner), price, last), (gap, last)
+        ends, accepted = _accepted(outer, inner)
+        return (outer, ends, price, last), (gap, accepted, last)
 
     price = jnp.ones_like(pilot) / len(folds)
     blank = Minimax(jnp.zeros((*pilot.shape, values.shape[1])), price)
     unsolved = [trivial_solutions(Minimax.frame(f.region, f.design), blank) for f in folds]
     start = (_Knots(pilot, pilot, pilot), pilot, price, jax.lax.stop_gradient(unsolved))
     by_round = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), round_guesses)
-    (outer, ends, _, last), (gaps, solutions) = jax.lax.scan(
+    (outer, ends, _, last), (gaps, accepted, solutions) = jax.lax.scan(
         improve, start, (jnp.arange(rule.rounds), by_round), unroll=guess is not None
     )
 
-    rejected = (outer.upper[:, 0] < 0) | (outer.lower[:, 1] > 0) | (ends[:, 0] > ends[:, 1])
-    rejected |= pilot[:, 0] > pilot[:, 1]
+    rejected = ~accepted[-1] | (pilot[:, 0] > pilot[:, 1])
     # Where the pilot range sets an end, its gap counts; elsewhere the estimator's does.
     by_pilot = jnp.stack([outer.lower[:, 0] <= 0, outer.upper[:, 1] >= 0], axis=1)
     pilot_gap = jnp.max(jnp.stack([p.gap for p in pilots]), axis=0)

@@ -31,6 +31,8 @@ from jaxeb.summary.cuts import as_bins
 # Directions in which no two priors differ by this many standard errors are left out of the design.
 # That lengthens an interval by about its square.
 _NEGLIGIBLE = 3e-3
+# They keep the variance honest in cells that the data and their NPMLE leave all but empty.
+_SPARE_UNITS = 2.0
 _CRITERIA = ("length", "mse")
 _SPLITS = {"single": ", split sample", "cross": ", cross-fitted"}
 
@@ -110,13 +112,14 @@ class AMARI(Method):
             share = alpha / 2 if self.split == "cross" else alpha
             region, status = localize(self._pilot(summary), design, share, settings.rank)
             own = read.at_or_default(self.bins)
+            spare = _SPARE_UNITS if self.plug_in is None else 1e-9
             if self.plug_in is None:
-                marginal = _marginal(own, weights, own, 1.0)
+                marginal = _marginal(own, weights, own, spare)
             else:
                 fitted = modelled if read is cells else part(modelled, read.counts.sum(1))
-                marginal = _marginal(fitted.at_or_default(self.bins), weights, own, 1e-9)
+                marginal = _marginal(fitted.at_or_default(self.bins), weights, own, spare)
             left = leading(*_design_spectrum(own, marginal), settings.rank, _NEGLIGIBLE)
-            basis, matrix, readings = _reduced(own, marginal, left)
+            basis, matrix, readings = _reduced(own, marginal, left, spare)
             return Fold(region, matrix, readings), status, basis
 
         if self.key is None:
@@ -147,7 +150,7 @@ def _worst(statuses: tuple[Array, ...], is_valid: Array) -> Array:
 
 @quick_jit
 def _marginal(fitted: Cells, weights: Array, cells: Cells, spare_units: float) -> Table:
-    """The plug-in marginal. Spare units keep the variance honest in cells where it has none."""
+    """The plug-in marginal, with spare units spread evenly over the class."""
     return fitted.probabilities @ weights + spare_units / cells.n * cells.probabilities.mean(-1)
 
 
@@ -162,11 +165,14 @@ def _design_spectrum(cells: Cells, marginal: Table) -> tuple[Array, Array]:
 
 
 @quick_jit
-def _reduced(cells: Cells, marginal: Table, left: Array) -> tuple[Array, Array, Readings]:
+def _reduced(
+    cells: Cells, marginal: Table, left: Array, spare_units: float
+) -> tuple[Array, Array, Readings]:
     scales, design = _design(cells, marginal)
     left = leading_space(design, left)
-    basis = scales[..., None] * left.reshape(*scales.shape, -1)
-    return basis, left.T @ design, Readings.of(basis, cells.counts, cells.cut_errors)
+    directions, spare = left.reshape(*scales.shape, -1), spare_units * cells.probabilities.mean(-1)
+    readings = Readings.of(directions, scales, cells.counts, spare, cells.cut_errors)
+    return scales[..., None] * directions, left.T @ design, readings
 
 
 class AmariEngine(CertifiedEngine):
