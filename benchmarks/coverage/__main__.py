@@ -40,7 +40,8 @@ def main(
     if not saved:
         raise typer.BadParameter(f"{out} holds no results to report on.", param_hint="--runs")
     for part, results in pd.concat(saved).groupby("part"):
-        typer.echo(f"{part}\n{tables.summary(results).to_string()}\n")
+        table = tables.summary(results).to_string(float_format="{:.3g}".format)
+        typer.echo(f"{part}\n{table}\n")
         figures.BY_PART[str(part)](results).savefig(out / f"coverage-{part}.png", dpi=80)
 
 

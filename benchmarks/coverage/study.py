@@ -13,8 +13,7 @@ from benchmarks.coverage.cases import Case
 from jaxeb.methods import Method
 
 LEVEL = 0.95
-# A fixed rank keeps the solvers' shapes, and so their compiled code, from one data set to the next.
-_OPTIONS = {"level": LEVEL, "tol": 1e-2, "rank": 24}
+_TOL = 1e-2
 _ROUNDING = 1e-9
 
 
@@ -34,8 +33,11 @@ def _one_run(case: Case, method: Method, rng: np.random.Generator) -> np.ndarray
     """Lower ends, upper ends and statuses, by question and z."""
     found = np.full((3, len(case.questions), len(case.questions[0].z)), np.nan)
     found[2] = eb.Status.EMPTY
+    sample = case.simulate(rng)
+    # A fixed rank keeps the solvers' compiled code from one data set to the next.
+    rank = 32 if sample.discrete else 16
     with _rejections_pass():
-        analysis = eb.prepare(case.simulate(rng), case.priors, method, **_OPTIONS)
+        analysis = eb.prepare(sample, case.priors, method, level=LEVEL, tol=_TOL, rank=rank)
         for index, question in enumerate(case.questions):
             with _rejections_pass():
                 interval = analysis.confint(question.target)
@@ -58,7 +60,7 @@ def measure(case: Case, method: str, runs: int, seed: int = 0) -> pd.DataFrame:
         "z": [question.z for question in case.questions],
         "truth": truth,
         "coverage": held.mean(0),
-        "length": np.nanmean(upper - lower, axis=0),
+        "length": pd.DataFrame((upper - lower).reshape(runs, -1)).mean(),
         "empty": (status == eb.Status.EMPTY).mean(0),
         "loose": (status == eb.Status.LOOSE).mean(0),
     }
