@@ -10,6 +10,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +27,9 @@ from jaxeb.targets import Target
 
 Table = Float[np.ndarray, "rows 4"]
 
-_SOLVED_AT_ONCE = 256
+_FIRST_CORNERS = 256
+_PROBES = 8
+_SOLVED_AT_ONCE = 32
 _JUDGED_AT_ONCE = 4096
 _IN_CACHE = 64
 # Corners must be well inside the tolerance, for their blends to be inside it.
@@ -39,7 +42,7 @@ def ends_by_atlas(engine: CertifiedEngine, targets: Target, capacity: int) -> En
     first, inverse = _distinct(leaves)
     targets = structure.unflatten([leaf[first] for leaf in leaves])
     points, found = coordinates(targets), np.empty((first.size, 4))
-    atlas = _Atlas(engine, targets, points, max(capacity, 4 * _SOLVED_AT_ONCE))
+    atlas = _Atlas(engine, targets, points, max(capacity, 4 * _FIRST_CORNERS))
 
     def record() -> Iterator[None]:
         done = 0
@@ -73,18 +76,20 @@ class _Atlas:
     def settle(self, rows: Rows) -> Iterator[tuple[Rows, Table]]:
         """Some of the rows with their ends, estimate and gap, until all have been given."""
         is_open, corners = np.ones(len(self.points), bool), rows[:0]
-        fresh = rows[first_corners(self.points[rows], _SOLVED_AT_ONCE)]
-        while rows.size and corners.size + fresh.size + _SOLVED_AT_ONCE <= self.capacity:
-            for some in _blocks(fresh, _SOLVED_AT_ONCE):
-                yield some, self._solve(some, corners.size)
+        fresh = rows[first_corners(self.points[rows], _FIRST_CORNERS)]
+        while rows.size and corners.size < self.capacity:
+            blocks = _blocks(fresh[: self.capacity - corners.size], _SOLVED_AT_ONCE)
+            for some, solved in zip(blocks, self._in_parallel(self._solve, blocks), strict=True):
+                self._keep(solved.witness, corners.size)
                 corners, is_open[some] = np.append(corners, some), False
+                yield some, np.column_stack(solved[:3])[: some.size]
             rows, locate = rows[is_open[rows]], locator(self.points[corners])
 
             # A sample finds the open cells. Once it finds few, all the rest are judged.
-            sampling = fresh.size > corners.size / 10
-            probes = rows[:: 1 + rows.size // _JUDGED_AT_ONCE] if sampling else rows
+            sampling = corners.size / 10 < fresh.size and corners.size < self.capacity
+            probes = rows[:: 1 + rows.size // (_PROBES * corners.size)] if sampling else rows
             blocks = _blocks(probes, _JUDGED_AT_ONCE)
-            tables = _in_parallel(functools.partial(self._judge, locate), blocks)
+            tables = self._in_parallel(functools.partial(self._judge, locate), blocks)
             for some, table in zip(blocks, tables, strict=True):
                 is_open[some] = table[:, 3] > self.engine.settings.tol
                 yield some[~is_open[some]], table[~is_open[some]]
@@ -100,15 +105,19 @@ class _Atlas:
             for half in _blocks(np.argsort(widest, kind="stable"), (rows.size + 1) // 2):
                 yield from self.settle(rows[np.sort(half)])
 
-    def _solve(self, rows: Rows, place: int) -> Table:
+    def _solve(self, rows: Rows) -> Ends:
         settings = self.engine.settings
-        settings = dataclasses.replace(settings, tol=np.asarray(settings.tol * _CORNER_SHARE))
+        # Corners left near the central path cost less, and blend better.
+        tol = np.asarray(settings.tol * _CORNER_SHARE)
+        settings = dataclasses.replace(settings, tol=tol, polish=False)
         engine = dataclasses.replace(self.engine, settings=settings)
-        solved = engine.ends(take_padded(self.targets, rows, _SOLVED_AT_ONCE), witness=True)
+        targets = take_padded(self.targets, rows, _SOLVED_AT_ONCE)
+        return jax.block_until_ready(engine.ends(targets, witness=True))
+
+    def _keep(self, witness: PyTree, place: int) -> None:
         if self.store is None:
-            self.store = _empty_store(solved.witness, self.capacity)
-        self.store = _stored(self.store, solved.witness, place)
-        return np.column_stack(solved[:3])[: rows.size]
+            self.store = _empty_store(witness, self.capacity + _SOLVED_AT_ONCE)
+        self.store = _stored(self.store, witness, place)
 
     def _judge(self, locate: Callable[[Points], Located], rows: Rows) -> Table:
         _, corners, shares = locate(self.points[rows])
@@ -116,21 +125,21 @@ class _Atlas:
         blends = take_padded((corners, shares), np.arange(rows.size), _JUDGED_AT_ONCE)
         return np.asarray(_judged(self.engine, self.store, targets, *blends))[: rows.size]
 
+    def _in_parallel(self, function: Callable[[Rows], Any], blocks: list[Rows]) -> Iterator[Any]:
+        """Blocks share the cores. Until there is a store, the first goes alone, and compiles."""
 
-def _in_parallel(function: Callable[[Rows], Table], blocks: list[Rows]) -> Iterator[Table]:
-    """The first block compiles; the others share the cores."""
+        def in_float64(rows: Rows) -> Any:
+            # The caller's `with jax.enable_x64` holds only in its own thread.
+            with jax.enable_x64(True):
+                return function(rows)
 
-    def in_float64(rows: Rows) -> Table:
-        # The caller's `with jax.enable_x64` holds only in its own thread.
-        with jax.enable_x64(True):
-            return function(rows)
-
-    yield from map(function, blocks[:1])
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-    try:
-        yield from pool.map(in_float64, blocks[1:])
-    finally:
-        pool.shutdown(cancel_futures=True)
+        alone = self.store is None
+        yield from map(function, blocks[:alone])
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+        try:
+            yield from pool.map(in_float64, blocks[alone:])
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _blocks(rows: Rows, size: int) -> list[Rows]:

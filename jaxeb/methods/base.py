@@ -25,6 +25,7 @@ class Settings(eqx.Module):
     ends: tuple[bool, bool] = eqx.field(static=True)
     rank: int | None = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True)
+    polish: bool = eqx.field(static=True, default=True)
 
 
 class Evidence(NamedTuple):

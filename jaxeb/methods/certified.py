@@ -69,7 +69,7 @@ class CertifiedEngine(Engine):
         return _terms(targets, self.priors, self.region, self.log_selection)
 
     def search(self, terms: Terms) -> Search:
-        return Search(self.settings.solvers, self.settings.tol, terms.keys)
+        return Search(self.settings.solvers, self.settings.tol, terms.keys, self.settings.polish)
 
     def ends(self, targets: Target, guess: Any = None, witness: bool = False) -> Ends:
         """With `witness`, the result holds what can serve other targets as a `guess`."""

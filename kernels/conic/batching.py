@@ -8,28 +8,48 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
+_THREADED_WORK = 200_000
+_SIDES = 2
+
 
 def factoring_batch() -> int:
     """How many problems to factor together."""
-    # Larger batches leave the CPU's cache, and can deadlock LAPACK calls in jax 0.10.2.
+    # Larger batches leave the CPU's cache.
     return 8 if jax.default_backend() == "cpu" else 1024
 
 
-def in_batches(function: Callable[..., PyTree], arguments: tuple[PyTree, ...]) -> PyTree:
-    """`function(*arguments)`, for as many rows at a time as can be factored together."""
+def in_batches(function: Callable[..., PyTree], arguments: tuple[PyTree, ...], size: int) -> PyTree:
+    """`function(*arguments)`, for `size` rows at a time."""
     count = len(jax.tree.leaves(arguments)[0])
-    size = min(count, factoring_batch())
-    # Repeating the last row, unlike a remainder, compiles `function` once.
-    rows = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    results = jax.lax.map(lambda some: function(*jax.tree.map(lambda a: a[some], arguments)), rows)
-    return jax.tree.map(lambda a: a.reshape(rows.size, *a.shape[2:])[:count], results)
+    if count <= size:
+        return function(*arguments)
+
+    def grouped(leaf: Array) -> Array:
+        # Repeating the last row, unlike a remainder, compiles `function` once.
+        spare = jnp.broadcast_to(leaf[-1], (-count % size, *leaf.shape[1:]))
+        return jnp.concatenate([leaf, spare]).reshape(groups, size, *leaf.shape[1:])
+
+    groups = -(-count // size)
+    results = jax.lax.map(lambda some: function(*some), jax.tree.map(grouped, arguments))
+    return jax.tree.map(lambda a: a.reshape(groups * size, *a.shape[2:])[:count], results)
+
+
+def unthreaded(function: Callable[..., PyTree], work: int, *arguments: Array) -> PyTree:
+    """One problem's LAPACK calls, which take this many operations for each row of the arguments.
+
+    In jax 0.10.2 a larger batch goes to the thread pool and blocks a thread of that same pool, so
+    two of them at once can deadlock.
+    """
+    size = 1 << max(_THREADED_WORK // (work + 1), 1).bit_length() - 1
+    if jax.default_backend() != "cpu" or size >= _SIDES * factoring_batch() * len(arguments[0]):
+        return function(*arguments)
+    return batched(lambda _, batch: in_batches(function, batch, size))((), arguments)
 
 
 def batched(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Make `vmap` of function(shared, batch) lengthen its batch, or loop where `shared` varies.
 
-    A plain `vmap` would run every loop at its slowest member's pace, lose the interpolation, and
-    hand LAPACK the large batches on which jax 0.10.2 deadlocks.
+    A plain `vmap` would run every loop at its slowest member's pace, and lose the interpolation.
     """
     wrapped = custom_vmap(function)
 

@@ -11,7 +11,7 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, PyTree
 
 from ..derivatives import first_order_only
-from .batching import batched, in_batches
+from .batching import batched, factoring_batch, in_batches
 from .cones import Lorentz, Orthant
 from .form import Frame, Solution
 from .problems import PairProblem
@@ -90,7 +90,7 @@ def _influence_model(held: Any, data: Any) -> Array:
 
 @batched
 def _solve_batch(frame: Frame, batch: Any) -> Unknowns:
-    return in_batches(each_side(partial(_solve_one, frame)), batch)
+    return in_batches(each_side(partial(_solve_one, frame)), batch, factoring_batch())
 
 
 def _solve_one(frame: Frame, problem: PairProblem, solution: Solution, side: Unknowns) -> Unknowns:

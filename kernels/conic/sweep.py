@@ -22,12 +22,13 @@ _FIRST_ANCHORS = 32
 class Search(NamedTuple):
     """How to solve a batch. Each solver takes what those before it left open.
 
-    Problems with close `keys` should be alike.
+    Problems with close `keys` should be alike. With `polish`, a few are solved well past `tol`.
     """
 
     solvers: tuple[Solver, ...]
     tol: Float[Array, ""]
     keys: Float[Array, "problems keys"]
+    polish: Bool[Array, ""] | bool = True
 
     def __call__(
         self,
@@ -40,12 +41,13 @@ class Search(NamedTuple):
 
         The solvers set out from `start`. A `guess` is only judged, and nothing is solved.
         """
-        given = (frame, problems, self.tol, self.keys, start)
-        frame, problems, tol, keys, start = jax.lax.stop_gradient(given)
+        finest = self.tol * jnp.where(self.polish, self.solvers[-1].polish, 1)
+        given = (frame, problems, self.tol, finest, self.keys, start)
+        frame, problems, tol, finest, keys, start = jax.lax.stop_gradient(given)
         if guess is not None:
             return better(_judged(frame, problems, guess), trivial_solutions(frame, problems))
         sweep = batched(lambda shared, batch: _sweep(self.solvers, *shared, *batch))
-        return sweep((frame, tol), (problems, keys, start))
+        return sweep((frame, tol, finest), (problems, keys, start))
 
 
 def blend(
@@ -103,7 +105,13 @@ def _finish(
 
 
 def _bisect(
-    solver: Solver, frame: Frame, problems: Problem, keys: Array, tol: Array, start: Solution
+    solver: Solver,
+    frame: Frame,
+    problems: Problem,
+    keys: Array,
+    tol: Array,
+    finest: Array,
+    start: Solution,
 ) -> Solution:
     count, shared = len(keys), solver.setup(frame)
     index, order = jnp.arange(count), jnp.lexsort(keys.T[::-1])
@@ -126,7 +134,7 @@ def _bisect(
 
     def refine(carry: Any) -> Any:
         solutions, solved, sides, chosen = carry
-        aim, guess = jnp.where(solved.any(), tol, solver.polish * tol), partial(interpolate, sides)
+        aim, guess = jnp.where(solved.any(), tol, finest), partial(interpolate, sides)
         solutions = _finish(solver, frame, shared, problems, solutions, chosen & wanted, aim, guess)
         left, right = sides = neighbours(solved := solved | chosen)
         gaps = _gaps(problems, _judged(frame, problems, interpolate(sides, solutions, index)))
@@ -147,6 +155,7 @@ def _sweep(
     solvers: tuple[Solver, ...],
     frame: Frame,
     tol: Array,
+    finest: Array,
     problems: Problem,
     keys: Array,
     start: Solution | None,
@@ -155,14 +164,13 @@ def _sweep(
     start = trivial if start is None else start
 
     def finish(solver: Solver, solutions: Solution, chosen: Array) -> Solution:
-        shared, aim = solver.setup(frame), solver.polish * tol
-        return _finish(solver, frame, shared, problems, solutions, chosen, aim)
+        return _finish(solver, frame, solver.setup(frame), problems, solutions, chosen, finest)
 
     if len(keys) <= _FIRST_ANCHORS:
         # A cheaper first pass gains nothing on so few.
         found = finish(solvers[-1], start, _gaps(problems, trivial) > tol)
         return better(_judged(frame, problems, found), trivial)
-    found = _bisect(solvers[0], frame, problems, keys, tol, start)
+    found = _bisect(solvers[0], frame, problems, keys, tol, tol if solvers[1:] else finest, start)
     for solver in solvers[1:]:
         found = finish(solver, found, _gaps(problems, found) > tol)
     return found

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import block_diag, cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
+from .batching import unthreaded
 from .cones import Lorentz, Orthant
 from .region import Region
 
@@ -31,6 +32,15 @@ def _cholesky(matrix: Float[Array, "... size size"]) -> Float[Array, "... size s
     # Near the optimum these matrices are singular up to rounding.
     lifted = matrix * (1 + 4e-15 * jnp.eye(matrix.shape[-1]))
     return jax.lax.linalg.cholesky(lifted, symmetrize_input=False)
+
+
+def _inverse_root(matrix: Float[Array, "... size size"]) -> Float[Array, "... size size"]:
+    identity = jnp.broadcast_to(jnp.eye(matrix.shape[-1]), matrix.shape)
+    return solve_triangular(_cholesky(matrix), identity, lower=True)
+
+
+def _solved(factor: Float[Array, "batch size size"], side: Float[Array, "batch size"]) -> Array:
+    return cho_solve((factor, True), side[..., None])[..., 0]
 
 
 def _gram(basis: Float[Array, "length size"], weights: Float[Array, "... length"]) -> Array:
@@ -72,7 +82,7 @@ class System(NamedTuple):
     reach: Float[Array, "blocks columns"]
     cones: list[Orthant | Lorentz]
     flexibility_root: Float[Array, "blocks rank rank"]
-    normal_factor: Float[Array, "size size"]
+    normal_factor: Float[Array, "1 size size"]
 
     @classmethod
     def factor(
@@ -90,12 +100,12 @@ class System(NamedTuple):
             assert isinstance(cone, Lorentz)
             scaled = cone.unscale(basis[:, None])
             stiffness += jnp.einsum("ibjc,kbjc->bik", scaled, scaled)
-        identity = jnp.broadcast_to(jnp.eye(rank), stiffness.shape)
-        root = solve_triangular(_cholesky(stiffness), identity, lower=True)
+        root = unthreaded(_inverse_root, rank**3, stiffness)
         inner = _gram(region.right, reach) + jnp.einsum("bki,bkj->bij", root, root)
         cross, corner = dense.products(reach, region.right)
         normal = jnp.block([[block_diag(*inner), cross], [cross.T, corner + dense_compliance]])
-        return cls(region, dense, reach, cones, root, _cholesky(normal))
+        factor = unthreaded(_cholesky, len(normal) ** 3 // 3, normal[None])
+        return cls(region, dense, reach, cones, root, factor)
 
     def stiffen(self, vector: Float[Array, "blocks rows"]) -> Float[Array, "blocks rows"]:
         parts = zip(self.cones, self.region.rows.split(vector), strict=True)
@@ -113,7 +123,7 @@ class System(NamedTuple):
         reduced = jnp.concatenate(
             [(rest + pushed @ right).ravel(), side.dense + self.dense.apply(pushed)]
         )
-        answer = cho_solve((self.normal_factor, True), reduced)
+        answer = unthreaded(_solved, reduced.size**2, self.normal_factor, reduced[None])[0]
         force, dense = answer[: rest.size].reshape(rest.shape), answer[rest.size :]
         x = self.reach * (force @ right.T + self.dense.adjoint(dense) - side.x)
         return Unknowns(x, self.stiffen(side.rows - (rest - relax(force)) @ left.T), dense)

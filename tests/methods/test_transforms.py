@@ -122,7 +122,7 @@ def test_derivatives_that_would_be_partial_are_refused():
         jax.eval_shape(jax.hessian(lambda at: analysis("floc").confint(mean_at(at)).lower), 1.0)
 
 
-def test_vmap_over_thousands_of_z_ends_and_matches_the_batched_call():
+def test_neither_a_vmap_over_thousands_of_z_nor_two_solves_at_once_hang():
     script = """
 import jax, numpy as np
 jax.config.update("jax_enable_x64", True)
@@ -131,5 +131,15 @@ def upper(z, prepared=analysis("amari")):
     return prepared.confint(mean_at(z)).upper
 z = np.random.default_rng(0).uniform(-3, 3, 4000)
 np.testing.assert_allclose(jax.vmap(upper)(z)[:50], upper(z[:50]), atol=5e-3)
+
+# Two solves at once, whose factorizations are large enough for LAPACK to want threads.
+import jaxeb as eb
+from concurrent.futures import ThreadPoolExecutor
+wide = eb.DiscretePriors(np.linspace(-12, 12, 60))
+large = eb.prepare(eb.NormalSample(np.random.default_rng(0).uniform(-11, 11, 10**5)), wide)
+assert large.engine.folds[0].design.shape[0] > 40
+solve = lambda shift: upper(z[:60] + shift, large)
+first, again = solve(0.0), list(ThreadPoolExecutor(4).map(solve, np.zeros(4)))
+np.testing.assert_allclose(again, [first] * 4)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=240)
