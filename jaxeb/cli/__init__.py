@@ -1,5 +1,6 @@
 """The `jaxeb` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -32,6 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxeb"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Headings have Greek letters, which not every terminal's encoding has.
+        sys.stdout.reconfigure(errors="replace")
     said = set()
 
     def say_once(message: Any, *_: Any) -> None:

@@ -13,7 +13,7 @@ from jaxeb.cli import options as o
 from jaxeb.cli import saved
 from jaxeb.cli.catalog import ESTIMATES, EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
 from jaxeb.cli.messages import working
-from jaxeb.cli.points import grid_target, row_target, row_tolerance
+from jaxeb.cli.points import grid_target, note_points_beyond, row_target, row_tolerance
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing, note_selection
 from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
@@ -122,6 +122,8 @@ def intervals(
         note_selection(data)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
     chosen = chosen or eb.default_priors(data, smooth=goal.needs_density)
+    if priors is None and (grid is not None or (record is not None and per_row)):
+        note_points_beyond(goal, chosen)
     evidence = data if record is None else record.summary
     tol = row_tolerance(data) if per_row and tol is None else tol
     options = {} if record is None else record.options()
@@ -197,13 +199,15 @@ def _method(spec: Spec) -> Method | None:
 
 
 def _columns(ci: ConfidenceInterval, missing: np.ndarray | bool) -> Columns:
-    columns = {name: np.ravel(getattr(ci, name)) for name in ("estimate", "lower", "upper")}
+    # Adding 0 turns -0 into 0.
+    columns = {name: np.ravel(getattr(ci, name)) + 0.0 for name in ("estimate", "lower", "upper")}
     return columns | {"status": np.where(missing, "MISSING", status_names(ci.status).ravel())}
 
 
 def _heading(results: list[ConfidenceInterval]) -> str:
     if len(results) == 1:
-        return results[0].describe()
+        # Bad values are refused on reading, so only a missing row is invalid here.
+        return results[0].describe().replace("INVALID", "MISSING")
     title, *facts = results[0].describe().splitlines()
     shared = [fact for fact in facts if fact.split()[0] in ("class", "at")]
     methods = [f"  method     {ci.method}: {ci.guarantee}" for ci in results]

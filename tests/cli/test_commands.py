@@ -111,6 +111,7 @@ def test_a_saved_analysis_serves_new_rows_without_the_data(run, tmp_path, bichse
     (tmp_path / "new.csv").write_text("k\n" + "\n".join("3012456"))
     said = run("intervals new.csv --value k --load claims --per-row --out rows.csv")
     assert "of 119,853 units" in said.out
+    assert "between 0 and 5, and 1 of the z" in said.err
     run("intervals --load claims --out grid.csv")
     expected = np.asarray(bichsel.confint(eb.PosteriorMean(eb.examples.bichsel())).upper)
     assert_allclose(pd.read_csv("grid.csv").upper, expected, rtol=1e-3)
