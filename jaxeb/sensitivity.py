@@ -145,11 +145,11 @@ def sensitivity(
     method = AMARI() if method is None else method
     if not isinstance(method, Method):
         raise ValueError(f"method must be one such as AMARI(); got {method!r}.")
-    if is_traced((target, data, list(named.values()), method, key, level, options)):
-        raise ValueError("sensitivity does not work under a transform: use vmap over confint.")
     for priors in named.values():
         target.require_defined(priors)
     summary = summarize(data, bins=all_bins(method), mesh=options.get("mesh"))
+    if is_traced((target, summary, list(named.values()), method, key, level, options)):
+        raise ValueError("sensitivity does not work under a transform: use vmap over confint.")
     cells = {name: summary.cells(priors) for name, priors in named.items()}
     widest = summary.cells(default_priors(summary))
     first, second, _ = halves(widest, key, summary)

@@ -71,9 +71,10 @@ class _State(NamedTuple):
 
 
 def variance_range(engine: "CertifiedEngine", targets: PosteriorVariance) -> Range:
-    """The search starts in the middle of the mean's interval. AMARI's upper end is taken only there,
-    as the least of many tests has no level. Its two ends come from different tests, so they share
-    the error rate.
+    """The search starts in the middle of the mean's interval.
+
+    AMARI's upper end is taken only there, as the least of many tests has no level. Its two ends
+    come from different tests, so they share the error rate.
     """
     settings, terms = engine.settings, engine.terms(PosteriorMean(targets.at))
     alpha = settings.alpha / sum(settings.ends)

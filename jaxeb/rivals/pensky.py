@@ -14,11 +14,11 @@ from jaxeb.kernels.rivals import moments
 from jaxeb.kernels.rivals.ratios import Part, bounded_mean, frequency, pensky_ends, plain_ratio
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
 from jaxeb.rivals.shared import MOST_TRIALS, critical, scores_size
-from jaxeb.rivals.unit_means import Scalar, UnitEngine, snapped, unit_rows
+from jaxeb.rivals.unit_means import Moments, Scalar, UnitEngine, snapped, unit_rows
 from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
 from jaxeb.status import Status
 from jaxeb.summary import Summary
-from jaxeb.targets import PosteriorMean, PosteriorMoment, Target
+from jaxeb.targets import Target
 
 _HIGHEST_MOMENT = 8
 
@@ -106,7 +106,7 @@ class _Binomial(_Engine):
     highest_moment: ClassVar[int] = _HIGHEST_MOMENT
 
     def ends(self, targets: Target) -> Ends:
-        if isinstance(targets, PosteriorMean | PosteriorMoment) and targets.at.whole_noise:
+        if isinstance(targets, Moments) and targets.at.whole_noise:
             most, rule = targets.at.noise.max(), f"be at most {MOST_TRIALS} for Pensky"
             require(most <= MOST_TRIALS, most, "The target's trials", rule)
         return super().ends(targets)

@@ -17,12 +17,14 @@ from jaxeb.checks import require
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.rivals.moments import log_rising, thinned
 from jaxeb.methods.base import Ends, Engine, Evidence
+from jaxeb.rivals.polynomials import coefficients
 from jaxeb.rivals.shared import family_name
 from jaxeb.samples import Sample
 from jaxeb.samples.distinct import distinct_rows, padded
-from jaxeb.targets import PosteriorMean, PosteriorMoment, Target
+from jaxeb.targets import PosteriorExpectation, PosteriorMean, PosteriorMoment, Target
 
 Scalar = Float[Array, ""]
+Moments = PosteriorMean | PosteriorMoment | PosteriorExpectation
 
 _MOST_ROWS = 10_000_000
 # Noise that differs by less than this share is the same, as after a trip through float32.
@@ -72,10 +74,10 @@ class UnitEngine(Engine):
         """The ends and the estimate of E[μ^m | z], for m ≤ `most`. NaN ends mean no answer."""
 
     def ends(self, targets: Target) -> Ends:
-        if not isinstance(targets, PosteriorMean | PosteriorMoment):
+        if not isinstance(targets, Moments):
             raise ValueError(
-                f"{self.name} gives intervals for PosteriorMean and PosteriorMoment only; "
-                f"got {type(targets).__name__}."
+                f"{self.name} gives intervals for PosteriorMean, PosteriorMoment and a polynomial "
+                f"PosteriorExpectation only; got {type(targets).__name__}."
             )
         at, family = targets.at, type(self.rows.plain())
         if type(at.plain()) is not family or at.ranges() is not None:
@@ -86,8 +88,24 @@ class UnitEngine(Engine):
         if isinstance(targets, PosteriorMean):
             return _each(self, at, np.ones(at.shape), 1)
         rule = f"be at most {self.highest_moment} for {self.name} on a {family.__name__}"
+        if isinstance(targets, PosteriorExpectation):
+            polynomial = coefficients(targets.h, self.name)
+            degree = len(polynomial) - 1
+            require(degree <= self.highest_moment, degree, "The degree of h", rule)
+            return self._combined(at, polynomial)
         require(targets.m.max() <= self.highest_moment, targets.m.max(), "m", rule)
         return _each(self, at, targets.m, self.highest_moment)
+
+    def _combined(self, at: Sample, polynomial: np.ndarray) -> Ends:
+        """The sum of the intervals of its terms, which share the error rate."""
+        powers = np.flatnonzero(polynomial[1:]) + 1
+        shared = eqx.tree_at(lambda e: e.settings.alpha, self, self.settings.alpha / powers.size)
+        ends, estimate, gap = polynomial[0], polynomial[0], 0.0
+        for m, factor in zip(powers, polynomial[powers], strict=True):
+            term = _each(shared, at, np.full(at.shape, m), self.highest_moment)
+            ends += factor * (term.ends if factor > 0 else term.ends[:, ::-1])
+            estimate, gap = estimate + factor * term.estimate, gap + term.gap
+        return Ends(ends, estimate, jnp.asarray(gap))
 
     def poisson_counts(self, z: Scalar, exposure: Scalar, m: Scalar) -> tuple[Array, ...]:
         """The units at z + m and at z, all the units used, and the factor on the first two's ratio.

@@ -51,6 +51,24 @@ def test_pensky_has_the_factorials_and_splits_the_error(m, factor):
     assert [ci.lower[2], ci.estimate[2], ci.upper[2]] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("method", [eb.Robbins(), eb.Pensky()])
+def test_the_terms_of_a_polynomial_share_the_error(method):
+    target = eb.PosteriorExpectation(eb.PoissonSample(Z), lambda mu: (mu - 1) ** 2 / 2)
+    ci = eb.confint(target, eb.PoissonSample(Z[:7], counts=CLAIMS), RATES, method)
+    first, second = (claims(method, m=m, level=0.975) for m in (1, 2))
+    np.testing.assert_allclose(ci.lower, 0.5 - first.upper + second.lower / 2)
+    np.testing.assert_allclose(ci.upper, 0.5 - first.lower + second.upper / 2)
+    assert ci.estimate[0] == pytest.approx(0.5 + (CLAIMS[2] - CLAIMS[1]) / CLAIMS[0])
+
+
+@pytest.mark.parametrize(
+    "h", [jax.numpy.exp, abs, lambda x: x**0.5, lambda x: 1 / x, lambda x: (x == 1) * x + x]
+)
+def test_other_functions_are_refused(h):
+    with pytest.raises(ValueError, match="needs h to be a polynomial"):
+        eb.confint(eb.PosteriorExpectation(POISSON, h), POISSON, RATES, eb.Pensky())
+
+
 def test_pensky_is_unbounded_in_thin_cells_and_says_so():
     ci = claims(eb.Pensky())
     assert np.isfinite(ci.upper[:5]).all()
