@@ -51,7 +51,7 @@ class Readings(NamedTuple):
 
     means: Float[Array, " rank"]
     covariance: Float[Array, "rank rank"]
-    third_cumulants: Float[Array, "rank rank rank"]
+    skewness: Float[Array, "cells rank"]
     grouping: Float[Array, "rank rank"]
 
     @classmethod
@@ -70,23 +70,22 @@ class Readings(NamedTuple):
         # A stratum's size is fixed by the noise, so only the spread within it is random.
         centred = basis - (sums / jnp.where(units > 0, units, 1))[:, None]
         covariance = jnp.einsum("sc,sci,scj->ij", counts + spare, centred, centred) / n**2
-        # These are the plug-in's, since the sample says nothing of the cells that it left empty.
+        # Its cubes sum to third cumulants: the plug-in's, as the sample knows no empty cell's.
         rarity = jnp.minimum(scales / n, _FEWEST_UNITS**-0.5)
-        cumulants = jnp.einsum("sc,sci,scj,sck->ijk", rarity, directions, directions, directions)
+        skewness = (jnp.cbrt(rarity + 1e-200)[..., None] * directions).reshape(rarity.size, -1)
 
         # Cauchy–Schwarz turns Σ error·|step of Q| into a quadratic form.
         steps = jnp.diff(basis, axis=1)
         sizes = jnp.sqrt(jnp.sum(steps**2, axis=-1) + 1e-200)
         grouping = jnp.einsum("sc,sci,scj->ij", cut_errors / sizes, steps, steps)
-        return cls(sums.sum(0) / n, covariance, cumulants, jnp.sum(cut_errors * sizes) * grouping)
+        return cls(sums.sum(0) / n, covariance, skewness, jnp.sum(cut_errors * sizes) * grouping)
 
     def se(self, influence: Influence) -> Float[Array, "*batch"]:
         return _root_form(self.covariance, influence)
 
     def lean(self, influence: Influence) -> Float[Array, "*batch"]:
         """How fast the estimator's variance grows with its mean: 1 for a Poisson count."""
-        form = jnp.tensordot(influence, self.third_cumulants, 1)
-        cumulant = jnp.sum(form * influence[..., None] * influence[..., None, :], axis=(-2, -1))
+        cumulant = jnp.sum((influence @ self.skewness.T) ** 3, axis=-1)
         return cumulant / (jnp.sum(influence**2, axis=-1) + 1e-100)
 
     def grouping_bias(self, influence: Influence) -> Float[Array, "*batch"]:

@@ -71,7 +71,6 @@ class Affine(NamedTuple):
     max_bias: Sides
     estimate: Sides
     se: Sides
-    lean: Sides
     gap: Float[Array, " problems"]
     solution: Solution
 
@@ -105,7 +104,6 @@ def minimax(
         max_bias=jnp.maximum(worst.mean(-1), 0) + fold.readings.grouping_bias(influence),
         estimate=offset + influence @ fold.readings.means,
         se=fold.readings.se(influence),
-        lean=fold.readings.lean(influence),
         gap=jax.lax.stop_gradient(problems).gap(found.attained, found.bound),
         solution=found,
     )
@@ -167,7 +165,8 @@ def ratio_interval(
 
     The first round estimates at the pilot's ends, and each later one at the last round's ends.
     """
-    pilot_guesses, round_guesses = guess or ([None] * len(folds), [None] * len(folds))
+    nothing = [None] * len(folds)
+    pilot_guesses, round_guesses = guess or (nothing, (nothing, None))
     pilots = [
         ratio_range(fold.region, values, weights, search, own)
         for fold, own in zip(folds, pilot_guesses, strict=True)
@@ -175,7 +174,7 @@ def ratio_interval(
     pilot = jnp.max(jnp.stack([p.ends for p in pilots]) * -SIGNS, axis=0) * -SIGNS
 
     def improve(carry: Any, given: Any) -> Any:
-        (outer, c, price, last), (index, guesses) = carry, given
+        (outer, c, price, last), (index, (guesses, lean)) = carry, given
         rough = search._replace(tol=search.tol * jnp.where(index < rule.rounds - 1, _ROUGH, 1))
         c = jnp.stack([c.min(1), c.max(1)], axis=1)
         functional = (values[:, None] - c[..., None]) * weights[:, None]
@@ -186,7 +185,10 @@ def ratio_interval(
         estimate = sum(one.estimate for one in found) / len(folds)
         bias = sum(one.max_bias for one in found) / len(folds)
         se = jnp.sqrt(sum(one.se**2 for one in found) + 1e-300) / len(folds)
-        lean = sum(one.lean for one in found) / len(folds) ** 2
+        if lean is None:
+            # It is no part of a certificate, so a guess brings its own and saves this pass.
+            leans = [f.readings.lean(one.influence) for f, one in zip(folds, found, strict=True)]
+            lean = sum(leans) / len(folds) ** 2
         slack = _ROUNDING * jax.lax.stop_gradient(jnp.max(jnp.abs(values * weights), 1)[:, None])
         inner = _Knots(c, *rule.limits(estimate, bias + slack, se, lean))
         outer = select(index == 0, inner, outer)
@@ -195,7 +197,7 @@ def ratio_interval(
         gap = jnp.max(jnp.stack([one.gap for one in found]), axis=0)
         last = jax.lax.stop_gradient([one.solution for one in found])
         ends, accepted = _accepted(outer, inner)
-        return (outer, ends, price, last), (gap, accepted, last)
+        return (outer, ends, price, last), (gap, accepted, (last, lean))
 
     price = jnp.ones_like(pilot) / len(folds)
     blank = Minimax(jnp.zeros((*pilot.shape, values.shape[1])), price)
