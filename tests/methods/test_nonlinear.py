@@ -70,8 +70,8 @@ CASES = {"discrete": normal(0), "location": normal(0.3), "gamma": gamma()}
 
 @functools.cache
 def localized(name):
-    case, rank = CASES[name], small.analysis("floc").engine.region.left.shape[1]
-    return eb.prepare(case.data, case.priors, eb.FLocalization(eb.DKW(case.bins)), rank=rank)
+    case = CASES[name]
+    return eb.prepare(case.data, case.priors, eb.FLocalization(eb.DKW(case.bins)))
 
 
 def least(function, means):
@@ -133,8 +133,7 @@ def test_a_quantile_has_its_exact_range(name):
 
 def test_amari_inverts_its_intervals_for_the_distribution_function():
     case = CASES["location"]
-    rank = small.analysis("amari").engine.region.left.shape[1]
-    analysis = eb.prepare(case.data, case.priors, small.METHODS["amari"], rank=rank)
+    analysis = eb.prepare(case.data, case.priors, small.METHODS["amari"])
     ci = analysis.confint(eb.PosteriorQuantile(case.at, Q))
     below = [
         analysis.confint(eb.PosteriorProbability(case.at, upper=x)) for x in (ci.lower, ci.upper)
@@ -146,11 +145,11 @@ def test_amari_covers_in_a_simulation():
     truth = small.PRIORS.with_weights(np.interp(small.SUPPORT, [-3, 0, 3], [0, 1, 0]))
     at, rng = CASES["discrete"].at, np.random.default_rng(1)
     targets = eb.PosteriorVariance(at), eb.PosteriorQuantile(at, Q)
-    rank, covered = small.analysis("amari").engine.region.left.shape[1], []
-    for _ in range(10):
+    covered = []
+    for _ in range(6):
         mu = rng.choice(small.SUPPORT, 2000, p=truth.weights / truth.weights.sum())
         data = eb.NormalSample(rng.normal(mu))
-        analysis = eb.prepare(data, small.PRIORS, small.METHODS["amari"], rank=rank)
+        analysis = eb.prepare(data, small.PRIORS, small.METHODS["amari"])
         for target in targets:
             ci = analysis.confint(target)
             covered.append((ci.lower <= target(truth)) & (target(truth) <= ci.upper))

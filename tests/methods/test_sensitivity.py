@@ -1,5 +1,6 @@
 """Intervals along a family of classes, and the test of each one's fit."""
 
+import dataclasses
 import functools
 
 import jax
@@ -80,10 +81,13 @@ def test_table_and_plot():
     assert ax.get_legend().get_texts()[1].get_text().endswith("empty)")
 
 
-def test_one_target_is_drawn_as_a_bar_for_each_class():
-    found = eb.sensitivity(
-        mean_at(2.0), DATA, dict(zip("$ab", CLASSES, strict=True)), eb.LogSpline()
-    )
+def test_one_target_is_drawn_as_a_bar_for_each_named_class():
+    def last(ci):
+        numbers = {name: getattr(ci, name)[1] for name in ("lower", "upper", "estimate", "status")}
+        return dataclasses.replace(ci, target=mean_at(2.0), **numbers)
+
+    both = eb.sensitivity(TARGET, DATA, dict(zip("$ab", CLASSES, strict=True)), FLOC)
+    found = dataclasses.replace(both, intervals={k: last(ci) for k, ci in both.intervals.items()})
     ax = found.plot(Figure().subplots())
     assert ax.get_yticklabels()[0].get_text() == "$ (p = 1)"
     assert_allclose(ax.collections[0].get_segments()[2][:, 0], [found.lower[2], found.upper[2]])
