@@ -159,11 +159,7 @@ def growing() -> list[Case]:
     )
     edges = np.arange(62) / 15
     priors = eb.UniformMixtures(edges[:-1], edges[1:])
-    methods = {
-        "F-localization": eb.FLocalization(),
-        "AMARI": eb.AMARI(),
-        "delta method": eb.Robbins(interval="delta"),
-    }
+    methods = {"AMARI": eb.AMARI(), "delta method": eb.Robbins(interval="delta")}
 
     def simulator(n: int) -> Callable[[Rng], Sample]:
         return lambda rng: eb.PoissonSample(counts, counts=rng.multinomial(n, marginal))
