@@ -29,7 +29,7 @@ def log_e_values(
         # One spare unit keeps an outlier that only the other half has from ruining the rival.
         rival = (design.sum() * _fit(union, design)[0] + union.mean(-1)) / (design.sum() + 1)
         logs.append([_log_ratio(rival, table, read, other) for table in tables])
-    return np.logaddexp(*logs) - np.log(2)
+    return np.logaddexp.reduce(logs) - np.log(2)
 
 
 def _fit(table: Float[np.ndarray, "strata cells components"], counts: Table) -> tuple[Table, float]:

@@ -18,6 +18,7 @@ from jaxeb.kernels.ranges import Range
 from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, probe, repeat
 from jaxeb.priors import PriorClass
 from jaxeb.priors.base import ROUNDING
+from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import PosteriorProbability, PosteriorQuantile
 
 if TYPE_CHECKING:
@@ -124,7 +125,7 @@ def _start(
 
 
 @quick_jit
-def _shared(alpha: Array, support: _Support, two_sided: bool) -> Array:
+def _shared(alpha: Numbers, support: _Support, two_sided: bool) -> Numbers:
     return alpha / (1 + (two_sided & jnp.any(support.atoms < jnp.inf)))
 
 
@@ -139,13 +140,13 @@ def _below(targets: PosteriorQuantile, x: Rows) -> PosteriorProbability:
 
 
 @quick_jit
-def _negated(terms: "Terms", q: Rows) -> "Terms":
+def _negated(terms: "Terms", q: Numbers) -> "Terms":
     """Minus the probability, whose lower end sets the quantile's. Rows of one q are neighbours."""
     return terms._replace(values=-terms.values, keys=terms.keys.at[:, 0].add(q))
 
 
 @quick_jit
-def _updated(state: _State, seen: Probe, support: _Support, q: Rows, tol: Array) -> _State:
+def _updated(state: _State, seen: Probe, support: _Support, q: Numbers, tol: Numbers) -> _State:
     ends, reached = -seen.ends, -seen.reached
     x, q = jnp.stack([state.x] * 2, axis=1), q[:, None]
     inside, below = (state.left < x) & (x < state.right), ends < q
@@ -195,7 +196,7 @@ def _updated(state: _State, seen: Probe, support: _Support, q: Rows, tol: Array)
     return _State(state.rounds + 1, *select(state.is_open, updated[1:], state[1:]))
 
 
-def _aimed(state: _State, support: _Support, is_open: Array, tolerance: Array) -> _State:
+def _aimed(state: _State, support: _Support, is_open: Array, tolerance: Numbers) -> _State:
     """The state with its next x, for each open end in turn."""
     left, right, size = state.left, state.right, state.right - state.left
     short = -state.left_miss * jnp.where(state.lean > 0, state.lean, 1)

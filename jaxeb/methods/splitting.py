@@ -5,13 +5,13 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxeb.checks import concrete, is_traced, require
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.samples.arrays import namespace
 from jaxeb.summary import Cells, Summary
 
 _FEWEST_IN_A_HALF = 2
@@ -19,7 +19,7 @@ _FEWEST_IN_A_HALF = 2
 
 def halves(
     cells: Cells, key: Array, summary: Summary, sample: Sample | None = None
-) -> tuple[Cells, Cells, Bool[Array, ""]]:
+) -> tuple[Cells, Cells, Array]:
     """The cells of the units on either side of a fair coin, and whether they could be split."""
     rule, whole = "be whole numbers for the sample to be split", np.True_
     for counts in (None if sample is None else sample.counts, summary.tally.counts):
@@ -33,11 +33,11 @@ def halves(
     first, second, smaller = _thinned(cells, key)
     if (known := concrete(smaller)) is not None and known < _FEWEST_IN_A_HALF:
         raise ValueError(f"There are too few units to split the sample: one half has {known:.0f}.")
-    return first, second, whole & (smaller >= _FEWEST_IN_A_HALF)
+    return first, second, (smaller >= _FEWEST_IN_A_HALF) & whole
 
 
 @quick_jit
-def _thinned(cells: Cells, key: Array) -> tuple[Cells, Cells, Numbers]:
+def _thinned(cells: Cells, key: Array) -> tuple[Cells, Cells, Array]:
     counts = jax.lax.stop_gradient(cells.counts)
     heads = jax.random.binomial(key, jnp.round(counts), 0.5)
     first, second = (

@@ -8,7 +8,6 @@ which bounds it between the m that were tried.
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxeb.checks import is_traced
@@ -18,6 +17,7 @@ from jaxeb.kernels.ranges import Components, Range
 from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, mean_under, probe, repeat
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
+from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import PosteriorMean, PosteriorVariance
 from jaxeb.targets.arguments import column
@@ -35,6 +35,9 @@ Weights = Float[Array, "problems 2 components"]
 class _SquaredDistance(PosteriorTarget):
     m: Numbers
     label = "E[(μ − m)² | z]"
+
+    def __init__(self, at: Sample, m: Numbers):
+        self.at, self.m = at, m
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
         return posterior.variance() + (posterior.mean() - column(self.m)) ** 2
@@ -78,7 +81,7 @@ def variance_range(engine: "CertifiedEngine", targets: PosteriorVariance) -> Ran
     """
     settings, terms = engine.settings, engine.terms(PosteriorMean(targets.at))
     alpha = settings.alpha / sum(settings.ends)
-    origin = _middle(probe(engine, terms, np.ones(len(terms.values), bool), alpha).ends)
+    origin = _middle(probe(engine, terms, jnp.ones(len(terms.values), bool), alpha).ends)
     second = engine.terms(_SquaredDistance(targets.at, origin)).values
     moments, start = _start(terms, second, origin, engine.region.centre)
 
@@ -130,7 +133,7 @@ def _about(moments: _Moments, m: Rows) -> Components:
 
 
 @quick_jit
-def _updated(state: _State, seen: Probe, moments: _Moments, tol: Array, attains: bool) -> _State:
+def _updated(state: _State, seen: Probe, moments: _Moments, tol: Numbers, attains: bool) -> _State:
     first, rows = state.rounds == 0, jnp.arange(len(state.m))
     knots, floors = _with_knot(state.knots, state.floors, state.m, seen.ends[:, 0])
     lower, weakest = _envelope(knots, floors)
