@@ -108,6 +108,30 @@ def test_rare_events_are_shrunk_to_their_rate(events):
     assert found.posterior_mean[0] == pytest.approx(events / 100_000, rel=0.3, abs=1e-5)
 
 
+@pytest.mark.parametrize("shape", [2, 10])
+def test_rare_claims_with_their_own_exposures_are_shrunk_nearly_as_by_the_true_prior(shape):
+    rng = np.random.default_rng(0)
+    exposure, rate = rng.uniform(0.01, 1, 100_000), rng.gamma(shape, 0.15 / shape, 100_000)
+    z = rng.poisson(exposure * rate)
+    found = eb.shrink(eb.PoissonSample(z, exposure)).posterior_mean
+    oracle = (shape + z) / (shape / 0.15 + exposure)
+    assert np.mean((found - rate) ** 2) < 1.1 * np.mean((oracle - rate) ** 2)
+
+
+def test_insurance_claims_are_shrunk_nearly_as_by_a_fitted_gamma_prior(shared_table):
+    policies = shared_table("data/insurance_aus_auto.csv").groupby(["ClaimNb", "Exposure"]).size()
+    z, exposure = np.array(policies.index.tolist()).T
+
+    def loss(logs):
+        shape, rate = np.exp(logs)
+        return -policies.values @ stats.nbinom.logpmf(z, shape, rate / (rate + exposure))
+
+    shape, rate = np.exp(optimize.minimize(loss, [0, 2], method="Nelder-Mead").x)
+    found = eb.shrink(eb.PoissonSample(z, exposure, counts=policies.values)).posterior_mean
+    # One of these rows has a claim in its one day of exposure.
+    assert_allclose(found[z < 2], ((shape + z) / (rate + exposure))[z < 2], rtol=0.2)
+
+
 def test_zero_truncated_counts_are_shrunk_as_if_the_zeros_were_known():
     z, law = np.arange(1, 30), stats.nbinom(2, 1 / 2)
     data = eb.SelectedSample(eb.PoissonSample(z, counts=1e5 * law.pmf(z)), lower=1)

@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
 from jaxeb.checks import warn
 from jaxeb.kernels.npmle import MixtureFit, mixture_weights
-from jaxeb.models import log_marginal
+from jaxeb.models import log_marginal, log_selection
 from jaxeb.models.identified import fitted_prior
 from jaxeb.priors import (
     NormalLocationMixtures,
@@ -39,6 +39,9 @@ _SCALES = 32
 _NULL_UNITS = 9.0
 # A rougher class must gain at least this much log-likelihood for each unit.
 _LEAST_GAIN = 0.002
+# Where units barely differ, that would hide all that the data say. So the gain asked for is at most
+# this share of what a mixture gains over one component, or else the few units that chance gives.
+_SHARE_OF_SIGNAL, _CHANCE = 0.02, 3.0
 # The log-likelihood that each component in use must earn, since some is gained by chance.
 _COST = 2.0
 
@@ -52,22 +55,29 @@ def smooth_prior(data: Sample) -> Prior:
     inflation *= further
     signed = data.parameter_range == (-math.inf, math.inf)
     n = float(np.sum(rows.counts))
+    classes, fits, merits, singles = _classes(rows, trial, signed), [], [], []
     null_units = signed * min(_NULL_UNITS, n / 10)
-    margin = max(inflation * math.log(max(n / inflation, 10)), _LEAST_GAIN * n)
-    classes, fits, merits = _classes(rows, trial, signed), [], []
+    if signed and (seen := log_selection(family, classes[0])) is not None:
+        # The imagined units pass through the selection too.
+        null_units *= math.exp(seen[0])
+    largest_margin = max(inflation * math.log(max(n / inflation, 10)), _LEAST_GAIN * n)
     trial = padded(trial, _FEW_ROWS if trial.shape[0] <= _FEW_ROWS else _TRIAL_ROWS)
     for priors in classes:
-        fits.append(_fit(trial, priors, null_units))
-        used = np.count_nonzero(_without_dust(fits[-1], n))
-        merits.append(
-            np.nan_to_num(fits[-1].log_likelihood, nan=-np.inf) - _COST * inflation * used
-        )
-        if len(fits) > 2 and fits[-1].log_likelihood - fits[-2].log_likelihood < margin / 8:
+        fit, single = _fit(trial, priors, null_units)
+        fits.append(fit)
+        singles.append(single)
+        used = np.count_nonzero(_without_dust(fit, n))
+        merits.append(np.nan_to_num(fit.log_likelihood, nan=-np.inf) - _COST * inflation * used)
+        signal = np.fmax.reduce([fit.log_likelihood for fit in fits]) - np.fmax.reduce(singles)
+        margin = min(largest_margin, max(_SHARE_OF_SIGNAL * signal, _CHANCE * inflation))
+        # Rare events use no bump until the bumps are narrow, so for counts a pause is not the end.
+        stalled = len(fits) > 2 and fit.log_likelihood - fits[-2].log_likelihood < margin / 8
+        if stalled and not data.discrete:
             break
     chosen = int(np.argmax(np.array(merits) >= max(merits) - margin))
     priors, fit = classes[chosen], fits[chosen]
     if rows.shape[0] > _TRIAL_ROWS:
-        fit = _fit(padded(rows, 1 << (rows.shape[0] - 1).bit_length()), priors, null_units)
+        fit = _fit(padded(rows, 1 << (rows.shape[0] - 1).bit_length()), priors, null_units)[0]
     if not fit.converged:
         warn(f"The prior's log-likelihood may be {fit.gap:.3g} too low.")
     return fitted_prior(family, priors, _without_dust(fit, n))
@@ -86,7 +96,11 @@ def _classes(rows: Rows, trial: Rows, signed: bool) -> list[PriorClass]:
     low, high = np.quantile(values, [0.05, 0.95], weights=trial.counts, method="inverted_cdf")
     fine, typical = np.quantile(spreads, [0.01, 0.5], weights=trial.counts, method="inverted_cdf")
     # A few very precise units would otherwise each earn a bump of their own.
-    widths = np.geomspace(max((high - low) / 3, typical), max(fine, typical / 4) / 8, _WIDTHS)
+    least = max(fine, typical / 4) / 8
+    if rows.discrete:
+        # Rare events have rates far below one unit's noise, and n units resolve down to n^(-1/4).
+        least = min(least, typical / 2 * np.sum(rows.counts) ** -0.25)
+    widths = np.geomspace(max((high - low) / 3, typical), least, _WIDTHS)
     if not signed:
         # Rare events need components that are pressed against an end of the range.
         ends = np.array(rows.parameter_range)
@@ -118,7 +132,7 @@ def _measured(rows: Rows) -> tuple[np.ndarray, np.ndarray, Callable[..., PriorCl
     return *likelihood_peaks(rows, np.asarray(rows.z), np.asarray(rows.noise)), boxes
 
 
-def _fit(rows: Rows, priors: PriorClass, null_units: float) -> MixtureFit:
+def _fit(rows: Rows, priors: PriorClass, null_units: float) -> tuple[MixtureFit, Array]:
     reach = max(np.abs(leaf).max() for leaf in jax.tree.leaves(priors))
     return _compiled_fit(rows, priors, null_units, reach, student.node_count(rows, reach))
 
@@ -126,8 +140,11 @@ def _fit(rows: Rows, priors: PriorClass, null_units: float) -> MixtureFit:
 @functools.partial(jax.jit, static_argnames="noises")
 def _compiled_fit(
     rows: Rows, priors: PriorClass, null_units: ArrayLike, reach: float, noises: int | None
-) -> MixtureFit:
-    """The log-likelihood includes that of the null units, which only the first component fits."""
+) -> tuple[MixtureFit, Array]:
+    """The fit, and the log-likelihood of the best single component.
+
+    The fit's log-likelihood includes that of the null units, which only the first component fits.
+    """
     if noises is None:
         logs = log_marginal(rows, priors)
     else:
@@ -136,4 +153,5 @@ def _compiled_fit(
     peak = logs.max(axis=1)
     likelihood = jnp.vstack([jnp.exp(logs - peak[:, None]), jnp.arange(priors.size) == 0])
     fit = mixture_weights(likelihood, jnp.append(rows.counts, null_units), tol=1e-4)
-    return fit._replace(log_likelihood=fit.log_likelihood + rows.counts @ peak)
+    single = (rows.counts @ jnp.where(rows.counts[:, None] > 0, logs, 0.0)).max()
+    return fit._replace(log_likelihood=fit.log_likelihood + rows.counts @ peak), single

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxeb.samples import NormalSample, Sample
+from jaxeb.samples import NormalSample, PoissonSample, Sample
+from jaxeb.samples.distinct import tabulated
 from jaxeb.samples.rows import take_rows
 
 # A sample that has counts, and whose arrays are all NumPy vectors of one length.
@@ -29,6 +30,8 @@ def condensed(data: Sample, most: int) -> tuple[Rows, float]:
         blocks = (take_rows(rows, slice(start, start + _BLOCK)) for start in range(0, size, _BLOCK))
         rows = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_binned, blocks))
         rows = _binned(rows) if size > _BLOCK and rows.shape[0] <= _BLOCK else rows
+    elif size > most and data.discrete and not any(map(np.ndim, data.settings().values())):
+        rows = flat_rows(tabulated(_with_round_exposures(data), _BLOCK)[0] or data)
     return _thinned(rows, most)
 
 
@@ -37,6 +40,15 @@ def padded(rows: Rows, size: int) -> Rows:
     count = rows.shape[0]
     rows = take_rows(rows, np.minimum(np.arange(size), count - 1))
     return rows.replace(counts=rows.counts * (np.arange(size) < count))
+
+
+def _with_round_exposures(data: Sample) -> Sample:
+    """Few distinct exposures, each within a twentieth of its count's error of the true one."""
+    if type(data) is not PoissonSample:
+        return data
+    exposure, step = np.asarray(data.noise, float), _LOG_STEP / np.sqrt(np.asarray(data.z) + 1.0)
+    unit = exposure.max()
+    return data.replace(noise=unit * np.exp(step * np.rint(np.log(exposure / unit) / step)))
 
 
 def _binned(rows: Rows) -> Rows:
