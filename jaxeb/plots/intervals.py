@@ -41,10 +41,11 @@ def plot_intervals(
         [*(part for _, _, *parts in series for part in parts), *(estimates or {}).values()]
     )
     widths = [np.nansum(np.ptp(np.clip(ends, *view), axis=0)) for _, _, *ends, _ in series]
+    has_bands = any(x.size > _MOST_BARS for _, x, *_ in series)
     for number, (label, x, lower, upper, estimate) in enumerate(series):
         ink, ends = colour(number), np.array([lower, upper])
         shown = np.clip(ends, *view)
-        if x.size > _MOST_BARS:
+        if is_band := has_bands and x.size > _MOST_BARS / 2:
             # Narrow bands lie on top of wide ones, and hide them, so that colours do not mix.
             depth = 0.55 + 0.4 * sum(width > widths[number] for width in widths) / len(widths)
             ax.fill_between(x, *shown, label=label, color=tint(number), linewidth=0, zorder=depth)
@@ -56,11 +57,13 @@ def plot_intervals(
             ax.plot(x, ends.T, "_", color=ink, markersize=5)
         _mark_unbounded(ax, x, ends, view, ink)
         if not estimates:
-            ax.plot(x, estimate, color=ink, **_marks(x))
+            ax.plot(x, estimate, color=ink, **_marks(is_band))
     for number, (name, values) in enumerate((estimates or {}).items()):
         ink = colour(len(series) + number - 1) if number else "black"
         for position, (_, x, y) in enumerate(_series(_axis(first, first), values)):
-            ax.plot(x, y, color=ink, label=None if position else name, **_marks(x))
+            ax.plot(
+                x, y, color=ink, label=None if position else name, **_marks(x.size > _MOST_BARS)
+            )
 
     moving, fixed = varying(_axis(first, first))
     if series and np.all(series[0][1] % 1 == 0):
@@ -149,6 +152,6 @@ def _spacing(x: np.ndarray) -> float:
     return float(np.diff(x).min()) if x.size > 1 else 1.0
 
 
-def _marks(x: np.ndarray) -> dict[str, Any]:
+def _marks(is_curve: bool) -> dict[str, Any]:
     dots = {"linestyle": "none", "marker": "o", "markersize": 3.5}
-    return {"linewidth": 1.4} if x.size > _MOST_BARS else dots
+    return {"linewidth": 1.4} if is_curve else dots

@@ -50,21 +50,23 @@ def _draw(priors: Mapping[str, Prior], title: str, ax: Axes | None) -> Axes:
     if np.min(lowest) < np.max(highest):
         low, high = max(low, np.min(lowest)), min(high, np.max(highest))
     mu = np.linspace(low, high, _POINTS)
-    has_curve = any(weights[sd > 0].sum() > _SMALLEST_ATOM for weights, _, sd in laws)
-    has_stems = any(weights[sd == 0].sum() > _SMALLEST_ATOM for weights, _, sd in laws)
+    # A density that the curve could not resolve would only flatten the rest, so it is a stem too.
+    finest = 2 * (mu[1] - mu[0])
+    has_curve = any(weights[sd > finest].sum() > _SMALLEST_ATOM for weights, _, sd in laws)
+    has_stems = any(weights[sd <= finest].sum() > _SMALLEST_ATOM for weights, _, sd in laws)
     stems = ax.twinx() if has_curve and has_stems else ax
     for number, ((name, prior), (weights, mean, sd)) in enumerate(
         zip(priors.items(), laws, strict=True)
     ):
         label, ink = name or None, colour(number)
         if has_curve:
-            density = np.asarray(_density(prior, mu))
+            density = np.asarray(_density(prior, mu, finest))
             ax.plot(mu, density, color=ink, label=label)
             ax.fill_between(mu, density, color=ink, alpha=0.15, linewidth=0)
         if has_stems:
-            atoms = (sd == 0) & (weights > _SMALLEST_ATOM)
-            stems.vlines(mean[atoms], 0, weights[atoms], color=ink, alpha=0.8)
-            stems.plot(mean[atoms], weights[atoms], "o", color=ink, markersize=4, label=label)
+            places, masses = _stems(mean, weights * (sd <= finest), finest)
+            stems.vlines(places, 0, masses, color=ink, alpha=0.8)
+            stems.plot(places, masses, "o", color=ink, markersize=4, label=label)
     margin = 0.02 * (high - low) * has_stems
     ax.set(xlim=(low - margin, high + margin), ylim=(0, None))
     if stems is not ax:
@@ -72,6 +74,14 @@ def _draw(priors: Mapping[str, Prior], title: str, ax: Axes | None) -> Axes:
         stems.spines[["top", "left"]].set_visible(False)
     note = next(iter(priors.values())).priors.describe()
     return finish(ax, title, "μ", "density" if has_curve else "probability", note)
+
+
+def _stems(mean: np.ndarray, weights: np.ndarray, finest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Places and masses. Those that would be drawn on top of each other are added."""
+    group = np.unique(np.rint(mean / finest), return_inverse=True)[1]
+    masses = np.bincount(group, weights)
+    shown = masses > _SMALLEST_ATOM
+    return np.bincount(group, weights * mean)[shown] / masses[shown], masses[shown]
 
 
 def _extent(weights: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> tuple[float, float]:
@@ -94,9 +104,9 @@ def _layout(prior: Prior) -> list[Array]:
 
 
 @jax.jit
-def _density(prior: Prior, mu: Array) -> Array:
+def _density(prior: Prior, mu: Array, finest: float) -> Array:
     prior = prior.split()
     laws = prior.priors.components()
-    spread_out = (laws.variance() > 0) & (prior.weights > 0)
+    spread_out = (laws.variance() > finest**2) & (prior.weights > 0)
     densities = jnp.where(spread_out, jnp.exp(laws.log_density(mu[:, None])), 0.0)
     return densities @ prior.weights / prior.weights.sum()

@@ -10,6 +10,7 @@ from jaxeb.samples import Sample
 from jaxeb.shrinkage import Shrinkage
 
 _MOST_POINTS = 50_000
+_FEW = 0.002
 
 
 def plot_shrinkage(data: Sample, result: Shrinkage, ax: Axes | None = None) -> Axes:
@@ -21,6 +22,8 @@ def plot_shrinkage(data: Sample, result: Shrinkage, ax: Axes | None = None) -> A
     given = np.broadcast_arrays(data.z, data.noise, result.posterior_mean)
     z, noise, mean = (column.ravel()[rows] for column in given)
     raw, name = (z / noise, f"z / {data.noise_name}") if data.discrete else (z, "z")
+    near = _near(raw)
+    raw, noise, mean, beyond = raw[near], noise[near], mean[near], np.sum(~near & ~np.isnan(mean))
     usual = noise[(noise > 0) & np.isfinite(noise)]
     low, high = np.quantile(usual, [0.01, 0.99]) if usual.size else (1, 1)
     dots: dict[str, Any] = {"s": 6, "linewidths": 0, "rasterized": True}
@@ -31,4 +34,11 @@ def plot_shrinkage(data: Sample, result: Shrinkage, ax: Axes | None = None) -> A
         ax.scatter(raw, mean, color=colour(0), **dots)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     ax.axline((0, 0), slope=1, color="0.5", linewidth=0.8, linestyle="--", label="no shrinkage")
-    return finish(ax, "Posterior means", name, "E[μ | z]")
+    note = f"far rows left out: {beyond:,}" if beyond else ""
+    return finish(ax, "Posterior means", name, "E[μ | z]", note)
+
+
+def _near(raw: np.ndarray) -> np.ndarray:
+    """The rows that are not so far out as to flatten the rest."""
+    low, high = np.nanquantile(raw, [_FEW, 1 - _FEW])
+    return np.abs(raw - (low + high) / 2) <= (1.5 * (high - low) or np.inf)

@@ -1,5 +1,6 @@
 """The look that all plots share. Matplotlib is slow to import, so it is imported on use."""
 
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -8,6 +9,7 @@ else:
     Axes = Any
 
 SIZE = (7.0, 4.5)
+_CAPTION_WIDTH = 90
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
@@ -34,8 +36,9 @@ def canvas(ax: Axes | None) -> Axes:
 
 def finish(ax: Axes, title: str, x: str, y: str, note: str = "") -> Axes:
     """Label the axes. Names may come from users, so a $ in them is not mathematics."""
-    ax.set_title(title, loc="left", pad=20 if note else 8, parse_math=False)
-    caption = ax.annotate(note, (0, 1), (0, 7), "axes fraction", "offset points")
+    lines = textwrap.wrap(note, _CAPTION_WIDTH)
+    ax.set_title(title, loc="left", pad=9 + 10 * len(lines), parse_math=False)
+    caption = ax.annotate("\n".join(lines), (0, 1), (0, 7), "axes fraction", "offset points")
     caption.set(color="0.4", fontsize=8, parse_math=False, in_layout=False)
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
