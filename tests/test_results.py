@@ -29,6 +29,13 @@ def test_the_frame_keeps_a_targets_ends_apart_from_the_intervals():
     assert list(frame.status) == ["OK", "LOOSE"]
 
 
+def test_a_probability_is_named_by_its_ends():
+    at = eb.NormalSample(1.0)
+    assert eb.PosteriorProbability(at, lower=0).label == "P(μ ≥ 0 | z)"
+    assert eb.PosteriorProbability(at, upper=[1, 2]).label == "P(μ ≤ upper | z)"
+    assert eb.PriorProbability(-1, 0.5).label == "P(-1 ≤ μ ≤ 0.5)"
+
+
 def test_the_table_names_what_was_done_and_stays_short():
     text = repr(interval(np.linspace(-3, 3, 2001)))
     for fact in (

@@ -4,15 +4,31 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxeb.checks import concrete
 from jaxeb.priors.distribution import Function, Values
 from jaxeb.samples.arrays import Numbers, Rule
 
 
 def interval_rules(lower: Numbers, upper: Numbers) -> list[Rule]:
     return [Rule("lower", "not exceed upper, and neither may be NaN", operator.le, (lower, upper))]
+
+
+def event(name: str, lower: Numbers, upper: Numbers) -> str:
+    """Such as "μ ≥ 0". An end that is not one known number goes by its name."""
+
+    def shown(end: Numbers, otherwise: str) -> str:
+        known = concrete(end) if eqx.is_array(end) else None
+        return otherwise if known is None or np.unique(known).size > 1 else f"{known.max():g}"
+
+    low, high = shown(lower, "lower"), shown(upper, "upper")
+    if high == "inf":
+        return f"{name} ≥ {low}"
+    return f"{name} ≤ {high}" if low == "-inf" else f"{low} ≤ {name} ≤ {high}"
 
 
 def probability(name: str, array: Numbers) -> Rule:

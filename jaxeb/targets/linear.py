@@ -18,6 +18,7 @@ from jaxeb.targets.arguments import (
     checked_function,
     column,
     elementwise,
+    event,
     interval_rules,
 )
 from jaxeb.targets.base import LinearTarget, Ratio, points
@@ -89,10 +90,13 @@ class PriorProbability(LinearTarget):
 
     lower: Numbers
     upper: Numbers
-    label = "P(lower ≤ μ ≤ upper)"
 
     def __init__(self, lower: Any = -math.inf, upper: Any = math.inf):
         self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")
+
+    @property
+    def label(self) -> str:
+        return f"P({event('μ', self.lower, self.upper)})"
 
     def _rules(self) -> list[Rule]:
         return interval_rules(self.lower, self.upper)

@@ -15,6 +15,7 @@ from jaxeb.targets.arguments import (
     checked_function,
     column,
     elementwise,
+    event,
     interval_rules,
 )
 from jaxeb.targets.base import PosteriorTarget, points
@@ -40,11 +41,14 @@ class PosteriorProbability(PosteriorTarget):
 
     lower: Numbers
     upper: Numbers
-    label = "P(lower ≤ μ ≤ upper | z)"
 
     def __init__(self, at: Sample, lower: Any = -math.inf, upper: Any = math.inf):
         self.at = points(at)
         self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")
+
+    @property
+    def label(self) -> str:
+        return f"P({event('μ', self.lower, self.upper)} | z)"
 
     def _rules(self) -> list[Rule]:
         return interval_rules(self.lower, self.upper)

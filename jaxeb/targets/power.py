@@ -10,7 +10,7 @@ from jaxeb.kernels.special import normal_cdf
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Values
 from jaxeb.samples.arrays import Numbers, Rule, as_floats, positive
-from jaxeb.targets.arguments import column, interval_rules, probability
+from jaxeb.targets.arguments import column, event, interval_rules, probability
 from jaxeb.targets.base import LinearTarget
 from jaxeb.targets.replication import critical_value, estimate_within
 
@@ -43,11 +43,14 @@ class PowerShare(LinearTarget):
     upper: Numbers
     se: Numbers
     alpha: Numbers
-    label = "P(lower ≤ power ≤ upper)"
 
     def __init__(self, lower: Any = 0.0, upper: Any = 1.0, *, se: Any = 1.0, alpha: Any = 0.05):
         self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")
         self.se, self.alpha = as_floats(se, "se"), as_floats(alpha, "alpha")
+
+    @property
+    def label(self) -> str:
+        return f"P({event('power', self.lower, self.upper)})"
 
     def _rules(self) -> list[Rule]:
         ends = [
