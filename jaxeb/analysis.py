@@ -156,7 +156,8 @@ def prepare(
         solver: `Projected()` or `Newton()`, to run that one alone.
         side: `"lower"` or `"upper"` for one-sided intervals, whose other end is infinite.
         rank: how many directions of the confidence set the solvers work in. It is measured, except
-            under `jit` or `vmap` of the data, where it is 64. Too few give the status `LOOSE`.
+            under `jit` or `vmap` of the data, where it is 64, and 128 for AMARI's estimator with
+            per-unit noise. Too few give the status `LOOSE`.
         mesh: devices to shard the data pass and the targets over.
     """
     require_x64()
@@ -167,7 +168,7 @@ def prepare(
         require_grid_size(priors)
     level = as_level(level, "level")
     settings = _settings(level, as_floats(tol, "tol"), solver, side, rank, mesh)
-    with eagerly(data, priors, method, settings):
+    with eagerly(isinstance(data, Sample | Summary) and data, priors, method, settings):
         summary = _summary(data, method, mesh)
         sample = data if isinstance(data, Sample) else None
         priors = default_priors(sample or summary) if priors is None else priors

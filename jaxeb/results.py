@@ -86,7 +86,7 @@ class ConfidenceInterval(_Tabular, eqx.Module):
     estimate: Float[Array, "*shape"]
     gap: Float[Array, "*shape"]
     status: Int[Array, "*shape"]
-    level: Float[Array, ""]
+    level: Float[Array | np.ndarray, ""]
     target: Target
     priors: PriorClass
     method: str = eqx.field(static=True)
@@ -125,7 +125,7 @@ class Modulus(_Tabular, eqx.Module):
     se: Float[Array, "*shape"]
     gap: Float[Array, "*shape"]
     status: Int[Array, "*shape"]
-    delta: Float[Array, "*shape"]
+    delta: Float[Array | np.ndarray, "*shape"]
     target: Target
     priors: PriorClass
     weights: Float[Array, "*shape 2 components"]

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from jaxeb.results import ConfidenceInterval
 from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary, summarize
 from jaxeb.targets import Target
-from jaxeb.verdicts import require_target
+from jaxeb.verdicts import RejectedError, require_target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -164,7 +164,7 @@ def sensitivity(
         blank: Any = (nothing, nothing, nothing, nothing, empty, level, target, priors, *texts)
         intervals[name] = ConfidenceInterval(*blank)
         if name in analyses:
-            with _unless_rejected():
+            with contextlib.suppress(RejectedError):
                 intervals[name] = analyses[name].confint(target)
     return Sensitivity(intervals, analyses, evidence)
 
@@ -179,7 +179,7 @@ def _prepared(
     """All take the rank of the richest class, so that those of one size share compiled code."""
     analyses = {}
     for name in sorted(named, key=ranks.__getitem__, reverse=True):
-        with _unless_rejected():
+        with contextlib.suppress(RejectedError):
             if options.get("rank") is None:
                 engine = prepare(summary, named[name], method, **options).engine
                 needed = engine.region.left.shape[1] if hasattr(engine, "region") else 0
@@ -194,15 +194,6 @@ def _rank(cells: Cells) -> int:
     expected = counts.sum() * np.reshape(cells.probabilities, (counts.size, -1))
     rank = int(np.linalg.matrix_rank(expected / np.sqrt(counts + 1), tol=_NEGLIGIBLE))
     return max(rank + -rank % _RANK_STEP, _RANK_STEP)
-
-
-@contextlib.contextmanager
-def _unless_rejected() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if not str(error).startswith("The data reject every"):
-            raise
 
 
 def _named(classes: Any) -> dict[str, PriorClass]:

@@ -22,6 +22,10 @@ from jaxeb.targets import Target
 OK, LOOSE, EMPTY, INVALID = map(int, Status)
 
 
+class RejectedError(ValueError):
+    """The status `EMPTY`, outside a transform."""
+
+
 def require_target(target: Any) -> None:
     if not isinstance(target, Target):
         raise ValueError(
@@ -36,7 +40,7 @@ def of_engine(engine: Engine, summary: Summary, method: Method) -> Engine:
     status = _with_inputs(engine.status, *inputs)
     if concrete(status) == EMPTY:
         known = not is_traced((summary, engine.priors))
-        raise ValueError(
+        raise RejectedError(
             f"The data reject every prior in {engine.priors.describe()}: the confidence set of "
             f"{method.describe(summary)} is empty. "
             + (describe_misfit(summary, engine.priors) + " " if known else "")
@@ -57,11 +61,11 @@ def masked(tree: PyTree, shown: Numbers) -> PyTree:
     """JAX arrays that are NaN, along their leading axes, wherever they are not `shown`."""
     xp = namespace(tree, shown)
 
-    def mask(leaf: Numbers) -> Array:
+    def mask(leaf: Numbers) -> Numbers:
         where = xp.reshape(shown, np.shape(shown) + (1,) * (leaf.ndim - np.ndim(shown)))
-        return jax.device_put(xp.where(where, leaf, np.nan))
+        return xp.where(where, leaf, np.nan)
 
-    return jax.tree.map(mask, tree)
+    return _on_device(jax.tree.map(mask, tree))
 
 
 def of_solves(
@@ -79,10 +83,12 @@ def of_solves(
     )
     if not is_traced((found, status)):
         _report(np.asarray(status), np.asarray(valid), np.asarray(found.gap), engine)
-    return masked(found, status < EMPTY), jax.device_put(status)
+    return masked(found, status < EMPTY), _on_device(status)
 
 
-def of_intervals(engine: Engine, found: Ends, valid: Numbers) -> tuple[Any, Array]:
+def of_intervals(
+    engine: Engine, found: Ends, valid: Numbers
+) -> tuple[tuple[Array, Array, Array, Array], Array]:
     """The lower and upper ends, the estimate and the gap; and the status."""
     xp = namespace(found)
     lower, upper = found.ends[..., 0], found.ends[..., 1]
@@ -101,6 +107,11 @@ class _Numbers(NamedTuple):
     upper: Numbers
     estimate: Numbers
     gap: Numbers
+
+
+def _on_device(tree: PyTree) -> PyTree:
+    # Unlike `jnp.asarray`, this compiles nothing for a new shape.
+    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
 
 
 def _on_host(tree: PyTree) -> PyTree:
@@ -124,10 +135,14 @@ def _report(status: np.ndarray, valid: np.ndarray, gap: np.ndarray, engine: Engi
             "the class. Use a wider class, or FLocalization()."
         )
         if (status >= EMPTY).all():
-            raise ValueError(message)
+            raise RejectedError(message)
         warn(message)
     if (status == LOOSE).any():
         warn(
             f"{count(LOOSE)} results are LOOSE: valid, but wider than tol={engine.settings.tol} "
-            f"asks. The largest gap is {gap[status == LOOSE].max():.2g}."
+            f"asks. {_cause(gap[status == LOOSE].max(), engine)}"
         )
+
+
+def _cause(gap: float, engine: Engine) -> str:
+    return f"The largest gap is {gap:.2g}." if gap > engine.settings.tol else "Raise `rank`."

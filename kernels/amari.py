@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float
 
@@ -37,7 +38,7 @@ class Fold(NamedTuple):
 class Rule(eqx.Module):
     """The interval's level, which ends it has, and whether to tune the estimator for length."""
 
-    alpha: Float[Array, "*batch"]
+    alpha: Float[Array | np.ndarray, "*batch"]
     ends: tuple[bool, bool] = eqx.field(static=True)
     shortest: bool = eqx.field(static=True)
 
@@ -182,8 +183,7 @@ def ratio_interval(
             minimax(fold, functional, price, rough, *own)
             for fold, *own in zip(folds, guesses, last, strict=True)
         ]
-        estimate = sum(one.estimate for one in found) / len(folds)
-        bias = sum(one.max_bias for one in found) / len(folds)
+        estimate, bias = jnp.array([(one.estimate, one.max_bias) for one in found]).mean(0)
         se = jnp.sqrt(sum(one.se**2 for one in found) + 1e-300) / len(folds)
         if lean is None:
             # It is no part of a certificate, so a guess brings its own and saves this pass.

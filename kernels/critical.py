@@ -13,7 +13,7 @@ _FAR = 100.0
 
 def critical_value(bias: ArrayLike, alpha: ArrayLike) -> Values:
     """The 1 − alpha quantile of |N(bias, 1)|."""
-    return bias + _beyond(jnp.minimum(bias, _FAR), alpha)
+    return _beyond(jnp.minimum(bias, _FAR), alpha) + bias
 
 
 def _beyond(bias: Values, alpha: ArrayLike) -> Values:

@@ -11,6 +11,7 @@ import pandas as pd
 import jaxeb as eb
 from benchmarks.coverage.cases import Case
 from jaxeb.methods import Method
+from jaxeb.verdicts import RejectedError
 
 LEVEL = 0.95
 _TOL = 1e-2
@@ -20,13 +21,9 @@ _ROUNDING = 1e-9
 @contextlib.contextmanager
 def _rejections_pass() -> Iterator[None]:
     """Empty and loose results are counted, not announced."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), contextlib.suppress(RejectedError):
         warnings.filterwarnings("ignore", "The data reject|.* results are LOOSE")
-        try:
-            yield
-        except ValueError as error:
-            if not str(error).startswith("The data reject"):
-                raise
+        yield
 
 
 def _one_run(case: Case, method: Method, rng: np.random.Generator) -> np.ndarray:

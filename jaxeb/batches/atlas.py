@@ -40,7 +40,7 @@ def ends_by_atlas(engine: CertifiedEngine, targets: Target, capacity: int) -> En
     """The ends of a flat target whose values are known. About `capacity` solutions are kept."""
     leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, targets))
     first, inverse = _distinct(leaves)
-    targets = structure.unflatten([leaf[first] for leaf in leaves])
+    targets = jax.tree.unflatten(structure, [leaf[first] for leaf in leaves])
     points, found = coordinates(targets), np.empty((first.size, 4))
     atlas = _Atlas(engine, targets, points, max(capacity, 4 * _FIRST_CORNERS))
 
@@ -53,7 +53,8 @@ def ends_by_atlas(engine: CertifiedEngine, targets: Target, capacity: int) -> En
 
     for _ in track(record(), first.size // _JUDGED_AT_ONCE, "Certifying intervals"):
         pass
-    return Ends(found[inverse, :2], found[inverse, 2], found[inverse, 3])
+    table: Any = found[inverse]
+    return Ends(table[:, :2], table[:, 2], table[:, 3])
 
 
 def _distinct(columns: list[np.ndarray]) -> tuple[Rows, Rows]:

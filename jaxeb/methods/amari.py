@@ -31,6 +31,7 @@ from jaxeb.summary.cuts import as_bins
 # Directions in which no two priors differ by this many standard errors are left out of the design.
 # That lengthens an interval by about its square.
 _NEGLIGIBLE = 3e-3
+_INFORMATIVE = 0.1
 # They keep the variance honest in cells that the data and their NPMLE leave all but empty.
 _SPARE_UNITS = 2.0
 _CRITERIA = ("length", "mse")
@@ -118,9 +119,10 @@ class AMARI(Method):
             else:
                 fitted = modelled if read is cells else part(modelled, read.counts.sum(1))
                 marginal = _marginal(fitted.at_or_default(self.bins), weights, own, spare)
-            left = leading(*_design_spectrum(own, marginal), settings.rank, _NEGLIGIBLE)
+            left, sizes = _design_spectrum(own, marginal)
+            left = leading(left, sizes, settings.rank, _NEGLIGIBLE, not summary.equal_noise)
             basis, matrix, readings = _reduced(own, marginal, left, spare)
-            return Fold(region, matrix, readings), status, basis
+            return Fold(region, matrix, readings), _with_rank(status, sizes, left), basis
 
         if self.key is None:
             whole, status, basis = fold(cells, cells, weights)
@@ -141,6 +143,12 @@ class AMARI(Method):
 
     def _pilot(self, summary: Summary) -> Localization:
         return self.pilot or default_pilot(summary)
+
+
+@quick_jit
+def _with_rank(status: Array, sizes: Array, left: Array) -> Array:
+    """At least `LOOSE`, if the rank leaves out a direction that the data inform."""
+    return jnp.maximum(status, jnp.any(sizes[left.shape[1] :] > _INFORMATIVE) * int(Status.LOOSE))
 
 
 @quick_jit
@@ -211,8 +219,8 @@ class AmariEngine(CertifiedEngine):
             settings = dataclasses.replace(settings, alpha=alpha, ends=(True, True))
         shared = dataclasses.replace(self, settings=settings)
         sides = zip(pair, guess or (None, None), strict=True)
-        found = [shared.ratio_range(terms, own, witness) for terms, own in sides]
-        return _smaller(*found, _has_null(self.priors))
+        first, second = (shared.ratio_range(terms, own, witness) for terms, own in sides)
+        return _smaller(first, second, _has_null(self.priors))
 
 
 @quick_jit

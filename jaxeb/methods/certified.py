@@ -88,7 +88,7 @@ def _terms(
 ) -> Terms:
     values, log_weights = targets.ratio(priors)
     weights = scaled_weights(region, log_weights - _floored(log_selection))
-    return Terms(values, weights, jnp.stack(targets.sweep(), axis=-1))
+    return Terms(values.astype(float), weights, jnp.stack(targets.sweep(), axis=-1))
 
 
 @functools.cache

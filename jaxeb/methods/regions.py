@@ -17,7 +17,6 @@ from jaxeb.kernels.conic.region import ConeRows, Region, cone_rows
 from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.kernels.sets import Band, ChiSquaredBall
 from jaxeb.localizations import Localization
-from jaxeb.samples.arrays import Numbers
 from jaxeb.status import Status
 from jaxeb.summary import Cells
 
@@ -35,14 +34,17 @@ class Localized(NamedTuple):
     status: Int[Array, ""]
 
 
-def leading(left: Array, sizes: Array, rank: int | None, negligible: float) -> Numbers:
+def leading(
+    left: Array, sizes: Array, rank: int | None, negligible: float, stratified: bool = False
+) -> Array:
     """The first `rank` singular vectors. A measured rank is rounded up, to compile less often."""
     known = concrete(sizes)
     if known is None:
-        return left[:, : rank or _TRACED_RANK]
+        return left[:, : rank or _TRACED_RANK * (1 + stratified)]
     needed = int((known > negligible).sum())
     step = max(4, 1 << (needed // 8).bit_length())
-    return np.array(concrete(left))[:, : rank or step * max(math.ceil(needed / step), 1)]
+    kept = rank or step * max(math.ceil(needed / step), 1)
+    return jax.device_put(np.asarray(concrete(left))[:, :kept])
 
 
 def localize(

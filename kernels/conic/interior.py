@@ -74,6 +74,6 @@ def find_region(rows: ConeRows, left: Float[Array, "rows rank"]) -> tuple[Region
     _, slacks, _, _, empty, _ = jax.lax.while_loop(
         lambda carry: carry[-1] & (carry[0] < _MAX_STEPS),
         narrow,
-        (0, slacks, centred(slacks), 1.0, False, True),
+        (0, slacks, centred(slacks), 1.0, jnp.array(False), True),
     )
     return dataclasses.replace(region, centre=jnp.where(empty, jnp.nan, slacks[0][0])), empty

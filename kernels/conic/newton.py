@@ -90,7 +90,7 @@ class Newton(Solver):
 
         on_ball = [Lorentz.project(image[:ball] + offsets[:ball] * tau)] if ball else []
         slacks = [tau, x, *region.rows.split(region.rows.project(region.apply(x))), *on_ball]
-        duals = [0.0, jnp.maximum(cost, 0), *region.rows.split(guess.multipliers)]
+        duals = [jnp.zeros(()), jnp.maximum(cost, 0), *region.rows.split(guess.multipliers)]
         duals += [pull] * bool(ball)
         warm = _State(slacks, [tau * dual for dual in duals], tau * prices, cold.pace)
         fault = sum(map(jnp.vdot, slacks, warm.duals)) - tau * jnp.min(cost)

@@ -109,7 +109,7 @@ def _solve_one(frame: Frame, problem: PairProblem, solution: Solution, side: Unk
     ]
     price, penalty = problem.dual_penalty(frame, solution)
     compliance = block_diag(jax.hessian(penalty, 1)(problem, price), jnp.zeros((1, 1)))
-    dense = jnp.concatenate([frame.ball, problem.same_total(frame.ball)])
-    dense = DenseRows(dense, mirrored=len(frame.ball) - 1)
+    matrix = jnp.concatenate([frame.ball, problem.same_total(frame.ball)])
+    dense = DenseRows(matrix, mirrored=len(frame.ball) - 1)
     change = System.factor(region, dense, (x + _INSIDE**1.5) / cost, cones, compliance).solve(side)
     return jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), change)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .batching import batched
@@ -26,7 +27,7 @@ class Search(NamedTuple):
     """
 
     solvers: tuple[Solver, ...]
-    tol: Float[Array, ""]
+    tol: Float[Array | np.ndarray, ""]
     keys: Float[Array, "problems keys"]
     polish: Bool[Array, ""] | bool = True
 
@@ -57,7 +58,8 @@ def blend(
 
     def mix(leaf: Array) -> Array:
         weights = shares.reshape(shares.shape + (1,) * (leaf.ndim - 1))
-        return sum(w * _take(leaf, rows) for w, rows in zip(weights, corners, strict=True))
+        terms = [w * _take(leaf, rows) for w, rows in zip(weights, corners, strict=True)]
+        return sum(terms[1:], terms[0])
 
     return jax.tree.map(mix, tree)
 

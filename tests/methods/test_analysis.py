@@ -60,6 +60,11 @@ def test_a_solver_cut_short_widens_the_interval_and_warns():
     assert np.all(ci.status == eb.Status.LOOSE)
 
 
+def test_too_small_a_rank_is_loose():
+    prepared = eb.prepare(DATA, PRIORS, small.METHODS["amari"], rank=3)
+    assert prepared.engine.status == eb.Status.LOOSE
+
+
 def test_amari_lies_in_its_pilot_range_and_is_shorter_than_f_localization():
     ci, pilot = analysis("amari").confint(mean_at(Z)), exact_ranges(SUPPORT, alpha=0.01)
     assert np.all((ci.lower >= pilot[0] - 1e-3) & (ci.upper <= pilot[1] + 1e-3))

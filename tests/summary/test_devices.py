@@ -1,4 +1,4 @@
-"""The sharded pass, in subprocesses because the number of devices is fixed when JAX starts."""
+"""Sharded data and targets, in subprocesses because the number of devices is fixed when JAX starts."""
 
 import socket
 import subprocess
@@ -31,6 +31,14 @@ for sharded, plain in [
 ]:
     for a, b in zip(summarize(sharded, mesh=mesh).tally, summarize(plain).tally):
         np.testing.assert_allclose(a, b, rtol=1e-12, atol=1e-12)
+
+import jaxeb as eb
+from tests.methods.small import METHODS, PRIORS, mean_at, simulated
+
+job = mean_at(np.linspace(3, -3, 21)), NormalSample(simulated()), PRIORS, METHODS["floc"]
+sharded, plain = eb.confint(*job, mesh=mesh), eb.confint(*job)
+assert not sharded.status.any()
+np.testing.assert_allclose([sharded.lower, sharded.upper], [plain.lower, plain.upper], atol=1e-4)
 """
 
 
