@@ -64,7 +64,7 @@ class _Tabular:
         columns = {name: np.ravel(getattr(self, name)) for name in names}
         return columns | {"status": status_names(self.status).ravel()}
 
-    def _spread(self, leaf: Array) -> np.ndarray:
+    def _spread(self, leaf: Array | np.ndarray) -> np.ndarray:
         """An argument at the shape of the results. Axes from `vmap` stay in front."""
         batch, shape = np.ndim(jax.tree.leaves(self.priors)[0]) - 1, np.shape(self.status)
         added = range(batch, batch + len(shape) - np.ndim(leaf))
