@@ -48,7 +48,7 @@ def hard(results: pd.DataFrame) -> Figure:
         height = cases.get_indexer(rows.case) + 0.3 * number - 0.15
         ax.scatter(rows.coverage, height, 16, alpha=0.6, linewidth=0, **_look(method))
     ax.set_yticks(range(len(cases)), cases)
-    ax.invert_yaxis()
+    ax.set_ylim(len(cases) - 0.5, -0.5)
     ax.set_xlabel(f"coverage (shaded: 99% range of {runs} runs at exactly {LEVEL})")
     return _with_legend(figure)
 
