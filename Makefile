@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NOTEBOOKS ?= $(wildcard notebooks/*.ipynb)
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format notebooks
 
 demo: .venv/run.stamp
 	$(BIN)/jaxeb intervals --example bichsel --plot bichsel.png
@@ -18,6 +19,9 @@ format: .venv/dev.stamp
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+notebooks: .venv/notebooks.stamp
+	$(BIN)/python notebooks/run.py $(NOTEBOOKS)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -27,4 +31,8 @@ $(BIN)/pip:
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -qq --disable-pip-version-check --editable '.[dev]'
+	touch $@ .venv/run.stamp
+
+.venv/notebooks.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -qq --disable-pip-version-check --editable '.[notebooks]'
 	touch $@ .venv/run.stamp

@@ -66,7 +66,9 @@ def _bars(cells: Cells, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray
     # Boundary i has i cells below it. Counts have a lowest value, and one bar for all the highest.
     bounds = np.append(-1.0, cuts) + 0.5 if whole else np.append(-np.inf, cuts)
     if whole and bounds.size < _BARS:
-        bounds = np.append(bounds, bounds[-1] + 1)
+        # A binomial count may have no values beyond the last cut.
+        if np.asarray(cells.probabilities)[0, cuts.size :].any():
+            bounds = np.append(bounds, bounds[-1] + 1)
         chosen = np.unique(bounds, return_index=True)[1]
     else:
         below = np.cumsum(np.asarray(cells.counts[0] / cells.n))[: cuts.size]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxeb.display import flat_arguments, varying
 from jaxeb.fit import Fit
 from jaxeb.plots.style import Axes, canvas, colour, finish
 from jaxeb.priors import Prior
@@ -38,7 +39,7 @@ def plot_extremes(analysis: "Analysis", target: Target, ax: Axes | None = None) 
         f"{end} end: {target.label} = {np.asarray(target(prior)).item():.3g}": prior
         for end, prior in zip(("lower", "upper"), pair, strict=True)
     }
-    at = [f"{name} = {np.asarray(value).item():g}" for name, value in target.columns().items()]
+    at = varying(flat_arguments(target.columns()))[1]
     return _draw(named, "Worst-case priors" + (f" at {', '.join(at)}" if at else ""), ax)
 
 
