@@ -48,7 +48,7 @@ def kernels(table: Table) -> None:
     # Into the rows' basis and out of it, and there and back through the normals.
     projected = 4 * rows * rank + 4 * (rank + 1) * (columns + rank)
     for solver, flops in ((eb.Newton(), newton), (eb.Projected(), projected)):
-        shape = (_BATCHES, solver.batch_size(), 2, columns)
+        shape = (_BATCHES, solver.batch_size(Ratio.frame(engine.region)), 2, columns)
         terms = engine.terms(inputs.mean_at(np.linspace(-3, 3, np.prod(shape[:-1]))).flatten())
         batches = Ratio(terms.values.reshape(shape), terms.weights.reshape(shape))
         ours = timed(functools.partial(_advanced, solver, Ratio.frame(engine.region), batches))

@@ -7,9 +7,7 @@ stays open gives one of its open targets as a new corner.
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -19,6 +17,7 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxeb.batches.chunks import take_padded
 from jaxeb.batches.meshes import Located, Points, Rows, coordinates, first_corners, locator
+from jaxeb.batches.threads import in_parallel
 from jaxeb.display import track
 from jaxeb.kernels.conic.sweep import blend
 from jaxeb.methods.base import Ends
@@ -80,7 +79,7 @@ class _Atlas:
         fresh = rows[first_corners(self.points[rows], _FIRST_CORNERS)]
         while rows.size and corners.size < self.capacity:
             blocks = _blocks(fresh[: self.capacity - corners.size], _SOLVED_AT_ONCE)
-            for some, solved in zip(blocks, self._in_parallel(self._solve, blocks), strict=True):
+            for some, solved in zip(blocks, in_parallel(self._solve, blocks), strict=True):
                 self._keep(solved.witness, corners.size)
                 corners, is_open[some] = np.append(corners, some), False
                 yield some, np.column_stack(solved[:3])[: some.size]
@@ -90,7 +89,7 @@ class _Atlas:
             sampling = corners.size / 10 < fresh.size and corners.size < self.capacity
             probes = rows[:: 1 + rows.size // (_PROBES * corners.size)] if sampling else rows
             blocks = _blocks(probes, _JUDGED_AT_ONCE)
-            tables = self._in_parallel(functools.partial(self._judge, locate), blocks)
+            tables = in_parallel(functools.partial(self._judge, locate), blocks)
             for some, table in zip(blocks, tables, strict=True):
                 is_open[some] = table[:, 3] > self.engine.settings.tol
                 yield some[~is_open[some]], table[~is_open[some]]
@@ -125,22 +124,6 @@ class _Atlas:
         targets = take_padded(self.targets, rows, _JUDGED_AT_ONCE)
         blends = take_padded((corners, shares), np.arange(rows.size), _JUDGED_AT_ONCE)
         return np.asarray(_judged(self.engine, self.store, targets, *blends))[: rows.size]
-
-    def _in_parallel(self, function: Callable[[Rows], Any], blocks: list[Rows]) -> Iterator[Any]:
-        """Blocks share the cores. Until there is a store, the first goes alone, and compiles."""
-
-        def in_float64(rows: Rows) -> Any:
-            # The caller's `with jax.enable_x64` holds only in its own thread.
-            with jax.enable_x64(True):
-                return function(rows)
-
-        alone = self.store is None
-        yield from map(function, blocks[:alone])
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-        try:
-            yield from pool.map(in_float64, blocks[alone:])
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 def _blocks(rows: Rows, size: int) -> list[Rows]:

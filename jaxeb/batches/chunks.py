@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, PyTree
 
+from jaxeb.batches.threads import in_parallel, workers
 from jaxeb.checks import is_traced
 from jaxeb.display import track
 from jaxeb.samples.arrays import Numbers
@@ -19,6 +20,7 @@ from jaxeb.samples.arrays import Numbers
 Function = Callable[[PyTree, PyTree], PyTree]
 
 _SMALLEST_BATCH = 64
+_FEWEST_TO_SHARE = 8
 _NUMBERS_PER_CHUNK = {"cpu": 1 << 25}
 _NUMBERS_ON_ACCELERATORS = 1 << 28
 
@@ -55,11 +57,15 @@ def over_rows(
     if mesh is not None or is_traced((shared, rows)):
         return _compiled(function, shared, rows, keys, chunk, mesh)
     rows, order = jax.tree.map(np.asarray, rows), np.lexsort(keys[::-1])
-    size, starts = min(chunk, padded_size(order.size)), range(0, order.size, chunk)
-    parts = [
-        jax.device_get(function(shared, take_padded(rows, order[start : start + size], size)))
-        for start in track(starts, len(starts), "Solving")
-    ]
+    count = workers() * math.ceil(order.size / chunk)
+    pieces = np.array_split(order, min(count, math.ceil(order.size / _FEWEST_TO_SHARE)))
+    size = padded_size(pieces[0].size)
+
+    def solve(piece: np.ndarray) -> PyTree:
+        found = jax.device_get(function(shared, take_padded(rows, piece, size)))
+        return jax.tree.map(lambda leaf: leaf[: piece.size], found)
+
+    parts = list(track(in_parallel(solve, pieces), len(pieces), "Solving"))
     place = np.argsort(order)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[place], *parts)
 

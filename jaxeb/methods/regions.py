@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxeb.checks import concrete
 from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.conic.interior import find_region, spectrum
+from jaxeb.kernels.conic.pruning import implied_rows
 from jaxeb.kernels.conic.region import ConeRows, Region, cone_rows
 from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.kernels.sets import Band, ChiSquaredBall
@@ -25,6 +26,7 @@ from jaxeb.summary import Cells
 _NEGLIGIBLE = 1e-6
 _HARMFUL = 1e-3
 _TRACED_RANK = 64
+_FEWEST_TO_PRUNE = 128
 
 
 class Localized(NamedTuple):
@@ -50,13 +52,30 @@ def leading(
 def localize(
     localization: Localization, cells: Cells, alpha: ArrayLike, rank: int | None
 ) -> Localized:
-    rows, left, sizes = _factored(localization.constraint(cells, alpha))
+    constraint = localization.constraint(cells, alpha)
+    rows, left, sizes = _factored(constraint, _needed_rows(constraint))
     return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE), sizes)
 
 
+def _needed_rows(constraint: Band | ChiSquaredBall) -> Int[np.ndarray, " rows"] | None:
+    """Half of a long band's rows, if they are known to imply the rest."""
+    if not isinstance(constraint, Band) or len(constraint.radius) < _FEWEST_TO_PRUNE:
+        return None
+    implied, half = concrete(_implied(constraint)), len(constraint.radius)
+    if implied is None or implied.sum() < half:
+        return None
+    return np.sort(np.argsort(implied, kind="stable")[:half])
+
+
+@functools.partial(quick_jit, heavy=lambda _: True)
+def _implied(band: Band) -> Array:
+    return implied_rows(cone_rows(jax.lax.stop_gradient(band)).matrix)
+
+
 @quick_jit
-def _factored(constraint: Band | ChiSquaredBall) -> tuple[ConeRows, Array, Array]:
+def _factored(constraint: Band | ChiSquaredBall, kept: Any) -> tuple[ConeRows, Array, Array]:
     rows = cone_rows(constraint)
+    rows = rows if kept is None else ConeRows(rows.matrix[kept], cones=0)
     return rows, *spectrum(jax.lax.stop_gradient(rows.matrix))
 
 

@@ -9,13 +9,20 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
 _THREADED_WORK = 200_000
+_BATCH_WORK = 4_000_000
 _SIDES = 2
 
 
-def factoring_batch() -> int:
-    """How many problems to factor together."""
-    # Larger batches leave the CPU's cache.
-    return 8 if jax.default_backend() == "cpu" else 1024
+def factoring_batch(work: int = 1) -> int:
+    """How many problems to factor together, if each takes this many multiplications."""
+    if jax.default_backend() != "cpu":
+        return 1024
+    # A batch shares the cost of each call, but waits for its slowest member and outgrows the cache.
+    return min(_power_of_two(_BATCH_WORK // work), 8)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
 
 
 def in_batches(function: Callable[..., PyTree], arguments: tuple[PyTree, ...], size: int) -> PyTree:
@@ -40,7 +47,7 @@ def unthreaded(function: Callable[..., PyTree], work: int, *arguments: Array) ->
     In jax 0.10.2 a larger batch goes to the thread pool and blocks a thread of that same pool, so
     two of them at once can deadlock.
     """
-    size = 1 << max(_THREADED_WORK // (work + 1), 1).bit_length() - 1
+    size = _power_of_two(_THREADED_WORK // (work + 1))
     if jax.default_backend() != "cpu" or size >= _SIDES * factoring_batch() * len(arguments[0]):
         return function(*arguments)
     return batched(lambda _, batch: in_batches(function, batch, size))((), arguments)

@@ -58,8 +58,9 @@ class Newton(Solver):
     aim: ClassVar[float] = 0.1
     polish: ClassVar[float] = 1e-3
 
-    def batch_size(self) -> int:
-        return factoring_batch()
+    def batch_size(self, frame: Frame) -> int:
+        (rows, rank), (blocks, columns) = frame.region.left.shape, frame.start.shape
+        return factoring_batch(blocks * (rows + columns) * rank**2 + columns * len(frame.ball) ** 2)
 
     def start(self, shared: Frame, program: Program) -> _State:
         frame, region = shared, shared.region

@@ -69,7 +69,7 @@ class Projected(Solver):
     def stride(self) -> int:
         return min(max(self.max_steps, 1), 40)
 
-    def batch_size(self) -> int:
+    def batch_size(self, frame: Frame) -> int:
         return 16 if jax.default_backend() == "cpu" else 4096
 
     def setup(self, frame: Frame) -> Projector:

@@ -67,7 +67,7 @@ class Solver(eqx.Module):
         return 1
 
     @abc.abstractmethod
-    def batch_size(self) -> int:
+    def batch_size(self, frame: Frame) -> int:
         """How many problems to iterate together on this device."""
 
     def setup(self, frame: Frame) -> Any:

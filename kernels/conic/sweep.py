@@ -18,6 +18,7 @@ from .form import Frame, Problem, Solution
 from .solver import Solver, better, each_side, trivial_solution
 
 _FIRST_ANCHORS = 32
+_MOST_POLISHED = 8
 
 
 class Search(NamedTuple):
@@ -92,7 +93,7 @@ def _finish(
     guess: Callable[[Solution, Array], Solution] = _take,
 ) -> Solution:
     """Solve the chosen problems, packed into the solver's batches, from a guess at each."""
-    count, size = len(chosen), min(solver.batch_size(), len(chosen))
+    count, size = len(chosen), min(solver.batch_size(frame), len(chosen))
     place = jnp.where(chosen, jnp.cumsum(chosen) - 1, count + size)
     queue = jnp.full(count + size, count).at[place].set(jnp.arange(count), mode="drop")
 
@@ -136,7 +137,7 @@ def _bisect(
 
     def refine(carry: Any) -> Any:
         solutions, solved, sides, chosen = carry
-        aim, guess = jnp.where(solved.any(), tol, finest), partial(interpolate, sides)
+        guess = partial(interpolate, sides)
         solutions = _finish(solver, frame, shared, problems, solutions, chosen & wanted, aim, guess)
         left, right = sides = neighbours(solved := solved | chosen)
         gaps = _gaps(problems, _judged(frame, problems, interpolate(sides, solutions, index)))
@@ -146,8 +147,9 @@ def _bisect(
         return solutions, solved, sides, to_halve[left] & ~solved & (place == (left + right) // 2)
 
     distinct = jnp.cumsum(jnp.any(jnp.diff(keys[order], axis=0, prepend=keys[order[:1]]) != 0, 1))
-    stretch = distinct * max(_FIRST_ANCHORS, solver.batch_size()) // (distinct[-1] + 1)
+    stretch = distinct * max(_FIRST_ANCHORS, solver.batch_size(frame)) // (distinct[-1] + 1)
     anchors = (stretch != jnp.roll(stretch, 1)) | (index == 0) | (index == count - 1)
+    aim = jnp.where(distinct[-1] < _MOST_POLISHED, finest, tol)
     first = (start, jnp.zeros(count, bool), jnp.stack([place, place]), anchors[place])
     solutions, _, sides, _ = jax.lax.while_loop(lambda carry: carry[3].any(), refine, first)
     return better(_judged(frame, problems, interpolate(sides, solutions, index)), trivial)
