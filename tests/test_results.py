@@ -36,6 +36,24 @@ def test_a_probability_is_named_by_its_ends():
     assert eb.PriorProbability(-1, 0.5).label == "P(-1 ≤ μ ≤ 0.5)"
 
 
+def test_a_target_prints_its_arguments():
+    one, many = (eb.PosteriorMean(eb.NormalSample(z)) for z in (3, [-1, np.nan, 2]))
+    assert repr(one) == "PosteriorMean: E[μ | z], z = 3, se = 1"
+    assert repr(many) == "PosteriorMean: E[μ | z], z = -1 to 2, se = 1, shape (3,)"
+    assert repr(jax.eval_shape(lambda: many)) == "PosteriorMean: E[μ | z]"
+
+
+def test_spikes_and_outliers_do_not_flatten_a_picture():
+    prior = eb.NormalScaleMixtures([1e-6, 1e-5, 1]).with_weights([0.2, 0.3, 0.5])
+    curve, stems = eb.plot_prior(prior, axes()).figure.axes
+    assert_allclose(curve.lines[0].get_ydata().max(), 0.5 / np.sqrt(2 * np.pi))
+    assert_allclose(stems.lines[0].get_xydata(), [[0, 0.5]])
+    data = eb.NormalSample(np.append(np.linspace(-3, 3, 999), 883))
+    ax = eb.plot_shrinkage(data, eb.shrink(data, prior), axes())
+    assert ax.get_xlim()[1] < 4
+    assert ax.texts[0].get_text() == "far rows left out: 1"
+
+
 def test_the_table_names_what_was_done_and_stays_short():
     text = repr(interval(np.linspace(-3, 3, 2001)))
     for fact in (

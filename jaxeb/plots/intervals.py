@@ -66,7 +66,9 @@ def plot_intervals(
             )
 
     moving, fixed = varying(_axis(first, first))
-    if series and np.all(series[0][1] % 1 == 0):
+    if not moving:
+        ax.set(xticks=[], xlim=(-0.5, 0.5))
+    elif series and np.all(series[0][1] % 1 == 0):
         whole_ticks(ax)
     level = f"{percent(first.level)} confidence" if same_level else "Confidence"
     classes = dict.fromkeys(ci.priors.describe() for ci in intervals)

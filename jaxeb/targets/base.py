@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeb.checks import is_traced, require_x64
+from jaxeb.display import flat_arguments, varying
 from jaxeb.kernels.blocks import map_rows
 from jaxeb.kernels.quadrature import weigh
 from jaxeb.models import is_compatible, require_compatible
@@ -38,8 +39,12 @@ class Ratio(NamedTuple):
 class Target(eqx.Module):
     """An array of functionals of the prior. Its arrays broadcast against each other."""
 
-    label: eqx.AbstractVar[str]
     needs_density: ClassVar[bool] = False
+
+    @property
+    @abc.abstractmethod
+    def label(self) -> str:
+        """The quantity, as a heading or an axis names it."""
 
     def __check_init__(self) -> None:
         require_x64()
@@ -51,6 +56,15 @@ class Target(eqx.Module):
     @property
     def shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(self)))
+
+    def __repr__(self) -> str:
+        leaves = jax.tree.leaves(self)
+        if not leaves or is_traced(self) or not all(map(eqx.is_array, leaves)):
+            return f"{type(self).__name__}: {self.label}"
+        moving, fixed = varying(flat_arguments(self.columns()))
+        ranges = [f"{name} = {np.nanmin(c):g} to {np.nanmax(c):g}" for name, c in moving.items()]
+        shape = [f"shape {self.shape}"] * bool(self.shape)
+        return f"{type(self).__name__}: " + ", ".join([self.label, *ranges, *fixed, *shape])
 
     def __call__(self, prior: Prior) -> Float[Array, "*shape"]:
         """The target's value under one prior. It is NaN at a z that the prior cannot produce."""
