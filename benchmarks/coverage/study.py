@@ -32,7 +32,7 @@ def _one_run(case: Case, method: Method, rng: np.random.Generator) -> np.ndarray
     found[2] = eb.Status.EMPTY
     sample = case.simulate(rng)
     # A fixed rank keeps the solvers' compiled code from one data set to the next.
-    rank = 32 if sample.discrete else 16
+    rank = 32 if sample.discrete else 16 if isinstance(method, eb.AMARI) else 24
     with _rejections_pass():
         analysis = eb.prepare(sample, case.priors, method, level=LEVEL, tol=_TOL, rank=rank)
         for index, question in enumerate(case.questions):
