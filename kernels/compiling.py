@@ -19,7 +19,8 @@ def quick_jit(
 ) -> Callable[Arguments, Result]:
     """`jax.jit` that compiles several times faster on a CPU when called outside any transform.
 
-    The code is left unoptimised unless `heavy`, given the same arguments, is true.
+    The code is left unoptimised unless `heavy`, given the same arguments, is true. Then it gets
+    the first level of optimisation, which runs as fast as the highest.
     """
     plain = jax.jit(function)
 
@@ -32,7 +33,7 @@ def quick_jit(
         # JAX takes compiler options only from the outermost jit.
         if jax.default_backend() != "cpu" or _in_transform():
             return plain(*args, **kwargs)
-        return with_effort(2 if heavy(*args, **kwargs) else 0)(*args, **kwargs)
+        return with_effort(int(heavy(*args, **kwargs)))(*args, **kwargs)
 
     return call
 
@@ -48,7 +49,7 @@ def _options(level: int) -> dict[str, Any]:
     """Those that this version of XLA knows."""
     options: dict[str, Any] = {
         "xla_backend_optimization_level": level,
-        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_cpu_parallel_codegen_split_count": 1 + 3 * level,
         "xla_cpu_use_fusion_emitters": False,
     }
     try:

@@ -17,7 +17,14 @@ _REACHABLE = 1e-5
 
 def each_side(function: Callable[..., Any]) -> Callable[..., Any]:
     """Map over the (problems, sides) axes of a batch."""
-    return jax.vmap(jax.vmap(function))
+
+    def mapped(*arguments: PyTree) -> PyTree:
+        # One `vmap` over both axes is traced much faster than two.
+        shape = jax.tree.leaves(arguments)[0].shape[:2]
+        flat = jax.tree.map(lambda a: a.reshape(shape[0] * shape[1], *a.shape[2:]), arguments)
+        return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), jax.vmap(function)(*flat))
+
+    return mapped
 
 
 def select(chosen: Bool[Array, "..."], new: PyTree, old: PyTree) -> PyTree:
