@@ -69,6 +69,6 @@ def cell_design(analysis: eb.Analysis) -> tuple[np.ndarray, np.ndarray, np.ndarr
     live = probabilities.any(axis=1)
     probabilities, counts, n = probabilities[live], counts[live], counts.sum()
     marginal = probabilities @ np.asarray(analysis.engine.plug_in.weights)
-    # The same spare unit as AMARI adds to its plug-in marginal.
-    scales = np.sqrt(n / (marginal + probabilities.mean(axis=1) / n))
+    # The same spare units as AMARI adds to its plug-in marginal.
+    scales = np.sqrt(n / (marginal + 2 * probabilities.mean(axis=1) / n))
     return scales[:, None] * probabilities, scales, counts

@@ -43,8 +43,7 @@ def of_engine(engine: Engine, summary: Summary, method: Method) -> Engine:
         raise RejectedError(
             f"The data reject every prior in {engine.priors.describe()}: the confidence set of "
             f"{method.describe(summary)} is empty. "
-            + (describe_misfit(summary, engine.priors) + " " if known else "")
-            + "Use a wider or finer class, or check the noise model."
+            + (describe_misfit(summary, engine.priors) if known else "")
         )
     return dataclasses.replace(engine, status=status)
 
@@ -97,7 +96,7 @@ def of_intervals(
     # A plug-in prior may be unable to produce a z that the class can.
     middle = xp.where(xp.isinf(found.ends), np.nan, found.ends / 2).sum(-1)
     estimate = xp.where(xp.isnan(found.estimate), middle, found.estimate)
-    lower, upper = xp.where(has_lower, lower, -np.inf), xp.where(has_upper, upper, np.inf)
+    lower, upper = xp.where(has_lower, lower + 0.0, -np.inf), xp.where(has_upper, upper, np.inf)
     numbers = _Numbers(lower, upper, xp.clip(estimate, lower, upper), found.gap)
     return of_solves(engine, numbers, valid, rejected)
 

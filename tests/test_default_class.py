@@ -139,7 +139,7 @@ def test_misfit_names_repeated_values_and_missing_counts(shared_table):
     assert message.startswith("222 observations are exactly 0,")
     words = TABLES["shakespeare"](shared_table("data/shakespeare.csv"))
     message = describe_misfit(eb.summarize(words), eb.default_priors(words))
-    assert message.endswith("to be 0, and the data have 0.")
+    assert "to be 0, and the data have 0. Use a wider" in message
 
 
 def test_misfit_names_a_range_and_the_noise_that_it_is_confined_to():

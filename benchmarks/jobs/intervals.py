@@ -11,6 +11,7 @@ from benchmarks import inputs
 from benchmarks.baselines import Optima, paper
 from benchmarks.table import Check, Table, certified, ends_of, same_ends
 from benchmarks.timing import timed, timed_command
+from jaxeb.kernels.sets import Band
 from jaxeb.localizations import Localization
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
@@ -48,7 +49,30 @@ def _localized(
     constraint = inputs.confidence_set(analysis, localization, 0.05)
     terms = inputs.ratio_terms(target, analysis)
     theirs = timed(lambda: ranges(largest, constraint, terms, tol))
-    table.add(name, theirs, same_ends(ends_of(ours.result), theirs.result, 1e-3))
+    ends = ends_of(ours.result)
+    short = np.abs(ends - theirs.result) > 1e-3 * np.diff(ends)
+    # A general solver can stop early in thin cells. Then a prior of the set must attain our end.
+    attained = _attained(np.asarray(analysis.extremes(target)), constraint, terms)
+    inside = np.all((theirs.result - ends) * [1, -1] > 0, where=short)
+    table.add(
+        name,
+        theirs,
+        same_ends(ends, np.where(short & inside, attained, theirs.result), 1e-3),
+        *[f"stops short of a feasible prior at {short.sum()} ends"] * bool(short.any()),
+    )
+
+
+def _attained(weights: np.ndarray, constraint: tuple, terms: tuple[np.ndarray, ...]) -> np.ndarray:
+    """The ratios at each target's two priors, or NaN at a prior outside the set."""
+    fitted = weights @ constraint[0].T
+    if isinstance(constraint, Band):
+        strain = np.max(np.abs(fitted - constraint.centre) / constraint.radius, axis=-1)
+    else:
+        _, observed, n, threshold = constraint
+        strain = n * np.sum((fitted - observed) ** 2 / fitted, axis=-1) / threshold
+    mass = weights * terms[1][:, None]
+    ratios = np.sum(mass * terms[0][:, None], axis=-1) / mass.sum(-1)
+    return np.where(strain <= 1 + 1e-6, ratios, np.nan)
 
 
 def floc(table: Table) -> None:

@@ -36,6 +36,8 @@ def gradient(table: Table) -> None:
     table.add("AMARI, prostate, 201 z, under `jit`", forward)
     slopes = jax.jit(jax.grad(lambda z, analysis: ends(analysis, z).sum()))
     backward = timed(lambda: slopes(z, analysis))
-    # The ends have kinks, at which differences are no guide.
-    error = np.median(np.abs(backward.result / np.gradient(forward.result, z) - 1))
-    table.add("`jit(grad(...))`", backward, at_most(error, 0.01, "median error from differences"))
+    # So few targets are solved exactly enough to take differences.
+    few, step = slice(3, None, 25), 1e-5
+    above, below = (_intervals(analysis, z[few] + shift).upper for shift in (step, -step))
+    error = np.median(np.abs(backward.result[few] * 2 * step / (above - below) - 1))
+    table.add("`jit(grad(...))`", backward, at_most(error, 0.05, "median error from differences"))

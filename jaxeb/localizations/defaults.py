@@ -17,8 +17,8 @@ def default_localization(summary: Summary) -> Localization:
 
 
 def default_pilot(summary: Summary) -> Localization:
-    """For the pilot set of AMARI."""
-    return default_localization(summary) if summary.discrete else DensityBand()
+    """For the pilot set of AMARI. The density band takes its bandwidth from a standard error."""
+    return DensityBand() if summary.template.additive_noise else default_localization(summary)
 
 
 def _is_blurred(summary: Summary) -> bool:

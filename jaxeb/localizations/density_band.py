@@ -147,5 +147,5 @@ def _radius(
     critical = jnp.maximum(critical + ndtri(drawn) - ndtri(alpha), -ndtri(alpha / 2))
 
     # As in Wilson's interval, a row's variance is that at the band's edge and not at its centre.
-    growth = critical**2 * jnp.maximum(weights.max(1) - 2 * centre, 0.0) / (2 * n)
+    growth = critical**2 * jnp.abs(weights.max(1) - 2 * centre) / (2 * n)
     return (growth + jnp.sqrt(growth**2 + critical**2 * variance)).max()

@@ -5,25 +5,45 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
+from jaxeb.checks import is_traced, warn
 from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.priors import PriorClass
-from jaxeb.summary import Summary
+from jaxeb.status import Status
+from jaxeb.summary import Cells, Summary
 from jaxeb.summary.layout import tie_cell
 
 # Added to what each cell expects, so that a lone outlier does not outweigh the bulk.
 _STRAY_UNITS = 1e-3
 _NOISE_GROUPS = 4
 _FEWEST_TIES = 5
+# Among some 1e5 runs of cells, a true model reaches this deviance less than once in 1e5 data sets.
+_BEYOND_CHANCE = 25.0
 
 
 def describe_misfit(summary: Summary, priors: PriorClass) -> str:
-    """One or two sentences on where the best-fitting prior in the class misses known data."""
+    """Where the best-fitting prior in the class misses known data, and what to do."""
     cells = jax.tree.map(np.asarray, summary.cells(priors))
     probabilities = cells.probabilities + _STRAY_UNITS / cells.n / len(cells.counts)
     fit = mixture_weights(probabilities.reshape(-1, priors.size), cells.counts.ravel(), 1e-2)
-    expected = cells.n * probabilities @ np.asarray(fit.weights)
+    return _misfit(summary, cells, np.asarray(fit.weights))[1]
 
+
+def warn_if_noise_matters(summary: Summary, cells: Cells, weights: Array, status: Array) -> None:
+    """A set that pools unequal noise can hold priors although no one prior fits every noise."""
+    if summary.equal_noise or is_traced((summary, cells, status)) or status >= Status.EMPTY:
+        return
+    deviance, text = _misfit(summary, jax.tree.map(np.asarray, cells), np.asarray(weights))
+    if deviance > _BEYOND_CHANCE:
+        warn(f"The model does not fit these data, so the intervals may miss. {text}")
+
+
+def _misfit(summary: Summary, cells: Cells, weights: np.ndarray) -> tuple[float, str]:
+    """The largest deviance of a run of cells, and the same in words."""
+    expected = np.asarray(
+        cells.n * cells.probabilities @ weights + _STRAY_UNITS / len(cells.counts)
+    )
     strata = np.arange(len(cells.counts))
     groups = [strata] if cells.identical else [strata, *np.array_split(strata, _NOISE_GROUPS)]
     runs = [_worst_run(cells.counts[group].sum(0), expected[group].sum(0)) for group in groups]
@@ -31,20 +51,29 @@ def describe_misfit(summary: Summary, priors: PriorClass) -> str:
     group, run = groups[worst], runs[worst][1]
     seen, wanted = cells.counts[group, run].sum(), expected[group, run].sum()
 
+    is_grouping = abs(seen - wanted) <= 4 * cells.n * cells.cut_errors[group].sum(0).max()
+    deviance = 0.0 if is_grouping else runs[worst][0]
+
     left, right = np.concatenate([[-np.inf], cells.cuts, [np.inf]])[[run.start, run.stop]]
     value, repeats = _commonest_value(summary)
-    ties = f"{repeats:,.0f} observations are exactly {value:g}, which continuous noise cannot give."
+    ties = (
+        f"{repeats:,.0f} observations are exactly {value:g}, which continuous noise cannot give: "
+        "leave those rows out, or give them as ranges."
+    )
     # Fewer than about √n ties are too few for any localization to notice.
     tied = repeats >= max(_FEWEST_TIES, math.sqrt(cells.n) / 2)
     if tied and left < value <= right and repeats > (seen - wanted) / 2 > 0:
-        return ties
+        return deviance, ties
     among = "" if worst == 0 else _noise_range(summary, group)
     amount = f"about {wanted:,.0f}" if wanted >= 1 else "fewer than 1"
     miss = (
         f"The best prior in the class expects {amount} of the observations{among} to "
         f"{_place(summary, left, right)}, and the data have {seen:,.0f}."
     )
-    return f"{miss} Also, {ties}" if tied else miss
+    advice = "Use a wider or finer class, or check the noise model."
+    if among:
+        advice += " If μ depends on the noise, analyse groups of like noise apart."
+    return deviance, f"{miss} {advice}" + f" Also, {ties}" * bool(tied)
 
 
 def _worst_run(seen: np.ndarray, expected: np.ndarray) -> tuple[float, slice]:

@@ -17,6 +17,7 @@ from jaxeb.kernels.conic.interior import spectrum
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Range
 from jaxeb.localizations import Localization, default_pilot
+from jaxeb.localizations.misfit import warn_if_noise_matters
 from jaxeb.methods.base import Engine, Evidence, Method, Settings, as_level
 from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel, selected
 from jaxeb.methods.regions import fitted_weights, leading, localize, require_localization
@@ -43,7 +44,7 @@ class AMARI(Method):
 
     Args:
         pilot: the confidence set over which the bias is bounded. By default `DensityBand()` for
-            equal noise, `DKW()` for unequal noise, and `ChiSquared()` for counts.
+            estimates with standard errors, `ChiSquared()` for counts, and otherwise `DKW()`.
         pilot_level: its level. It is raised if it would use more than half of 1 − `level`.
         bins: the cells on which the estimator is constant. By default, up to 256 at quantiles.
         plug_in: the prior under which the variance is minimised. By default, the NPMLE.
@@ -136,6 +137,8 @@ class AMARI(Method):
             ]
             folds, statuses, _ = zip(*found, strict=True)
             status, basis = _worst(statuses, is_valid), None
+        if self.plug_in is None:
+            warn_if_noise_matters(summary, cells, weights, status)
         cuts, shortest = cells.at_or_default(self.bins).cuts, self.criterion == "length"
         return AmariEngine(
             priors, settings, status, plug_in, log_selection, folds, basis, cuts, shortest

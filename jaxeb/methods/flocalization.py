@@ -8,6 +8,7 @@ from jaxeb import models
 from jaxeb.kernels import ranges
 from jaxeb.kernels.conic.region import Region
 from jaxeb.localizations import DKW, Localization, default_localization
+from jaxeb.localizations.misfit import warn_if_noise_matters
 from jaxeb.methods.base import Engine, Evidence, Method, Settings
 from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel
 from jaxeb.methods.regions import fitted_weights, localize, require_localization
@@ -41,7 +42,9 @@ class FLocalization(Method):
         _, summary, priors = evidence
         cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
         region, status = localize(self._localization(summary), cells, settings.alpha, settings.rank)
-        plug_in = fitted_prior(summary, priors, fitted_weights(cells))
+        weights = fitted_weights(cells)
+        warn_if_noise_matters(summary, cells, weights, status)
+        plug_in = fitted_prior(summary, priors, weights)
         return LocalizedEngine(priors, settings, status, plug_in, log_selection, region)
 
     def _localization(self, summary: Summary) -> Localization:

@@ -119,6 +119,19 @@ def test_rows_beyond_one_chunk_are_certified_from_their_neighbours(equal_noise, 
     assert_just_outside(ci, exact_ranges(SUPPORT, likelihood), tol=1e-2, rows=some)
 
 
+def test_effects_that_depend_on_the_noise_are_noticed():
+    rng = np.random.default_rng(0)
+    se = rng.choice([0.5, 1.0], 4000)
+    eb.prepare(eb.NormalSample(rng.normal(1, se), se), PRIORS, small.METHODS["floc"])
+    with pytest.warns(UserWarning, match=r"does not fit .* with se .* depends on the noise"):
+        z = rng.normal(rng.normal(0, np.where(se < 1, 0.5, 1.5)), se)
+        eb.prepare(eb.NormalSample(z, se), PRIORS, small.METHODS["floc"])
+
+
+def test_one_observation_rejects_nothing():
+    assert eb.prepare(eb.NormalSample([1.3]), PRIORS).engine.status == eb.Status.OK
+
+
 def test_a_rejected_class_is_named_with_the_misfit():
     far = eb.DiscretePriors(SUPPORT + 6)
     with pytest.raises(ValueError, match=r"data reject every prior in .*wider or finer class"):
