@@ -44,9 +44,9 @@ def _misfit(summary: Summary, cells: Cells, weights: np.ndarray) -> tuple[float,
     expected = np.asarray(
         cells.n * cells.probabilities @ weights + _STRAY_UNITS / len(cells.counts)
     )
-    strata = np.arange(len(cells.counts))
+    counts, strata = np.asarray(cells.counts), np.arange(len(cells.counts))
     groups = [strata] if cells.identical else [strata, *np.array_split(strata, _NOISE_GROUPS)]
-    runs = [_worst_run(cells.counts[group].sum(0), expected[group].sum(0)) for group in groups]
+    runs = [_worst_run(counts[group].sum(0), expected[group].sum(0)) for group in groups]
     worst = int(np.argmax([run[0] for run in runs]))
     group, run = groups[worst], runs[worst][1]
     seen, wanted = cells.counts[group, run].sum(), expected[group, run].sum()
