@@ -16,6 +16,7 @@ from jaxeb.checks import is_traced, require, require_x64
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
+from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.methods import AMARI, Method, linear
 from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
 from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
@@ -40,6 +41,7 @@ class Analysis(eqx.Module):
     summary: Summary
     method: Method
     level: Numbers
+    has_default_class: bool = eqx.field(static=True)
 
     @property
     def priors(self) -> PriorClass:
@@ -53,6 +55,8 @@ class Analysis(eqx.Module):
         engine = self.engine
         with eagerly(self, target):
             rows, valid = self._rows(target)
+            if self.has_default_class:
+                verdicts.warn_of_points_beyond(target, self.priors)
             chunk = chunk_size(engine.numbers_per_target)
             is_known = engine.settings.mesh is None and not is_traced((engine, rows))
             is_many = rows.shape[0] > chunk and type(rows) not in SEARCHED
@@ -68,7 +72,6 @@ class Analysis(eqx.Module):
         """The weights of the priors that hold the lower and the upper end where they are.
 
         F-localization's attain the ends. AMARI's give each end's estimator its worst bias.
-        They have no derivative.
         """
         if not isinstance(self.engine, CertifiedEngine):
             raise ValueError("Only FLocalization and AMARI have worst-case priors.")
@@ -99,7 +102,7 @@ class Analysis(eqx.Module):
         return Modulus(omega, se, bias, se, gap, status, delta, target, self.priors, weights)
 
     def estimator(self, target: Target) -> AffineEstimator:
-        """The affine estimator of a linear target, whose interval AMARI cuts to the pilot range."""
+        """The affine estimator behind AMARI's interval for a linear target."""
         engine = linear.require_linear(self.engine, target, "estimator")
         with eagerly(self, target):
             rows, valid = self._rows(target)
@@ -126,6 +129,9 @@ def _ends(engine: Engine, targets: Target) -> Ends:
 
 
 def _extremes(engine: CertifiedEngine, targets: Target) -> Array:
+    if is_traced((engine, targets)):
+        message = "Cannot differentiate the worst-case priors: they are corners of a polytope."
+        engine, targets = refuse_derivative((engine, targets), message)
     return selected(engine.ends(targets).extremes, engine.log_selection, undo=True)
 
 
@@ -171,9 +177,10 @@ def prepare(
     with eagerly(isinstance(data, Sample | Summary) and data, priors, method, settings):
         summary = _summary(data, method, mesh)
         sample = data if isinstance(data, Sample) else None
-        priors = default_priors(sample or summary) if priors is None else priors
-        engine = method.prepare(Evidence(sample, summary, priors), settings)
-        return Analysis(verdicts.of_engine(engine, summary, method), summary, method, level)
+        chosen = default_priors(sample or summary) if priors is None else priors
+        engine = method.prepare(Evidence(sample, summary, chosen), settings)
+        engine = verdicts.of_engine(engine, summary, method)
+        return Analysis(engine, summary, method, level, priors is None)
 
 
 def confint(
@@ -185,14 +192,15 @@ def confint(
 ) -> ConfidenceInterval:
     """Confidence intervals for a target. The arguments and options are those of `prepare`."""
     verdicts.require_target(target)
-    if priors is None and target.needs_density:
+    if priors is None:
         data = data if isinstance(data, Sample) else _summary(data, method, options.get("mesh"))
-        priors = default_priors(data, smooth=True)
+        with eagerly(data):
+            priors = default_priors(data, target.needs_density, getattr(target, "at", None))
     return prepare(data, priors, method, **options).confint(target)
 
 
 def _summary(data: Data, method: Method | None, mesh: Mesh | None) -> Summary:
-    return summarize(data, bins=None if method is None else all_bins(method), mesh=mesh)
+    return summarize(data, bins=all_bins(method) if isinstance(method, Method) else None, mesh=mesh)
 
 
 def _settings(

@@ -116,7 +116,8 @@ class Modulus(_Tabular, eqx.Module):
         slope: the derivative of `omega` in `delta`, which is also the estimator's `se`.
         max_bias: the estimator's certified worst bias.
         gap: how far `omega` may be above the true modulus, as a share of it.
-        weights: the hardest pair of priors. The first has the larger target.
+        weights: the hardest pair of priors. The first has the larger target. Like `gap`, they
+            are a diagnostic, and have no derivative.
     """
 
     omega: Float[Array, "*shape"]

@@ -13,7 +13,8 @@ from jaxeb.localizations.misfit import describe_misfit
 from jaxeb.methods.base import Ends, Engine, Method, Settings
 from jaxeb.models import is_compatible
 from jaxeb.priors import PriorClass
-from jaxeb.samples import Sample
+from jaxeb.priors.defaults import stable_scale
+from jaxeb.samples import CustomSample, Sample
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.status import Status
 from jaxeb.summary import Summary
@@ -122,6 +123,8 @@ def _report(status: np.ndarray, valid: np.ndarray, gap: np.ndarray, engine: Engi
         return f"{np.count_nonzero((status == kind) & valid):,} of {status.size:,}"
 
     if (undefined := (status == INVALID) & valid).any():
+        if engine.status == LOOSE:
+            raise ValueError("The solvers' rank is too small for these data. Raise `rank`.")
         raise ValueError(
             f"The target is not defined at {count(INVALID)} points, first at row "
             f"{np.flatnonzero(undefined)[0]}: no prior in {engine.priors.describe()} can produce "
@@ -145,3 +148,19 @@ def _report(status: np.ndarray, valid: np.ndarray, gap: np.ndarray, engine: Engi
 
 def _cause(gap: float, engine: Engine) -> str:
     return f"The largest gap is {gap:.2g}." if gap > engine.settings.tol else "Raise `rank`."
+
+
+def warn_of_points_beyond(target: Target, priors: PriorClass) -> None:
+    """A class that was chosen from other values does not reach as far as these may need."""
+    at = getattr(target, "at", None)
+    if at is None or is_traced((at, priors)) or isinstance(at := at.plain(), CustomSample):
+        return
+    lowest, highest = priors.extent()
+    estimates = np.asarray(stable_scale(at).estimate(np.asarray(at.z), np.asarray(at.noise)))
+    low, high = np.min(lowest), np.max(highest)
+    informative = (at.noise > 0) & (at.noise < np.inf)
+    if beyond := np.count_nonzero(((estimates < low) | (estimates > high)) & informative):
+        warn(
+            f"The class holds μ between {low:.4g} and {high:.4g}, and {beyond:,} of the z point "
+            "beyond that. Their intervals assume that μ does not: give a wider class as the priors."
+        )

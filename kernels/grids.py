@@ -7,7 +7,7 @@ detect an error of 1/√m. So m units with noise s ask for a spacing of s / m^¼
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 SIZES = (128, 256, 512)
 
@@ -73,6 +73,15 @@ def bridging_widths(grid: Vector, units: Units) -> Vector:
     gaps = np.pad(np.diff(grid), 1, mode="edge")
     widest = np.maximum(gaps[:-1], gaps[1:])
     return np.where(widest > _FARTHEST * finest, 0.6 * widest, 0.0)
+
+
+def is_covered(
+    grid: Vector, units: Units, typical_spread: float, lower: float, upper: float
+) -> Bool[np.ndarray, " units"]:
+    """Whether the grid has points near each unit, and most of a margin either side of it."""
+    reach = (_MARGIN - 1) * np.minimum(units.spread, typical_spread)
+    places = (np.clip(units.value + side * reach, lower, upper) for side in (-1, 0, 1))
+    return np.all([_misfit(grid, units._replace(value=x)) <= _FARTHEST for x in places], axis=0)
 
 
 def _demand(units: Units, lower: float, upper: float) -> tuple[Vector, ...]:

@@ -18,6 +18,7 @@ Components = Float[Array, "problems components"]
 
 SIGNS = np.array([-1.0, 1.0])
 _MOST_CUTS = 30
+_AS_THREE = np.array([0, 0, 1])
 
 
 class Range(NamedTuple):
@@ -74,18 +75,29 @@ def minimum_range(
     """
     frame, fixed = Ratio.frame(region), jax.lax.stop_gradient((pair, weights))
     if guess is None:
-        mixes, found = _best_mixes(jax.lax.stop_gradient(region), *fixed, search)
+        mix, found = _best_mix(jax.lax.stop_gradient(region), *fixed, search)
     else:
-        mixes, found = guess[0], search(frame, _mixed(pair, weights, guess[0]), guess[1])
+        mix, found = guess[0], search(frame, _three_sides(pair, weights, guess[0]), guess[1])
+    witness, second = (mix, found), found.bound[:, 1] > found.bound[:, 0]
+    sides = jnp.stack([second, jnp.full(len(pair), 2)], axis=1)
+    problems, found = jax.tree.map(
+        lambda leaf: leaf[jnp.arange(len(pair))[:, None], sides],
+        (_three_sides(pair, weights, mix), found),
+    )
     smaller = jnp.min(_both_at(*fixed, found.point.x[:, 1, 0]), axis=-1)
     found = found._replace(attained=found.attained.at[:, 1].set(smaller))
-    return _as_range(region, _mixed(pair, weights, mixes), found, (mixes, found))
+    return _as_range(region, problems, found, witness)
 
 
-def _mixed(pair: Array, weights: Components, mixes: Float[Array, "problems 2"]) -> Ratio:
-    """The two sides' problems, each for its own share of the first ratio."""
-    values = pair[:, 1:] + mixes[..., None] * (pair[:, :1] - pair[:, 1:])
-    return Ratio(values * SIGNS[:, None], jnp.broadcast_to(weights[:, None], values.shape))
+def _mixed(pair: Array, mix: Float[Array, " problems"]) -> Components:
+    """The values with this share of the first ratio's."""
+    return pair[:, 1] + mix[:, None] * (pair[:, 0] - pair[:, 1])
+
+
+def _three_sides(pair: Array, weights: Components, mix: Float[Array, " problems"]) -> Ratio:
+    """The least of each ratio, and the greatest of their mix."""
+    values = jnp.concatenate([-pair, _mixed(pair, mix)[:, None]], axis=1)
+    return Ratio(values, jnp.broadcast_to(weights[:, None], values.shape))
 
 
 def _both_at(pair: Array, weights: Components, x: Array) -> Float[Array, "problems 2"]:
@@ -93,7 +105,7 @@ def _both_at(pair: Array, weights: Components, x: Array) -> Float[Array, "proble
     return jnp.sum(pair * mass[:, None], axis=-1) / jnp.sum(mass, axis=-1, keepdims=True)
 
 
-def _best_mixes(
+def _best_mix(
     region: Region, pair: Array, weights: Components, search: Search
 ) -> tuple[Array, Solution]:
     """Cutting planes, between a prior with the first ratio ahead and one with the second."""
@@ -110,11 +122,10 @@ def _best_mixes(
         return x / region.total(x), jnp.clip(mix, 0, 1)
 
     def cut(carry: Any) -> Any:
-        step, mixes, best, corners, is_open = carry
+        step, best_mix, best, corners, is_open = carry
         mix = jnp.where(step < 2, 1 - step, crossing(corners)[1])
-        trial = jnp.stack([mix, mix], axis=1)
         # A problem with constant values costs no solve.
-        problems = _mixed(pair * is_open[:, None, None], weights, trial)
+        problems = _problems(_mixed(pair, mix) * is_open[:, None], weights)
         found = search._replace(tol=search.tol / 2)(frame, problems)
         top = found.point.x[:, 1, 0]
         ratios = _both_at(pair, weights, top)
@@ -122,24 +133,26 @@ def _best_mixes(
         replaced = is_open[:, None] & (corner[:, None] == jnp.arange(2))
         corners = select(replaced, jnp.stack([top, top], axis=1), corners)
 
-        # The lower end is the worse of the first two solves; the upper end is the best of all.
-        lower = (step == 0) | ((step == 1) & (found.bound[:, 0] > best.bound[:, 0]))
-        upper = (step == 0) | (is_open & (found.bound[:, 1] < best.bound[:, 1]))
-        mixes, best = select(jnp.stack([lower, upper], 1), (trial, found), (mixes, best))
+        # The first two solves give each ratio's least. The upper end is the best of all.
+        upper = (step == 0) | (is_open & (found.bound[:, 1] < best.bound[:, 2]))
+        taken = jnp.stack(jnp.broadcast_arrays(step == 0, step == 1, upper), axis=1)
+        best = select(taken, jax.tree.map(lambda leaf: leaf[:, _AS_THREE], found), best)
         x = crossing(corners)[0]
         smaller = jnp.min(_both_at(pair, weights, x), axis=-1)
         best = best._replace(
-            point=best.point._replace(x=best.point.x.at[:, 1, 0].set(x)),
-            attained=best.attained.at[:, 1].set(smaller),
+            point=best.point._replace(x=best.point.x.at[:, 2, 0].set(x)),
+            attained=best.attained.at[:, 2].set(smaller),
         )
-        gap = _mixed(pair, weights, mixes).gap(best.attained, best.bound)
-        return step + 1, mixes, best, corners, (step == 0) | (gap > search.tol)
+        best_mix = jnp.where(upper, mix, best_mix)
+        ends = (jnp.stack([a[:, :2].max(1), a[:, 2]], 1) for a in (best.attained, best.bound))
+        gap = _problems(_mixed(pair, best_mix), weights).gap(*ends)
+        return step + 1, best_mix, best, corners, (step == 0) | (gap > search.tol)
 
-    nothing = trivial_solutions(frame, _problems(pair[:, 0], weights))
+    nothing = trivial_solutions(frame, _three_sides(pair, weights, jnp.zeros(count)))
     corners = jnp.broadcast_to(region.centre, (count, 2, region.centre.size))
-    _, mixes, best, _, _ = jax.lax.while_loop(
+    _, mix, best, _, _ = jax.lax.while_loop(
         lambda carry: (carry[0] < _MOST_CUTS) & carry[4].any(),
         cut,
-        (0, jnp.zeros((count, 2)), nothing, corners, jnp.ones(count, bool)),
+        (0, jnp.zeros(count), nothing, corners, jnp.ones(count, bool)),
     )
-    return mixes, best
+    return mix, best

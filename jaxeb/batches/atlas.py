@@ -98,6 +98,9 @@ class _Atlas:
             cells, _, shares = locate(self.points[probes])
             central = np.argsort(shares.max(1, initial=0))
             fresh = probes[central[np.unique(cells[central], return_index=True)[1]]]
+            # Rows that differ in more than the two coordinates crowd into a few cells.
+            if fresh.size < min(probes.size, corners.size) / 16:
+                fresh = np.union1d(fresh, probes[:: 1 + 16 * probes.size // corners.size])
 
         # Out of room: start again on each half of what is left.
         if rows.size:

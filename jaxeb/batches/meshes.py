@@ -18,9 +18,9 @@ _DIRECTIONS = 64
 
 def coordinates(targets: Target) -> Points:
     """One or two coordinates in which the targets vary smoothly."""
-    group, position = (np.nan_to_num(x, posinf=0, neginf=0) for x in targets.sweep())
+    group, position = map(np.asarray, targets.sweep())
     at = getattr(targets, "at", None)
-    if at is not None and np.ptp(group) > 0 and np.array_equal(position, at.z):
+    if at is not None and np.ptp(at.z) > 0 and np.ptp(at.noise) > 0:
         noise = np.where(group > 0, group, group.max())
         position = _COUNT_SPACING * position if at.discrete else np.arcsinh(position / noise)
         points = np.stack([position, np.log(noise)], axis=1)

@@ -13,13 +13,14 @@ from jaxeb.cli import options as o
 from jaxeb.cli import saved
 from jaxeb.cli.catalog import ESTIMATES, EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
 from jaxeb.cli.messages import working
-from jaxeb.cli.points import grid_target, note_points_beyond, row_target, row_tolerance
+from jaxeb.cli.points import grid_target, row_target, row_tolerance
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing, note_selection
 from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
 from jaxeb.display import flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
 from jaxeb.results import ConfidenceInterval
+from jaxeb.verdicts import warn_of_points_beyond
 
 Columns = dict[str, np.ndarray]
 
@@ -121,9 +122,9 @@ def intervals(
     if record is None:
         note_selection(data)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
-    chosen = chosen or eb.default_priors(data, smooth=goal.needs_density)
-    if priors is None and (grid is not None or (record is not None and per_row)):
-        note_points_beyond(goal, chosen)
+    chosen = chosen or eb.default_priors(data, goal.needs_density, getattr(goal, "at", None))
+    if record is not None:
+        warn_of_points_beyond(goal, chosen)
     evidence = data if record is None else record.summary
     tol = row_tolerance(data) if per_row and tol is None else tol
     options = {} if record is None else record.options()

@@ -5,16 +5,13 @@ import math
 import jax
 import numpy as np
 
-from jaxeb.cli.messages import note
 from jaxeb.cli.specs import Spec, even_grid
-from jaxeb.priors import PriorClass
 from jaxeb.priors.defaults import stable_scale
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers
 from jaxeb.samples.rows import NO_USABLE_ROWS, take_rows, usable_rows
 from jaxeb.shrinkage.rows import flat_rows
 from jaxeb.targets import Target
-from jaxeb.targets.base import PosteriorTarget
 
 _POINTS = 201
 _ROWS_SEEN = 1 << 18
@@ -66,21 +63,6 @@ def row_tolerance(data: Sample) -> float:
     """The default `tol` for a whole table. Looser ones let more rows share a solve."""
     noise = np.ravel(data.noise)
     return 1e-2 if np.fmin.reduce(noise) < np.fmax.reduce(noise) else 1e-3
-
-
-def note_points_beyond(target: Target, priors: PriorClass) -> None:
-    """A class that was chosen from other values does not reach as far as these may need."""
-    if not isinstance(target, PosteriorTarget):
-        return
-    at, (lowest, highest) = target.at.plain(), priors.extent()
-    estimates = np.asarray(stable_scale(at).estimate(np.asarray(at.z), np.asarray(at.noise)))
-    low, high = np.min(lowest), np.max(highest)
-    informative = (at.noise > 0) & (at.noise < np.inf)
-    if beyond := np.count_nonzero(((estimates < low) | (estimates > high)) & informative):
-        note(
-            f"The class holds μ between {low:.4g} and {high:.4g}, and {beyond:,} of the z point "
-            "beyond that. Their intervals assume that μ does not: fit a wider class with --priors."
-        )
 
 
 def _some_rows(data: Sample) -> Sample:

@@ -128,7 +128,7 @@ def _numbers_if_lossless(cells: list[Any]) -> list[Any]:
         if not isinstance(cell, str) or cell in ("", "NA"):
             return cell
         number = float(cell)
-        if cell not in (f"{number:.15g}", repr(number)):
+        if cell != f"{number:.15g}" or not math.isfinite(number):
             raise ValueError(cell)
         return number
 

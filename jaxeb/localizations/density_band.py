@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxeb.checks import concrete, require
+from jaxeb.checks import as_key, concrete, require
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations.base import Localization, padded_band
@@ -36,9 +36,9 @@ class DensityBand(Localization):
     key: Array | None
     bins: None
 
-    def __init__(self, lower: Any = None, upper: Any = None, key: Array | None = None):
+    def __init__(self, lower: Any = None, upper: Any = None, key: Any = None):
         self.lower, self.upper = _end(lower, "lower"), _end(upper, "upper")
-        self.key, self.bins = key, None
+        self.key, self.bins = None if key is None else as_key(key), None
         if self.lower is not None and self.upper is not None:
             require(self.lower < self.upper, self.lower, "lower", "be below upper")
 

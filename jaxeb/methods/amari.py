@@ -114,15 +114,14 @@ class AMARI(Method):
             share = alpha / 2 if self.split == "cross" else alpha
             region, status = localize(self._pilot(summary), design, share, settings.rank)
             own = read.at_or_default(self.bins)
-            spare = _SPARE_UNITS if self.plug_in is None else 1e-9
             if self.plug_in is None:
-                marginal = _marginal(own, weights, own, spare)
+                marginal = _marginal(own, weights, own, _SPARE_UNITS)
             else:
                 fitted = modelled if read is cells else part(modelled, read.counts.sum(1))
-                marginal = _marginal(fitted.at_or_default(self.bins), weights, own, spare)
+                marginal = _marginal(fitted.at_or_default(self.bins), weights, own, 1e-9)
             left, sizes = _design_spectrum(own, marginal)
             left = leading(left, sizes, settings.rank, _NEGLIGIBLE, not summary.equal_noise)
-            basis, matrix, readings = _reduced(own, marginal, left, spare)
+            basis, matrix, readings = _reduced(own, marginal, left)
             return Fold(region, matrix, readings), _with_rank(status, sizes, left), basis
 
         if self.key is None:
@@ -176,12 +175,10 @@ def _design_spectrum(cells: Cells, marginal: Table) -> tuple[Array, Array]:
 
 
 @quick_jit
-def _reduced(
-    cells: Cells, marginal: Table, left: Array, spare_units: float
-) -> tuple[Array, Array, Readings]:
+def _reduced(cells: Cells, marginal: Table, left: Array) -> tuple[Array, Array, Readings]:
     scales, design = _design(cells, marginal)
     left = leading_space(design, left)
-    directions, spare = left.reshape(*scales.shape, -1), spare_units * cells.probabilities.mean(-1)
+    directions, spare = left.reshape(*scales.shape, -1), _SPARE_UNITS * cells.probabilities.mean(-1)
     readings = Readings.of(directions, scales, cells.counts, spare, cells.cut_errors)
     return scales[..., None] * directions, left.T @ design, readings
 

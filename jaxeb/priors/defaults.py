@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxeb.checks import is_traced, require_x64
-from jaxeb.kernels.grids import Units, adaptive_grid, bridging_widths
+from jaxeb.kernels.grids import Units, adaptive_grid, bridging_widths, is_covered
 from jaxeb.priors.base import PriorClass
 from jaxeb.priors.beta import BetaMixtures
 from jaxeb.priors.discrete import DiscretePriors
@@ -36,6 +36,7 @@ _ROWS_DRAWN = 1 << 15
 _EXTREMES = 1 << 8
 _STRIDE = 1 << 5
 _BLOCK = 1 << 18
+_MOST_IMAGINED = 64
 # A smooth component's standard deviation, as a share of the distance to its neighbour.
 _WIDTH = 0.75
 _NEARLY_POINTS = 0.1
@@ -109,14 +110,20 @@ def _own_scale(sample: CustomSample) -> StableScale:
     return StableScale(lambda z, noise: z, np.asarray, np.asarray, np.asarray, smooth)
 
 
-def default_priors(data: "Sample | Summary", smooth: bool = False) -> PriorClass:
+def default_priors(
+    data: "Sample | Summary", smooth: bool = False, at: Sample | None = None
+) -> PriorClass:
     """A grid of 128, 256 or 512 point masses that covers the data; with `smooth`, of densities.
 
     It is finest where many precise units lie, and an outlier gets only a few points of its own.
-    If the data span too many standard errors for points alone, densities fill the gaps.
+    If the data span too many standard errors for points alone, densities fill the gaps, beside
+    a point mass at 0. The grid also covers `at`, the points at which targets will be taken.
     """
     scale, units, limits = _on_stable_scale(data)
     grid = _grid(data, units, limits)
+    if at is not None and (far := _out_of_reach(at, data, grid, units, limits)).value.size:
+        units = Units(*map(np.append, units, far))
+        grid = _grid(data, units, limits)
     bridges = bridging_widths(grid, units)
     if not smooth and not bridges.any():
         return DiscretePriors(scale.backward(grid))
@@ -128,7 +135,27 @@ def default_priors(data: "Sample | Summary", smooth: bool = False) -> PriorClass
     # A component on the boundary must be able to explain a sample with no event at all.
     pooled = np.sum(units.weight / units.spread**2) ** -0.5
     widths = np.where(np.isin(grid, limits), np.minimum(widths, pooled / 2), widths)
-    return scale.smooth(scale.backward(grid), widths)
+    densities = scale.smooth(scale.backward(grid), widths)
+    return densities if smooth or 0 not in grid else DiscretePriors([0.0]) | densities
+
+
+def _out_of_reach(
+    at: Sample, data: "Sample | Summary", grid: np.ndarray, units: Units, limits: np.ndarray
+) -> Units:
+    """Imagined units for some of the points whose μ may lie where the grid has none."""
+    family, at = (data if isinstance(data, Sample) else data.template).plain(), at.plain()
+    if is_traced(at) or type(at) is not type(family) or isinstance(at, CustomSample):
+        return Units(*np.zeros((3, 0)))
+    scale = stable_scale(at)
+    z, noise = (np.ravel(array) for array in np.broadcast_arrays(at.z, at.noise))
+    usable = np.isfinite(z) & (noise > 0) & (noise < np.inf)
+    z, noise = z[usable], noise[usable]
+    weight = np.full(z.size, units.weight.min())
+    points = Units(scale.forward(scale.estimate(z, noise)), scale.spread(noise), weight)
+    far = np.flatnonzero(~is_covered(grid, points, units.typical_spread(), *limits))
+    far = far[np.argsort(points.value[far])]
+    some = far[np.linspace(0, far.size - 1, min(far.size, _MOST_IMAGINED)).astype(int)]
+    return Units(*(array[some] for array in points))
 
 
 def default_grid(data: "Sample | Summary") -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxeb.checks import concrete
+from jaxeb.functions import pinned
 from jaxeb.kernels.quadrature import peak_quadrature
 from jaxeb.kernels.series import Partial, series
 from jaxeb.samples.arrays import Numbers, Rule, finite, non_negative, positive, whole
@@ -63,8 +64,8 @@ class CustomSample(Sample):
         curvature: float | None = None,
         counts: Any = None,
     ):
-        if not callable(log_likelihood) or not (cdf is None or callable(cdf)):
-            raise ValueError("log_likelihood and cdf must be functions of (z, mu, noise).")
+        log_likelihood = pinned(log_likelihood, "log_likelihood", "z", "mu", "noise")
+        cdf = None if cdf is None else pinned(cdf, "cdf", "z", "mu", "noise")
         if curvature is not None and not curvature >= 0:
             raise ValueError(f"curvature must not be negative; got {curvature}.")
         lowest, highest = _ends(support, "support")

@@ -2,9 +2,7 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +11,7 @@ from jax.nn import log_softmax
 from jax.scipy.special import logsumexp
 
 from jaxeb import targets
+from jaxeb.batches.threads import in_parallel
 from jaxeb.display import track
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
@@ -44,9 +43,7 @@ def score_rows(
         stop = min(start + chunk, size)
         rows = take_rows(data, np.minimum(np.arange(start, start + chunk), size - 1))
         rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, chunk), rows)
-        # The setting belongs to a thread.
-        with jax.enable_x64(True):
-            found = jax.device_get(score(rows.replace(counts=None), tail, float(threshold)))
+        found = jax.device_get(score(rows.replace(counts=None), tail, float(threshold)))
         for name, column in columns.items():
             column[start:stop] = getattr(found, name)[: stop - start]
         counts = np.ones(chunk) if rows.counts is None else rows.counts
@@ -54,13 +51,7 @@ def score_rows(
         return np.nansum(counts[counted] * found.log_marginal[counted])
 
     starts = range(0, size, chunk)
-    # The first chunk runs alone, so that only one thread compiles.
-    total = fill(0)
-    pool = ThreadPoolExecutor(os.cpu_count())
-    try:
-        total += sum(track(pool.map(fill, starts[1:]), len(starts) - 1, "Posteriors"))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    total = sum(track(in_parallel(fill, starts), len(starts), "Posteriors"))
     return {name: column.reshape(data.shape) for name, column in columns.items()}, float(total)
 
 

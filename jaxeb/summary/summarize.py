@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxeb.checks import is_traced, require_x64
+from jaxeb.display import terminal
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.samples import Sample
 from jaxeb.samples.normal import warn_of_p_values
@@ -111,12 +112,10 @@ def _progress(total: int | None) -> Iterator[Callable[[int], None]]:
             nonlocal done, bar
             done += rows
             if bar is None and done > _QUIET_ROWS and sys.stderr.isatty():
-                from rich.console import Console
                 from rich.progress import MofNCompleteColumn, Progress
 
                 columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-                console = Console(stderr=True)
-                bar = stack.enter_context(Progress(*columns, console=console, transient=True))
+                bar = stack.enter_context(Progress(*columns, console=terminal(), transient=True))
                 bar.add_task("Reading rows", total=total)
             if bar is not None:
                 bar.update(bar.task_ids[0], completed=done)

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -38,12 +37,6 @@ def probability(name: str, array: Numbers) -> Rule:
 def column(argument: Numbers) -> Values:
     """An argument of a flat target, to broadcast against the components."""
     return jnp.expand_dims(argument, -1)
-
-
-def checked_function(h: Any) -> Callable:
-    if not callable(h):
-        raise ValueError(f"h must be a function of μ; got {type(h).__name__}.")
-    return h
 
 
 def elementwise(h: Callable) -> Function:

@@ -110,11 +110,15 @@ class Target(eqx.Module):
         return jax.tree.map(lambda a: namespace(a).broadcast_to(a, self.shape).reshape(-1), self)
 
     def sweep(self) -> tuple[Numbers, Numbers]:
-        """A group and a position, such that targets sorted by both vary smoothly."""
-        columns = [column.astype(float) for column in self.columns().values()]
-        position, group = (*columns, np.zeros(self.shape), np.zeros(self.shape))[:2]
-        xp = namespace(columns)
-        return xp.where(xp.isinf(group), 0.0, group), xp.where(xp.isinf(position), 0.0, position)
+        """A group and a position, such that flat targets sorted by both vary smoothly.
+
+        The position is the first argument that varies, and the group is the second.
+        """
+        xp = namespace(self)
+        columns = xp.stack([*self.columns().values(), *xp.zeros((2, *self.shape))])
+        columns = xp.where(xp.isinf(columns), 0.0, columns)
+        first = xp.argsort((columns == columns[:, :1]).all(1), stable=True)
+        return columns[first[1]], columns[first[0]]
 
     def _arrays(self) -> dict[str, Numbers]:
         """Every array of the target, by the name that the user knows."""
@@ -175,12 +179,6 @@ class PosteriorTarget(Target):
             f"{type(self).__name__} is not a ratio of linear functions of the prior, so it has "
             "no confidence interval of its own. Call it on a prior for a plug-in estimate."
         )
-
-    def sweep(self) -> tuple[Numbers, Numbers]:
-        if math.prod(self.at.shape) == 1 and math.prod(self.shape) > 1:
-            return super().sweep()
-        columns = self.columns()
-        return columns[self.at.noise_name].astype(float), columns["z"].astype(float)
 
 
 def points(at: Sample) -> Sample:

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.functions import pinned
 from jaxeb.models import log_marginal
 from jaxeb.models.selection import log_seen
 from jaxeb.priors import PriorClass
@@ -15,7 +16,6 @@ from jaxeb.priors.distribution import Values
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, Rule, as_floats, finite
 from jaxeb.targets.arguments import (
-    checked_function,
     column,
     elementwise,
     event,
@@ -115,7 +115,7 @@ class PriorExpectation(LinearTarget):
     label = "E[h(μ)]"
 
     def __init__(self, h: Callable):
-        self.h, self._anchor = checked_function(h), as_floats(0.0, "anchor")
+        self.h, self._anchor = pinned(h, "h", "μ"), as_floats(0.0, "anchor")
 
     def _arrays(self) -> dict[str, Numbers]:
         return {}

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax.numpy as jnp
 
+from jaxeb.functions import pinned
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, Rule, as_floats, as_numbers, finite, whole
 from jaxeb.targets.arguments import (
-    checked_function,
     column,
     elementwise,
     event,
@@ -69,7 +69,7 @@ class PosteriorExpectation(PosteriorTarget):
     label = "E[h(μ) | z]"
 
     def __init__(self, at: Sample, h: Callable):
-        self.at, self.h = points(at), checked_function(h)
+        self.at, self.h = points(at), pinned(h, "h", "μ")
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
         return posterior.expect(elementwise(self.h))

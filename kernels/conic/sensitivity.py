@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, PyTree
@@ -28,10 +30,18 @@ def with_tangent_of(model: Callable[..., Array], value: Array, held: PyTree, dat
     return value
 
 
-@with_tangent_of.defjvp
+@partial(with_tangent_of.defjvp, symbolic_zeros=True)
 def _(model: Callable[..., Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # Only the data that move get a tangent. Besides costing time, a product with a matrix of
+    # broadcast zeros is miscompiled on the CPU by jax 0.10.2.
     value, held, data = primals
-    _, tangent = jax.jvp(partial(model, held), (first_order_only(data),), (tangents[2],))
+    moves = jax.tree.map(lambda tangent: not isinstance(tangent, SymbolicZero), tangents[2])
+    moving, still = eqx.partition(first_order_only(data), moves)
+    _, tangent = jax.jvp(
+        lambda moved: model(held, eqx.combine(moved, still)),
+        (moving,),
+        (eqx.filter(tangents[2], moves),),
+    )
     return value, tangent
 
 

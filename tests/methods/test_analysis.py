@@ -1,6 +1,9 @@
 """`prepare` and what an analysis gives, against general solvers on matrices built here."""
 
+import dataclasses
+
 import cvxpy
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -117,6 +120,51 @@ def test_rows_beyond_one_chunk_are_certified_from_their_neighbours(equal_noise, 
     some = slice(None, None, 200)
     likelihood = norm.pdf((z[:, None] - SUPPORT) / np.reshape(se, (-1, 1)))[some]
     assert_just_outside(ci, exact_ranges(SUPPORT, likelihood), tol=1e-2, rows=some)
+
+
+def test_blended_false_sign_rates_hold_the_least_of_both_signs(monkeypatch):
+    monkeypatch.setattr("jaxeb.analysis.chunk_size", lambda _: 1024)
+    rng = np.random.default_rng(2)
+    z, se = rng.uniform(-0.6, 0.4, 3000), rng.uniform(0.7, 1.5, 3000)
+    target = eb.LocalFalseSignRate(eb.NormalSample(z, se))
+    ci = eb.confint(target, DATA, PRIORS, small.METHODS["floc"], tol=1e-2)
+    likelihood = norm.pdf((z[:, None] - SUPPORT) / se[:, None])[::50]
+    least = np.min([exact_ranges(side, likelihood)[0] for side in (SUPPORT >= 0, SUPPORT <= 0)], 0)
+    assert np.all((ci.lower[::50] <= least + 1e-9) & (ci.lower[::50] >= least - 1e-2))
+
+
+def test_targets_are_swept_along_whatever_varies():
+    ends = np.linspace(-2, 4, 5)
+    target = eb.PosteriorProbability(eb.NormalSample(2.0), upper=ends).flatten()
+    assert_allclose(target.sweep()[1], ends)
+
+
+def test_the_default_class_reaches_the_targets():
+    at = eb.NormalSample([0.0, 20.0])
+    assert eb.default_priors(DATA, at=at).support.max() >= 23
+    assert np.array_equal(eb.default_priors(DATA, at=DATA).support, eb.default_priors(DATA).support)
+    narrow = dataclasses.replace(analysis("floc"), has_default_class=True)
+    with pytest.warns(UserWarning, match="2 of the z point beyond"):
+        narrow.confint(mean_at(Z))
+
+
+def test_a_default_class_of_densities_keeps_the_null():
+    rng = np.random.default_rng(0)
+    data = eb.NormalSample(rng.normal(rng.normal(0, 300, 5000) * (rng.random(5000) < 0.2)))
+    priors = eb.default_priors(data)
+    even = priors.with_weights(np.full(priors.size, 1 / priors.size))
+    assert eb.PriorProbability(0.0, 0.0)(even) > 0
+
+
+def test_a_function_is_read_again_when_what_it_reads_has_changed():
+    def h(mu):
+        return factor * mu**2
+
+    prior = PRIORS.with_weights(ONES / ONES.size)
+    for factor in (1.0, 5.0):
+        assert_allclose(eb.PriorExpectation(h)(prior), factor * np.mean(SUPPORT**2))
+    with pytest.raises(ValueError, match="h reads a value that jit, vmap or grad is tracing"):
+        jax.grad(lambda k: eb.PriorExpectation(lambda mu: k * mu)(prior))(1.0)
 
 
 def test_effects_that_depend_on_the_noise_are_noticed():

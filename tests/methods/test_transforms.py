@@ -52,6 +52,14 @@ def test_derivatives_of_the_ends_match_central_differences(method):
     assert_close_by_argument(jax.jit(mode(ends))(np.zeros(6)), central_differences(ends, 6))
 
 
+def test_forward_derivatives_of_a_long_batch_match_differences():
+    def upper(shift):
+        return analysis("floc").confint(mean_at(np.linspace(-3, 3, 201) + shift)).upper
+
+    differences = (upper(0.01) - upper(-0.01)) / 0.02
+    assert np.quantile(np.abs(jax.jacfwd(upper)(0.0) / differences - 1), 0.8) < 0.01
+
+
 def test_derivatives_of_the_modulus_match_central_differences():
     def omega(by):
         target = eb.MarginalDensity(eb.NormalSample(Z + by[0]))
@@ -118,6 +126,8 @@ def test_derivatives_that_would_be_partial_are_refused():
 
     with pytest.raises(ValueError, match="observations"):
         jax.eval_shape(jax.grad(lower), small.simulated(), 1.0)
+    with pytest.raises(ValueError, match="worst-case priors"):
+        jax.eval_shape(jax.jacfwd(lambda at: analysis("floc").extremes(mean_at(at))), 1.0)
     with pytest.raises(ValueError, match="first derivatives only"):
         jax.eval_shape(jax.hessian(lambda at: analysis("floc").confint(mean_at(at)).lower), 1.0)
 

@@ -1,4 +1,4 @@
-"""Sharded data and targets, in subprocesses because the number of devices is fixed when JAX starts."""
+"""Sharded data and targets, in subprocesses since JAX fixes its devices when it starts."""
 
 import socket
 import subprocess
