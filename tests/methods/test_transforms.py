@@ -146,7 +146,8 @@ np.testing.assert_allclose(jax.vmap(upper)(z)[:50], upper(z[:50]), atol=5e-3)
 import jaxeb as eb
 from concurrent.futures import ThreadPoolExecutor
 wide = eb.DiscretePriors(np.linspace(-12, 12, 60))
-large = eb.prepare(eb.NormalSample(np.random.default_rng(0).uniform(-11, 11, 10**5)), wide)
+rng = np.random.default_rng(0)
+large = eb.prepare(eb.NormalSample(rng.normal(rng.uniform(-11, 11, 10**5), 0.7), 0.7), wide)
 assert large.engine.folds[0].design.shape[0] > 40
 solve = lambda shift: upper(z[:60] + shift, large)
 first, again = solve(0.0), list(ThreadPoolExecutor(4).map(solve, np.zeros(4)))
