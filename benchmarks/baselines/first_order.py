@@ -91,6 +91,8 @@ def mpax_solver(max_steps: int = 10_000) -> Solve:
             np.full(size, np.inf),
             use_sparse_matrix=False,
         )
+        # Under jit MPAX traces this flag, and then branches on it.
+        problem.is_lp = False
         solver = raPDHG(eps_abs=tol, eps_rel=tol, iteration_limit=max_steps)
         return solver.optimize(problem).primal_solution
 

@@ -29,7 +29,7 @@ writeBin(as.double(c(seconds, result)), file.path(folder, "result"))
 _MIXSQP = """
 spread <- sqrt(outer(se^2, scales^2, "+"))
 L <- exp(-0.5 * (outer(z, locations, "-") / spread)^2) / spread
-fit <- mixsqp(L, control = list(tol.svd = 0, eps = 1e-10, convtol.sqp = 1e-7, verbose = FALSE))
+fit <- mixsqp(L, control = list(tol.svd = 0, eps = 0, verbose = FALSE))
 sum(log(L %*% fit$x / sqrt(2 * pi)))
 """
 

@@ -31,7 +31,7 @@ def modulus(table: Table) -> None:
     with table.optional():
         from benchmarks.baselines import clarabel
 
-        solve = clarabel.modulus_solver(band, design, 1e-5)
+        solve = clarabel.modulus_solver(band, design, 1e-6)
         theirs = timed(lambda: [best.value for best, _ in map(solve, functionals, deltas)])
         check = at_most(
             np.abs(np.divide(theirs.result, omega) - 1), 2 * _TOL, "relative difference"

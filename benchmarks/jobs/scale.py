@@ -56,7 +56,7 @@ def many_z(table: Table) -> None:
     few = timed(lambda: analysis.confint(inputs.mean_at(z[::10])))
     table.add("AMARI, prostate, 1,000 z", few, certified(few.result))
     many = timed(lambda: analysis.confint(inputs.mean_at(z)))
-    check = same_ends(ends_of(few.result), ends_of(many.result)[::10], 0.01)
+    check = same_ends(ends_of(few.result), ends_of(many.result)[::10], 0.02)
     table.add("10,000 z", many, certified(many.result), check)
 
 

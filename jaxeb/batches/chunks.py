@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, PyTree
 
-from jaxeb.batches.threads import in_parallel, workers
+from jaxeb.batches.threads import in_parallel, one_blas_thread, workers
 from jaxeb.checks import is_traced
 from jaxeb.display import track
 from jaxeb.samples.arrays import Numbers
@@ -25,9 +25,14 @@ _NUMBERS_PER_CHUNK = {"cpu": 1 << 25}
 _NUMBERS_ON_ACCELERATORS = 1 << 28
 
 
-def eagerly(*inputs: Any) -> contextlib.AbstractContextManager:
+@contextlib.contextmanager
+def eagerly(*inputs: Any) -> Iterator[None]:
     """Work on known inputs is done now, even while a caller's `jit` is tracing."""
-    return contextlib.nullcontext() if is_traced(inputs) else jax.core.eval_context()
+    with (
+        one_blas_thread(),
+        contextlib.nullcontext() if is_traced(inputs) else jax.core.eval_context(),
+    ):
+        yield
 
 
 def chunk_size(numbers_per_row: int) -> int:
