@@ -33,7 +33,8 @@ def quick_jit(
         # JAX takes compiler options only from the outermost jit.
         if jax.default_backend() != "cpu" or _in_transform():
             return plain(*args, **kwargs)
-        return with_effort(int(heavy(*args, **kwargs)))(*args, **kwargs)
+        optimise = heavy(*args, **kwargs) and not jax.config.read("jax_disable_most_optimizations")
+        return with_effort(int(optimise))(*args, **kwargs)
 
     return call
 

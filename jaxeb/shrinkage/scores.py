@@ -14,6 +14,7 @@ from jaxeb import targets
 from jaxeb.batches.threads import in_parallel
 from jaxeb.display import track
 from jaxeb.kernels import spike_slabs
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
 from jaxeb.models import log_marginal, require_compatible
 from jaxeb.models.selection import log_seen
@@ -101,7 +102,7 @@ def _by_kernel(prior: SpikeSlabs, rows: Sample, tail: float, threshold: float) -
 _by_noises = jax.jit(student.scores, static_argnames="count")
 
 
-@jax.jit
+@functools.partial(quick_jit, heavy=lambda *_: True)
 def _by_targets(prior: Prior, rows: Sample, tail: float, threshold: float) -> Scores:
     lower, upper = targets.PosteriorQuantile(rows, jnp.stack([tail, 1 - tail])[:, None])(prior)
     inside = targets.PosteriorProbability(rows, -threshold, threshold)(prior)

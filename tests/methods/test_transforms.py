@@ -147,8 +147,9 @@ import jaxeb as eb
 from concurrent.futures import ThreadPoolExecutor
 wide = eb.DiscretePriors(np.linspace(-12, 12, 60))
 rng = np.random.default_rng(0)
-large = eb.prepare(eb.NormalSample(rng.normal(rng.uniform(-11, 11, 10**5), 0.7), 0.7), wide)
-assert large.engine.folds[0].design.shape[0] > 40
+data = eb.NormalSample(rng.normal(rng.uniform(-11, 11, 10**5), 0.7), 0.7)
+large = eb.prepare(data, wide, eb.FLocalization())
+assert large.engine.region.left.shape[1] >= 40
 solve = lambda shift: upper(z[:60] + shift, large)
 first, again = solve(0.0), list(ThreadPoolExecutor(4).map(solve, np.zeros(4)))
 np.testing.assert_allclose(again, [first] * 4)

@@ -170,7 +170,7 @@ def test_the_student_distribution_function_has_its_slope_at_the_centre():
             "needs one se for all units",
         ),
         (lambda: eb.CensoredSample(eb.NormalSample([1, 2]), lower=[0, 3]), "between.*row 1 is 2"),
-        (lambda: eb.CustomSample(1, "laplace"), "must be functions"),
+        (lambda: eb.CustomSample(1, "laplace"), "must be a function of z, mu, noise"),
         (
             lambda: eb.SelectedSample(eb.CustomSample(1, lambda z, mu, s: -jnp.abs(z - mu)), 0),
             "total mass of 2 ",
