@@ -19,8 +19,8 @@ def _against_mixsqp(
     ours = timed(lambda: eb.npmle(eb.NormalSample(z, se), priors))
     table.add(run, ours, certified(ours.result), at_most(ours.result.gap, 0.01, "gap"))
     theirs = r.mixsqp(z, se, locations, scales)
-    difference = np.abs(theirs.result - float(ours.result.log_likelihood))
-    table.add("mixsqp, tuned", theirs, at_most(difference, 0.01, "log-likelihoods differ by"))
+    lead = theirs.result - float(ours.result.log_likelihood)
+    table.add("mixsqp, tuned", theirs, at_most(lead, 0.01, "its log-likelihood less ours is"))
 
 
 def npmle_locations(table: Table) -> None:

@@ -1,5 +1,7 @@
 """The `jaxeb` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -29,6 +31,10 @@ app.command(no_args_is_help=True)(shrink)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and a status of 1."""
+    # Tracing makes many objects that live on, and the collector would pass over them repeatedly.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     jax.config.update("jax_enable_x64", True)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxeb"))

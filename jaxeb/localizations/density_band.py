@@ -1,5 +1,6 @@
 """A bootstrap band on the smoothed marginal density, or on the probabilities of counts."""
 
+import functools
 from typing import Any
 
 import jax
@@ -50,7 +51,8 @@ class DensityBand(Localization):
         return "density band" + (" on [{:g}, {:g}]".format(*ends) if known else "")
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
-        return _band(self, cells.at_or_default(None), alpha)
+        cells = cells.at_or_default(None)
+        return _band(self, cells, alpha, _fixed_draws(cells.counts.shape[-1]))
 
 
 def _end(value: Any, name: str) -> Numbers | None:
@@ -63,12 +65,21 @@ def _end(value: Any, name: str) -> Numbers | None:
     return end
 
 
+@functools.cache
+def _fixed_draws(cells: int) -> Float[np.ndarray, "cells draws"]:
+    """An argument and not a constant, which would be slow to compile into the program."""
+    return np.random.default_rng(0).standard_normal((cells, _DRAWS))
+
+
 @quick_jit
-def _band(band: DensityBand, cells: Cells, alpha: ArrayLike) -> Band:
+def _band(band: DensityBand, cells: Cells, alpha: ArrayLike, draws: Numbers) -> Band:
     cells = cells.pooled()
     weights, live = (_cell_rows if cells.discrete else _kernel_rows)(band, cells)
     observed = cells.counts[0] / cells.n
-    radius = _radius(weights, observed, cells.n, jnp.asarray(alpha), band.key)
+    if band.key is not None:
+        # Each cell has its own draws however much padding follows it.
+        draws = jax.random.normal(band.key, (DEFAULT_CUTS + 1, _DRAWS))[: observed.size]
+    radius = _radius(weights, observed, cells.n, jnp.asarray(alpha), draws)
     return padded_band(
         live,
         weights @ cells.probabilities[0],
@@ -123,15 +134,9 @@ def _kernel_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " 
 
 
 def _radius(
-    weights: Float[Array, "rows cells"], observed: Array, n: Array, alpha: Array, key: Array | None
+    weights: Float[Array, "rows cells"], observed: Array, n: Array, alpha: Array, draws: Numbers
 ) -> Float[Array, ""]:
     """The 1 − alpha quantile of the largest error over the rows, from Gaussian multipliers."""
-    # Each cell has its own draws however much padding follows it.
-    shape = (DEFAULT_CUTS + 1, _DRAWS)
-    if key is None:
-        draws: Any = np.random.default_rng(0).standard_normal((observed.size, _DRAWS))
-    else:
-        draws = jax.random.normal(key, shape)[: observed.size]
     centre = weights @ observed
     root = jnp.where(observed > 0, jnp.sqrt(jnp.where(observed > 0, observed, 1.0) / n), 0.0)
     loadings = (weights - centre[:, None]) * root

@@ -47,7 +47,9 @@ class Search(NamedTuple):
         given = (frame, problems, self.tol, finest, self.keys, start)
         frame, problems, tol, finest, keys, start = jax.lax.stop_gradient(given)
         if guess is not None:
-            return better(_judged(frame, problems, guess), trivial_solutions(frame, problems))
+            judged = _judged(frame, problems, guess)
+            # Only a ratio's blend can be worse than nothing, where it has a tiny denominator.
+            return judged if len(frame.ball) else better(judged, trivial_solutions(frame, problems))
         sweep = batched(lambda shared, batch: _sweep(self.solvers, *shared, *batch))
         return sweep((frame, tol, finest), (problems, keys, start))
 
