@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxeb.checks import concrete, is_traced, warn
+from jaxeb.kernels.grids import Units, is_covered
 from jaxeb.localizations.misfit import describe_misfit
 from jaxeb.methods.base import Ends, Engine, Method, Settings
 from jaxeb.models import is_compatible
-from jaxeb.priors import PriorClass
+from jaxeb.priors import DiscretePriors, PriorClass
 from jaxeb.priors.defaults import stable_scale
 from jaxeb.samples import CustomSample, Sample
 from jaxeb.samples.arrays import Numbers, namespace
@@ -155,12 +156,19 @@ def warn_of_points_beyond(target: Target, priors: PriorClass) -> None:
     at = getattr(target, "at", None)
     if at is None or is_traced((at, priors)) or isinstance(at := at.plain(), CustomSample):
         return
-    lowest, highest = priors.extent()
-    estimates = np.asarray(stable_scale(at).estimate(np.asarray(at.z), np.asarray(at.noise)))
+    (lowest, highest), scale = priors.extent(), stable_scale(at)
+    z, noise = np.broadcast_arrays(at.z, at.noise)
+    informative = np.isfinite(z) & (noise > 0) & (noise < np.inf)
+    estimates, noise = scale.estimate(z[informative], noise[informative]), noise[informative]
     low, high = np.min(lowest), np.max(highest)
-    informative = (at.noise > 0) & (at.noise < np.inf)
-    if beyond := np.count_nonzero(((estimates < low) | (estimates > high)) & informative):
+    is_far = (estimates < low) | (estimates > high)
+    if isinstance(priors, DiscretePriors):
+        grid = scale.forward(np.sort(priors.support))
+        points = Units(scale.forward(estimates), scale.spread(noise), np.ones(noise.size))
+        is_far |= ~is_covered(grid, points, 0.0, grid[0], grid[-1])
+    if beyond := np.count_nonzero(is_far):
         warn(
             f"The class holds μ between {low:.4g} and {high:.4g}, and {beyond:,} of the z point "
-            "beyond that. Their intervals assume that μ does not: give a wider class as the priors."
+            "beyond that or into a gap of its grid. Their intervals assume that μ does not: give a "
+            "wider class as the priors."
         )

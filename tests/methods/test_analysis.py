@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import jaxeb as eb
+from jaxeb.verdicts import warn_of_points_beyond
 from tests.methods import small
 from tests.methods.small import PRIORS, SUPPORT, analysis, largest, mean_at
 
@@ -146,6 +147,9 @@ def test_the_default_class_reaches_the_targets():
     narrow = dataclasses.replace(analysis("floc"), has_default_class=True)
     with pytest.warns(UserWarning, match="2 of the z point beyond"):
         narrow.confint(mean_at(Z))
+    gapped = eb.default_priors(eb.NormalSample(np.append(DATA.z, 883)))
+    with pytest.warns(UserWarning, match="1 of the z point beyond that or into a gap"):
+        warn_of_points_beyond(mean_at([1.0, 100.0, 883.0]), gapped)
 
 
 def test_a_default_class_of_densities_keeps_the_null():
