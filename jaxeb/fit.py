@@ -18,6 +18,7 @@ from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
 from jaxeb.models import is_compatible, log_marginal, require_compatible
 from jaxeb.models.identified import fitted_prior
+from jaxeb.models.moderation import moderated, variances_for, with_variances
 from jaxeb.models.selection import is_seen
 from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
@@ -96,6 +97,8 @@ def npmle(
                 f"got a {type(data).__name__}."
             )
         data = summarize(data)
+    variances = variances_for(data) if isinstance(data, Sample) else data.variances
+    data = moderated(data, variances)
     if priors is None:
         priors = default_priors(data)
     require_compatible(data if isinstance(data, Sample) else data.template, priors)
@@ -115,7 +118,8 @@ def npmle(
         fit = _exact_fit(data, rows, priors, tol)
     else:
         fit = _binned_fit(data, priors, tol)
-    fit = dataclasses.replace(fit, prior=fitted_prior(data, priors, fit.prior.weights))
+    prior = fitted_prior(data, priors, fit.prior.weights)
+    fit = dataclasses.replace(fit, prior=with_variances(prior, variances))
     if concrete(fit.status) == Status.LOOSE:
         warn(
             f"The NPMLE did not reach tol={tol}: its log-likelihood may be up to "

@@ -17,6 +17,8 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 # Beyond this erfc nears underflow, and six terms of the asymptotic series are exact.
 _FAR = 35.0
+# Student's law with this many degrees of freedom is the normal law, to the last bit.
+NORMAL_DF = 1e30
 
 
 class Tail(NamedTuple):
@@ -77,9 +79,20 @@ def normal_tail(x: Array) -> Tail:
     return Tail(exponent + jnp.log(jnp.where(is_far, mills, normal_cdf(-near))), x < 0)
 
 
+def stirling_error(a: Array) -> Float[Array, "..."]:
+    """log Γ(a) less Stirling's formula, which at large `a` cannot be had by subtracting."""
+    small, large = jnp.where(a < 20, a, 20.0), jnp.where(a < 20, 20.0, a)
+    u = 1 / large**2
+    series = (1 / 12 - u * (1 / 360 - u * (1 / 1260 - u * (1 / 1680 - u / 1188)))) / large
+    direct = gammaln(small) - (small - 0.5) * jnp.log(small) + small - LOG_ROOT_TWO_PI
+    return jnp.where(a < 20, direct, series)
+
+
 def student_log_density(df: Array, x: Array) -> Float[Array, "..."]:
-    constant = log_beta(df / 2, jnp.array(0.5)) + jnp.log(df) / 2
-    return -(df + 1) / 2 * jnp.log1p(x**2 / df) - constant
+    df = jnp.minimum(df, NORMAL_DF)
+    errors = stirling_error((df + 1) / 2) - stirling_error(df / 2)
+    peak = (df * jnp.log1p(1 / df) - 1) / 2 + errors - LOG_ROOT_TWO_PI
+    return peak - (df + 1) / 2 * jnp.log1p(x**2 / df)
 
 
 def student_tail(df: Array, x: Array) -> Tail:
@@ -87,8 +100,11 @@ def student_tail(df: Array, x: Array) -> Tail:
     distance = jnp.minimum(jnp.where(x < 0, -x, x), 1e100)
     # Squaring would lose the slope at 0.
     central = distance < 1e-5
-    square = jnp.where(central, 1.0, distance) ** 2
-    both = beta_tail(df / 2, jnp.array(0.5), df / (df + square), square / (df + square)).logs()[0]
+    df, t = jnp.minimum(df, NORMAL_DF), jnp.where(central, 1.0, distance)
+    # The incomplete beta function's leading factor is t times the density, accurate at any df.
+    fraction = _beta_over_front(df / 2, jnp.array(0.5), df / (df + t**2), t**2 / (df + t**2))
+    log_mass = jnp.log(t) + student_log_density(df, t) + fraction.log_mass
+    both = Tail(log_mass, fraction.is_lower).logs()[0]
     drop = 2 * jnp.exp(student_log_density(df, jnp.zeros(()))) * jnp.where(central, distance, 0.0)
     return Tail(jnp.where(central, jnp.log1p(-drop), both) - math.log(2), x < 0)
 
@@ -103,18 +119,24 @@ def gamma_tail(a: Array, x: Array) -> Tail:
 
 def beta_tail(a: Array, b: Array, x: Array, complement: Array) -> Tail:
     """For Beta(a, b). `complement` is 1 - x, which the caller may know more exactly."""
-    is_lower = x * (b + 1) < complement * (a + 1)
     outside = (x <= 0) | (complement <= 0)
     a, b = jnp.where(a > 0, a, jnp.nan), jnp.where(b > 0, b, jnp.nan)
+    log_rest, is_lower = _beta_over_front(a, b, x, complement)
     x, y = jnp.where(x <= 0, 1e-30, jnp.minimum(x, 2.0)), jnp.where(outside, 1.0, complement)
     log_front = a * jnp.log(x) + b * jnp.log(y) - log_beta(a, b)
+    return Tail(jnp.where(outside, -jnp.inf, log_front + log_rest), is_lower)
+
+
+def _beta_over_front(a: Array, b: Array, x: Array, y: Array) -> Tail:
+    """`beta_tail`, divided by xᵃ yᵇ / B(a, b)."""
+    is_lower, outside = x * (b + 1) < y * (a + 1), (x <= 0) | (y <= 0)
     fraction = _beta_fraction(
         jnp.where(is_lower, a, b),
         jnp.where(is_lower, b, a),
         jnp.where(outside, 0.0, jnp.where(is_lower, x, y)),
         jnp.where(outside, 1.0, jnp.where(is_lower, y, x)),
     )
-    return Tail(jnp.where(outside, -jnp.inf, log_front - jnp.log(fraction)), is_lower)
+    return Tail(-jnp.log(fraction), is_lower)
 
 
 def beta_binomial_log_mass(z: Array, n: Array, a: Array, b: Array) -> Float[Array, "..."]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jaxeb as eb
-from jaxeb.samples import Sample
+from jaxeb.samples import KnownScaleStudentSample, Sample
 
 
 class Family(NamedTuple):
@@ -26,6 +26,7 @@ FAMILIES = {
     "poisson": Family(eb.PoissonSample, allows=("exposure",)),
     "binomial": Family(eb.BinomialSample, needs=("trials",)),
     "student": Family(eb.StudentSample, needs=("se", "df")),
+    "known-scale": Family(KnownScaleStudentSample, needs=("se", "df")),
     "variance": Family(eb.ScaledChiSquaredSample, needs=("df",)),
     "folded": Family(eb.FoldedNormalSample, allows=("se",)),
     "p-values": Family(eb.FoldedNormalSample.from_p_values),

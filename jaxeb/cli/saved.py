@@ -10,7 +10,7 @@ from jaxeb.cli.catalog import FAMILIES
 from jaxeb.cli.source import Source
 from jaxeb.fit import Fit
 from jaxeb.priors import Prior
-from jaxeb.samples import Sample
+from jaxeb.samples import KnownScaleStudentSample, Sample, StudentSample
 from jaxeb.storage import archive
 from jaxeb.storage.records import AnalysisRecord
 from jaxeb.summary import Summary
@@ -59,6 +59,8 @@ def load_analysis(path: Path, source: Source) -> tuple[AnalysisRecord, Source]:
         raise ValueError(f"{path} holds no analysis: make one with `jaxeb intervals --save`.")
     if columns is None:
         kind = type(value.summary.template.plain())
+        if kind is KnownScaleStudentSample and value.summary.variances is not None:
+            kind = StudentSample
         columns = {"family": next(name for name, f in FAMILIES.items() if f.build is kind)}
         if value.summary.common_noise() != 1:
             columns["noise"] = [value.summary.template.noise_name]
@@ -68,7 +70,12 @@ def load_analysis(path: Path, source: Source) -> tuple[AnalysisRecord, Source]:
 def typical_rows(summary: Summary) -> Sample:
     """Rows that stand for the saved data, from which to choose default points."""
     rows, noise = summary.as_sample(), summary.common_noise()
-    return rows if np.isnan(noise) else rows.replace(noise=noise)
+    rows = rows if np.isnan(noise) else rows.replace(noise=noise)
+    if summary.variances is None or not isinstance(rows, StudentSample):
+        return rows
+    # Points are given as the data were, before moderation added to their df.
+    df = float(f"{rows.df - summary.variances.df[0]:.3g}")
+    return StudentSample(rows.z, rows.noise, df, counts=rows.counts)
 
 
 def _as_before(path: Path, source: Source, columns: Any) -> Source:

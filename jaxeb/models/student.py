@@ -1,16 +1,23 @@
 """The Student t likelihood, and its pairing with normal components."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
 
 from jaxeb.kernels.quadrature import in_front
 from jaxeb.kernels.series import Partial, series
-from jaxeb.kernels.special import Tail, student_log_density, student_tail
+from jaxeb.kernels.special import (
+    LOG_ROOT_TWO_PI,
+    NORMAL_DF,
+    Tail,
+    stirling_error,
+    student_log_density,
+    student_tail,
+)
 from jaxeb.models.base import ClosedPair, Tilted, closed_form
 from jaxeb.models.likelihood import Likelihood, likelihood_of
 from jaxeb.models.normal import NormalLikelihood, NormalNormal
@@ -18,6 +25,7 @@ from jaxeb.priors.distribution import Values
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import StudentSample
 from jaxeb.samples.arrays import namespace
+from jaxeb.samples.student import Part, t_laws
 
 _DISTANCES = np.array([1.5, 5, 20, 80, 400, 2500, 20000])
 _OFFSETS = np.concatenate([-_DISTANCES, [0], _DISTANCES])
@@ -29,21 +37,37 @@ _LOWEST_LOG_PRECISION = -230.0
 @likelihood_of(StudentSample)
 class StudentLikelihood(Likelihood):
     df: Values
+    parts: tuple[Part, ...] = ()
     log_concave: ClassVar[bool] = False
 
+    @classmethod
+    def of(cls, sample: Any) -> Self:
+        return cls(sample.z, sample.noise, sample.df, sample.parts)
+
+    def log_mixed(self, log_feature: Callable[[Values, Values], Values]) -> Values:
+        """The log of the mean of e^log_feature(scale, df) over the t laws of the noise."""
+        logs = (jnp.log(share) + log_feature(scale, df) for share, scale, df in t_laws(self))
+        return functools.reduce(jnp.logaddexp, logs)
+
     def log_density(self, mu: Values) -> Values:
-        return student_log_density(self.df, (self.z - mu) / self.noise) - jnp.log(self.noise)
+        return self.log_mixed(
+            lambda se, df: student_log_density(df, (self.z - mu) / se) - jnp.log(se)
+        )
 
     def tail(self, mu: Values) -> Tail:
-        return student_tail(self.df, (self.z - mu) / self.noise)
+        log_mass = self.log_mixed(lambda se, df: student_tail(df, (self.z - mu) / se).log_mass)
+        return Tail(log_mass, self.z < mu)
 
     def landmarks(self) -> Values:
-        return self.z + in_front(_OFFSETS, self.z.ndim) * self.noise
+        offsets = in_front(_OFFSETS, self.z.ndim)
+        return jnp.concatenate([self.z + offsets * scale for _, scale, _ in t_laws(self)])
 
 
 def log_precision_nodes(distance: Any, df: Any) -> tuple[Values, Values, Values]:
     """Start, stop and step: from a precision that explains `distance` standard errors, past 1."""
-    xp, fall = namespace(distance, df), 2 * _FALL / df
+    xp = namespace(distance, df)
+    df = xp.minimum(df, NORMAL_DF)
+    fall = 2 * _FALL / df
     left = xp.log1p(distance**2 / df) + fall + xp.minimum(xp.sqrt(2 * fall), 1.0)
     step = (5 + 0.7 * (df + 1)) ** -0.5
     right = xp.log1p(fall + xp.sqrt(2 * fall)) + step
@@ -55,11 +79,14 @@ def log_precision_density(u: Values, df: Values) -> Values:
 
 
 def _log_precision_shape(u: Values, df: Values) -> Values:
-    return df / 2 * (u - jnp.expm1(u))
+    near = 1 + u / 3 * (1 + u / 4 * (1 + u / 5 * (1 + u / 6)))
+    drop = jnp.where(jnp.abs(u) < 0.005, u * u / 2 * near, jnp.expm1(u) - u)
+    return -jnp.minimum(df, NORMAL_DF) / 2 * drop
 
 
 def _log_precision_peak(df: Values) -> Values:
-    return df / 2 * (jnp.log(df / 2) - 1) - gammaln(df / 2)
+    shape = jnp.minimum(df, NORMAL_DF) / 2
+    return jnp.log(shape) / 2 - LOG_ROOT_TWO_PI - stirling_error(shape)
 
 
 @closed_form(StudentLikelihood, Normal)
@@ -90,19 +117,19 @@ class StudentNormal(ClosedPair):
             total = jnp.logaddexp(total, jnp.where((u < stop) & (term > -1e14), term, -1e14))
             return Partial(total, jnp.where(u < stop, jnp.ones_like(total), 0.0))
 
-        z, se, df = self.likelihood.z, self.likelihood.noise, self.likelihood.df
-        start, stop, step = jax.lax.stop_gradient(self._nodes(points))
-        total = series(
-            lambda *p: add(0.0, -1e14, *p), lambda m, so_far, *p: add(m, so_far.total, *p)
-        )(start, stop, step, df, z, se, self.prior.location, self.prior.scale, *points)
-        return jnp.where(total < -1e13, -jnp.inf, total + _log_precision_peak(df) + jnp.log(step))
+        def of_law(se: Values, df: Values) -> Values:
+            start, stop, step = jax.lax.stop_gradient(log_precision_nodes(distance / se, df))
+            total = series(
+                lambda *p: add(0.0, -1e14, *p), lambda m, so_far, *p: add(m, so_far.total, *p)
+            )(start, stop, step, df, z, se, self.prior.location, self.prior.scale, *points)
+            return total + _log_precision_peak(df) + jnp.log(step)
 
-    def _nodes(self, points: tuple[Values, ...]) -> tuple[Values, Values, Values]:
-        z, se, df = self.likelihood.z, self.likelihood.noise, self.likelihood.df
+        z = self.likelihood.z
         distance = jnp.abs(z - self.prior.location)
         for point in points:
             distance = jnp.maximum(distance, jnp.where(jnp.isinf(point), 0.0, jnp.abs(z - point)))
-        return log_precision_nodes(distance / se, df)
+        total = self.likelihood.log_mixed(of_law)
+        return jnp.where(total < -1e13, -jnp.inf, total)
 
 
 class StudentPosterior(Tilted):

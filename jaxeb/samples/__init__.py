@@ -9,13 +9,14 @@ from jaxeb.samples.folded import FoldedNormalSample
 from jaxeb.samples.normal import NormalSample
 from jaxeb.samples.poisson import PoissonSample
 from jaxeb.samples.selected import SelectedSample
-from jaxeb.samples.student import StudentSample
+from jaxeb.samples.student import KnownScaleStudentSample, StudentSample
 
 __all__ = [
     "BinomialSample",
     "CensoredSample",
     "CustomSample",
     "FoldedNormalSample",
+    "KnownScaleStudentSample",
     "NormalSample",
     "PoissonSample",
     "Sample",

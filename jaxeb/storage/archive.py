@@ -123,12 +123,14 @@ def _parsed(text: bytes) -> dict[str, Any]:
 
 
 def _contents(document: dict[str, Any]) -> Contents:
-    value = decode(document["value"])
+    value = decode(document["value"], document["version"])
     if not isinstance(value, AnalysisRecord | Fit | Prior | Summary):
         raise ValueError("it holds no analysis, fit, prior or summary")
     columns = document["columns"]
     if columns is not None:
         columns = {"family": str(columns["family"]), "noise": [*map(str, columns["noise"])]}
+        if document["version"] == 1 and columns["family"] == "student":
+            columns["family"] = "known-scale"
     return Contents(value, columns)
 
 

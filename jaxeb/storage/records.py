@@ -17,12 +17,16 @@ from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.methods import Method
 from jaxeb.methods.base import as_level
+from jaxeb.models.moderation import ModeratedPrior
+from jaxeb.models.variances import VariancePrior
 from jaxeb.priors import NormalLocationScaleMixtures, Prior, PriorClass
 from jaxeb.priors.base import parameters
 from jaxeb.samples import Sample, SelectedSample
+from jaxeb.samples.arrays import non_negative, positive
 from jaxeb.status import Status
 from jaxeb.summary import Summary
 from jaxeb.summary.layout import STRATA, Layout
+from jaxeb.summary.t_laws import MOMENTS_PER_LAW
 from jaxeb.summary.tally import Tally
 
 
@@ -95,6 +99,7 @@ class SummaryRecord(NamedTuple):
     lowest_noise: Any
     highest_noise: Any
     reach: Any
+    variances: VariancePrior | None
 
     @classmethod
     def of(cls, summary: Summary) -> "SummaryRecord":
@@ -115,10 +120,14 @@ class SummaryRecord(NamedTuple):
             lowest_noise=tally.lowest,
             highest_noise=tally.highest,
             reach=tally.reach,
+            variances=summary.variances,
         )
 
     def restored(self) -> Summary:
         _require_types(self, family=Sample, by_rate=bool)
+        if self.variances is not None:
+            _require_types(self, variances=VariancePrior)
+        laws = max(len(self.noise_moments) - 3, 0) // MOMENTS_PER_LAW
         levels = np.size(self.noise_edges) + 1
         strata, seen = (1, 1) if np.size(self.lowest_noise) == 1 else (STRATA, levels)
 
@@ -139,7 +148,7 @@ class SummaryRecord(NamedTuple):
         )
         tally = Tally(
             counts=array("counts", strata, layout.cuts.size + 1),
-            moments=array("noise_moments", 3, seen),
+            moments=array("noise_moments", 3 + laws * MOMENTS_PER_LAW, seen),
             lowest=array("lowest_noise", seen),
             highest=array("highest_noise", seen),
             reach=array("reach", 2),
@@ -149,7 +158,41 @@ class SummaryRecord(NamedTuple):
             raise ValueError("the summary's cuts are out of order")
         if tally.counts.min() < 0 or not 0 < tally.counts.sum() < math.inf:
             raise ValueError("the summary's counts are negative, infinite or all zero")
-        return Summary(self.family.template, layout, tally)
+        return Summary(self.family.template, layout, tally, self.variances)
+
+
+class ModeratedPriorRecord(NamedTuple):
+    priors: PriorClass
+    weights: Any
+    variances: VariancePrior
+
+    @classmethod
+    def of(cls, prior: ModeratedPrior) -> "ModeratedPriorRecord":
+        return cls(prior.priors, prior.weights, prior.variances)
+
+    def restored(self) -> ModeratedPrior:
+        _require_types(self, variances=VariancePrior)
+        return ModeratedPrior(*self)
+
+
+class VariancesRecord(NamedTuple):
+    weights: Any
+    df: Any
+    scales: Any
+
+    @classmethod
+    def of(cls, variances: VariancePrior) -> "VariancesRecord":
+        return cls(*variances)
+
+    def restored(self) -> VariancePrior:
+        weights, df, scales = parameters(**self._asdict())
+        for rule in (
+            positive("weights", weights),
+            non_negative("df", df),
+            positive("scales", scales),
+        ):
+            rule.enforce()
+        return VariancePrior(weights, df, scales)
 
 
 class SelectionRecord(NamedTuple):

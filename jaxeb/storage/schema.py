@@ -19,11 +19,15 @@ from jaxeb.analysis import Analysis
 from jaxeb.fit import Fit
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
+from jaxeb.models.moderation import ModeratedPrior
+from jaxeb.models.variances import VariancePrior
 from jaxeb.priors.combined import ReflectedPriors
 from jaxeb.storage import records
 from jaxeb.summary import Summary
 
-VERSION = 1
+VERSION = 2
+# By version, the fields that it added to older entries. In earlier files they read as None.
+ADDED = {2: {"Summary": ("variances",)}}
 
 
 class Entry(NamedTuple):
@@ -63,13 +67,16 @@ ENTRIES = {
     "Fit": _record(Fit, records.FitRecord),
     "Summary": _record(Summary, records.SummaryRecord),
     "Prior": _arguments(priors.Prior, "priors", "weights"),
+    "ModeratedPrior": _record(ModeratedPrior, records.ModeratedPriorRecord),
+    "VariancePrior": _record(VariancePrior, records.VariancesRecord),
     "Key": _record(jax.Array, records.KeyRecord),
     "NormalSample": _family(samples.NormalSample),
     "PoissonSample": _family(samples.PoissonSample),
     "BinomialSample": _family(samples.BinomialSample),
     "FoldedNormalSample": _family(samples.FoldedNormalSample),
     "ScaledChiSquaredSample": _family(samples.ScaledChiSquaredSample),
-    "StudentSample": _family(samples.StudentSample, "df"),
+    # A summary holds moderated rows, so its Student family is always that of a known scale.
+    "StudentSample": _family(samples.KnownScaleStudentSample, "df"),
     "SelectedSample": _record(samples.SelectedSample, records.SelectionRecord),
     "DiscretePriors": _arguments(priors.DiscretePriors, "support"),
     "NormalLocationMixtures": _arguments(priors.NormalLocationMixtures, "locations", "scale"),
@@ -115,7 +122,7 @@ def encode(value: Any) -> Any:
     return _fields(_NAMES[type(value)], value)
 
 
-def decode(stored: Any) -> Any:
+def decode(stored: Any, version: int = VERSION) -> Any:
     """The inverse of `encode`, except that an analysis comes back as its record."""
     if not isinstance(stored, dict):
         return np.asarray(stored, float) if isinstance(stored, list) else stored
@@ -123,9 +130,11 @@ def decode(stored: Any) -> Any:
     if name not in ENTRIES:
         raise ValueError(f"it names an unknown type, {name!r:.60}")
     entry = ENTRIES[name]
+    for later in (added for since, added in ADDED.items() if since > version):
+        stored = dict.fromkeys(later.get(name, ())) | stored
     if odd := set(stored) ^ {"type", *entry.fields}:
         raise ValueError(f"its {name} lacks, or should not have, the field {min(odd)!r:.60}")
-    return entry.build(**{field: decode(stored[field]) for field in entry.fields})
+    return entry.build(**{field: decode(stored[field], version) for field in entry.fields})
 
 
 def _fields(name: str, value: Any) -> dict[str, Any]:

@@ -45,7 +45,8 @@ def uncensored(layout: Layout, sample: Sample) -> Sample:
         )
     if is_traced((sample, layout)):
         z = namespace(sample, layout).where(sample.is_valid() & ~straddled, z, np.nan)
-    return sample.template.replace(z=z, noise=sample.noise, counts=sample.counts)
+    family = sample.plain() if sample.selection() is None else sample.template
+    return family.replace(z=z, noise=sample.noise, counts=sample.counts)
 
 
 def _stand_ins(sample: Sample) -> Numbers:

@@ -10,6 +10,7 @@ from jaxeb.models import marginal_cdf
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers
+from jaxeb.summary import t_laws
 from jaxeb.summary.layout import STRATA, Layout
 from jaxeb.summary.tally import Tally
 
@@ -17,7 +18,7 @@ _LEVELS_AT_ONCE = 8
 
 
 class Levels(NamedTuple):
-    """Each level as one or two noise values, with the share of all units that each stands for."""
+    """Each level as a few noise values, with the share of all units that each stands for."""
 
     template: Sample
     noise: Float[Array, "levels nodes"]
@@ -28,6 +29,8 @@ class Levels(NamedTuple):
     highest: Float[Array, " levels"]
     stratum: Int[Array, " levels"]
     rescale: Float[Array, " levels"]
+    df: Float[Array, "levels nodes"] | None = None
+    df_error: Float[Array, "levels 1"] | float = 0.0
 
     def cumulative_shares(
         self, cuts: Numbers, priors: PriorClass
@@ -38,6 +41,7 @@ class Levels(NamedTuple):
 
         def cdf(level: Any, node: Any) -> Array:
             at = self.template.replace(z=thresholds[level], noise=self.noise[level, node, None])
+            at = at if self.df is None else t_laws.with_df(at, self.df[level, node, None])
             values = jnp.where((points < jnp.inf)[:, None], marginal_cdf(at, priors), 1.0)
             return self.share[level, node, None, None] * values
 
@@ -62,7 +66,7 @@ class Levels(NamedTuple):
         widest = self.template.replace(z=self._thresholds(cuts), noise=self.highest[:, None])
         # Around a level's mean the first-order terms cancel, which leaves half the variance.
         bend = widest.cdf_curvature(self.lowest[:, None]) * self.variance[:, None] / 2
-        errors = jnp.where(cuts < jnp.inf, jnp.minimum(bend, 1.0), 0.0)
+        errors = jnp.where(cuts < jnp.inf, jnp.minimum(bend + self.df_error, 1.0), 0.0)
         return jax.ops.segment_sum(self.share.sum(1)[:, None] * errors, self.stratum, self._strata)
 
     @property
@@ -80,13 +84,13 @@ class Levels(NamedTuple):
 
 def typical_noise(template: Sample, tally: Tally) -> Float[Array, ""]:
     """The geometric mean of the noise, or the mean if it is whole."""
-    n, total, _ = jnp.sum(tally.moments, axis=1)
+    n, total, _ = jnp.sum(tally.moments[:3], axis=1)
     return total / n if template.whole_noise else jnp.exp(total / n)
 
 
 def noise_levels(template: Sample, layout: Layout, tally: Tally) -> Levels:
     """The levels of a tally, each at the mean of its units."""
-    units, first, second = tally.moments
+    units, first, second = tally.moments[:3]
     occupied = tally.lowest <= tally.highest
     lowest = jax.lax.stop_gradient(jnp.where(occupied, tally.lowest, 1.0))
     highest = jax.lax.stop_gradient(jnp.where(occupied, tally.highest, 1.0))
@@ -114,4 +118,15 @@ def noise_levels(template: Sample, layout: Layout, tally: Tally) -> Levels:
     stratum, rescale = jnp.asarray(layout.stratum), jnp.asarray(layout.rescale)
     if units.size == 1:
         stratum, rescale = jnp.zeros(1, int), rescale[(layout.noise_edges < highest).sum(), None]
-    return Levels(template, noise, share, needed, variance, lowest, highest, stratum, rescale)
+    levels = Levels(template, noise, share, needed, variance, lowest, highest, stratum, rescale)
+    if len(tally.moments) == 3:
+        return levels
+    noise, df, within, needed, variance, error = t_laws.nodes(tally.moments[3:])
+    return levels._replace(
+        noise=noise,
+        df=df,
+        share=share * within,
+        needed=needed,
+        variance=variance,
+        df_error=error[:, None],
+    )

@@ -4,15 +4,18 @@ import contextlib
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxeb.checks import is_traced, require_x64
 from jaxeb.display import terminal
 from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.models.moderation import is_estimated, moderated
+from jaxeb.models.variances import VariancePrior, fit_variances
 from jaxeb.samples import Sample
 from jaxeb.samples.normal import warn_of_p_values
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
@@ -21,9 +24,11 @@ from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
 from jaxeb.summary.layout import plan_layout
 from jaxeb.summary.passes import guide_rows, placed, tallies
 from jaxeb.summary.summary import Summary, require_one_family
+from jaxeb.summary.t_laws import template_of
 from jaxeb.summary.tally import add
 
 _QUIET_ROWS = 1 << 24
+_HELD_ROWS = 1 << 22
 _NO_BINS = np.zeros(0)
 
 
@@ -37,12 +42,13 @@ def summarize(
     """Reduce data, in one pass, to the counts that every interval is built from.
 
     Missing rows are left out with a warning, and rows whose standard error is 0 or inf without one.
+    Estimated standard errors are moderated. An iterator's first 4,194,304 rows set their prior.
 
     Args:
         data: a sample, or an iterable of samples that need not fit in memory together.
             A summary is returned as it is.
         bins: cut points on z that must be available exactly, beside the default ones.
-        like: a summary whose layout to use, so that the two can be added with `+`.
+        like: a summary whose layout and prior of the variances to use, so that `+` can add the two.
         mesh: devices to shard the rows over. Every process passes the same data.
     """
     require_x64()
@@ -52,11 +58,14 @@ def summarize(
             require_cuts(on_scale(bins, data.discrete), data.cuts, data.layout.by_rate)
         return data
 
-    chunks = map(_checked, data if isinstance(data, Iterable) else [data])
+    chunks: Iterator[Sample] = map(_checked, data if isinstance(data, Iterable) else [data])
     first = next(chunks, None)
     if first is None:
         raise ValueError("The sample is empty: data yielded no chunks.")
-    template = first.template if like is None else like.template
+    chunks, variances = itertools.chain([first], chunks), None if like is None else like.variances
+    if like is None and is_estimated(first):
+        chunks, variances = _with_variances(chunks, isinstance(data, Sample | Sequence))
+    template = None if like is None else like.template
     extra = _NO_BINS if bins is None else on_scale(bins, first.discrete)
     layout = None if like is None else like.layout
     if layout is not None:
@@ -65,8 +74,12 @@ def summarize(
 
     total, read, missing = None, 0, 0
     with _progress(math.prod(first.shape) if isinstance(data, Sample) else None) as advance:
-        for chunk in itertools.chain([first], chunks):
-            require_one_family(template, chunk.template)
+        for given in chunks:
+            if is_estimated(given) != is_estimated(first):
+                require_one_family(first.plain(), given.plain())
+            chunk = moderated(given, variances)
+            template = template or template_of(chunk)
+            require_one_family(template, template_of(chunk))
             if layout is None and (guide := guide_rows(chunk)) is not None:
                 layout = avoiding_ranges(plan_layout(*guide, extra), chunk)
             if layout is None:
@@ -77,10 +90,24 @@ def summarize(
                     total = part if total is None else add(layout, total, part)
                 read, missing = read + rows, missing + gaps
                 advance(0 if is_traced(part) else rows)
-    if layout is None or total is None:
+    if template is None or layout is None or total is None:
         raise ValueError(NO_USABLE_ROWS)
     warn_of_missing(missing, read)
-    return Summary(template, layout, total)
+    return Summary(template, layout, total, variances)
+
+
+def _with_variances(
+    chunks: Iterator[Sample], in_memory: bool
+) -> tuple[Iterator[Sample], VariancePrior]:
+    """The same chunks, and the prior of the variances of as many as can be held."""
+    held, rows = [], 0
+    for chunk in chunks:
+        # A reader may fill the same arrays again.
+        held.append(chunk if in_memory else jax.tree.map(lambda array: array.copy(), chunk))
+        rows += math.prod(chunk.shape)
+        if rows >= _HELD_ROWS and not in_memory:
+            break
+    return itertools.chain(held, chunks), fit_variances([*filter(is_estimated, held)])
 
 
 def _checked(sample: Any) -> Sample:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxeb.checks import concrete, is_traced
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.models import require_compatible
+from jaxeb.models.variances import VariancePrior
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, namespace
@@ -18,6 +19,7 @@ from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import choose_cuts, keep
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
+from jaxeb.summary.t_laws import first_df, with_df
 from jaxeb.summary.tally import Tally, add
 
 MOST_COMPONENTS = 5_000
@@ -29,6 +31,7 @@ class Summary(eqx.Module):
 
     The pass counts into about 2,000 fine cells. The default cuts are chosen among those afterwards,
     so they suit all the data and not only the rows that the layout was made from.
+    Estimated standard errors were moderated by `variances` before they were counted.
     """
 
     template: Sample
@@ -36,9 +39,12 @@ class Summary(eqx.Module):
     tally: Tally
     default_cuts: Numbers
     cuts: Numbers
+    variances: VariancePrior | None
 
-    def __init__(self, template: Sample, layout: Layout, tally: Tally):
-        self.template, self.layout, self.tally = template, layout, tally
+    def __init__(
+        self, template: Sample, layout: Layout, tally: Tally, variances: VariancePrior | None
+    ):
+        self.template, self.layout, self.tally, self.variances = template, layout, tally, variances
         lowest, highest = concrete(tally.lowest), concrete(tally.highest)
         if lowest is not None and highest is not None:
             template.require_levels(exact=not (lowest < highest).any())
@@ -89,7 +95,7 @@ class Summary(eqx.Module):
         layout, tally = jax.tree.map(np.asarray, (self.layout, self.tally))
         strata = np.zeros(1, int) if self.equal_noise else layout.stratum
         stratum, cell = np.nonzero(tally.counts)
-        units, total, _ = (np.bincount(strata, moment)[stratum] for moment in tally.moments)
+        units, total, _ = (np.bincount(strata, moment)[stratum] for moment in tally.moments[:3])
         noise = np.rint(total / units) if self.template.whole_noise else np.exp(total / units)
 
         edges = np.clip([-np.inf, *layout.cuts, np.inf], -tally.reach[0], tally.reach[1])
@@ -99,13 +105,14 @@ class Summary(eqx.Module):
             z = np.ceil(z * noise if layout.by_rate else z)
         if self.template.whole_noise:
             noise = np.maximum(noise, z)
-        return self.template.replace(z=z, noise=noise, counts=tally.counts[stratum, cell])
+        rows = self.template.replace(z=z, noise=noise, counts=tally.counts[stratum, cell])
+        return with_df(rows, first_df(tally.moments[3:])) if len(tally.moments) > 3 else rows
 
     def __add__(self, other: "Summary") -> "Summary":
         if not isinstance(other, Summary):
             return NotImplemented
         require_one_family(self.template, other.template)
-        same = _same(self.layout, other.layout)
+        same = _same((self.layout, self.variances), (other.layout, other.variances))
         known = concrete(same)
         if known is not None and not known:
             raise ValueError(
@@ -113,7 +120,8 @@ class Summary(eqx.Module):
                 "summarize(data, like=first)."
             )
         total = add(self.layout, self.tally, other.tally)
-        return Summary(self.template, self.layout, total._replace(valid=total.valid & same))
+        total = total._replace(valid=total.valid & same)
+        return Summary(self.template, self.layout, total, self.variances)
 
     def __radd__(self, other: int) -> "Summary":
         """So that the built-in `sum`, which starts from 0, works."""
@@ -141,9 +149,9 @@ def require_grid_size(priors: object) -> None:
         )
 
 
-def _same(a: Layout, b: Layout) -> Numbers:
-    xp = namespace(a, b)
-    if any(np.shape(x) != np.shape(y) for x, y in zip(a, b, strict=True)):
+def _same(first: tuple, second: tuple) -> Numbers:
+    xp, a, b = namespace(first, second), jax.tree.leaves(first), jax.tree.leaves(second)
+    if list(map(np.shape, a)) != list(map(np.shape, b)):
         return np.asarray(False)
     return xp.all(xp.stack(list(map(xp.array_equal, a, b))))
 
@@ -167,6 +175,6 @@ def _cells(summary: Summary, priors: PriorClass) -> Cells:
         default_cuts=default_cuts,
         by_rate=layout.by_rate,
         noise=typical_noise(template, tally),
-        identical=tally.lowest.min() == tally.highest.max(),
+        identical=(tally.lowest.min() == tally.highest.max()) & (levels.needed.sum() == 1),
         discrete=summary.discrete,
     )

@@ -8,13 +8,15 @@ import numpy as np
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.summary.layout import STRATA, Layout
+from jaxeb.summary.t_laws import law_terms
 
 
 class Tally(NamedTuple):
     """Units by stratum and fine cell, and what is known of the noise in each level.
 
     `moments` holds the sums of 1, x and x² over a level's units, where x is the log of the noise,
-    or the noise itself if that is whole. A level with no rows has `lowest > highest`.
+    or the noise itself if that is whole; then those of any `law_terms`.
+    A level with no rows has `lowest > highest`.
     With equal noise there is one stratum and one level. `reach` holds the largest −z and the
     largest z, on the scale of the cuts.
     """
@@ -38,10 +40,13 @@ def tally(layout: Layout, rows: Sample) -> Tally:
     x = noise if rows.whole_noise else xp.log(noise)
     values = z * xp.asarray(layout.rescale)[level]
     reach = xp.stack([-values.min(), values.max()])
+    terms = law_terms(rows)
 
     if noise.ndim == 0:
         counts = _histogram(layout.cuts, values, weights)
         moments = counts.sum() * xp.stack([xp.ones_like(x), x, x * x])
+        sums = [xp.broadcast_to(weights * term, z.shape).sum() for term in terms]
+        moments = xp.concatenate([moments, xp.asarray(sums)])
         return Tally(counts[None], moments[:, None], noise[None], noise[None], reach, valid)
 
     cell = xp.searchsorted(layout.cuts, values)
@@ -49,7 +54,7 @@ def tally(layout: Layout, rows: Sample) -> Tally:
     levels = layout.stratum.size
     return Tally(
         _scatter("add", place, weights, STRATA * cells).reshape(STRATA, cells),
-        xp.stack([_scatter("add", level, weights * power, levels) for power in (1.0, x, x * x)]),
+        xp.stack([_scatter("add", level, weights * y, levels) for y in (1.0, x, x * x, *terms)]),
         _scatter("min", level, noise, levels),
         _scatter("max", level, noise, levels),
         reach,
@@ -59,6 +64,8 @@ def tally(layout: Layout, rows: Sample) -> Tally:
 
 def add(layout: Layout, a: Tally, b: Tally) -> Tally:
     """The tally of both sets of rows. It has one level only while both have the same noise."""
+    if len(a.moments) != len(b.moments):
+        raise ValueError("One summary holds one family: give df in the same way for all rows.")
     xp = namespace(a, b)
     # Traced noise cannot set a shape: it stays in one level, whose spread `Cells` accounts for.
     differ = xp is np and not np.array_equal(a.lowest, b.lowest)

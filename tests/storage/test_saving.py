@@ -17,6 +17,7 @@ from scipy import stats
 import jaxeb as eb
 from jaxeb.methods import Method
 from jaxeb.priors.combined import ReflectedPriors
+from jaxeb.samples import KnownScaleStudentSample
 from jaxeb.storage import archive
 from jaxeb.storage.schema import ENTRIES, decode, encode
 
@@ -63,7 +64,7 @@ ANALYSES = {
         eb.IdentifiedSet(CHANCES.with_weights(np.ones(25))),
         {"solver": eb.Newton(max_steps=60)},
     ),
-    "student": (eb.StudentSample(Z, 1, 5), SCALES, eb.Bootstrap(50, jax.random.key(3)), {}),
+    "student": (KnownScaleStudentSample(Z, 1, 5), SCALES, eb.Bootstrap(50, jax.random.key(3)), {}),
     "variance": (
         eb.ScaledChiSquaredSample(0.1 + Z**2, 4),
         eb.DiscretePriors(np.geomspace(0.05, 20, 25)),
@@ -105,7 +106,10 @@ def claims():
 
 def test_the_kept_files_hold_every_type():
     text = "".join(gzip.decompress(path.read_bytes()).decode() for path in KEPT.iterdir())
-    assert set(re.findall(r'"type":"(\w+)"', text)) == set(ENTRIES)
+    assert set(re.findall(r'"type":"(\w+)"', text)) == set(ENTRIES) - {
+        "ModeratedPrior",
+        "VariancePrior",
+    }
 
 
 @pytest.mark.parametrize("name", ANALYSES)

@@ -1,0 +1,185 @@
+"""The prior of the true variances behind estimated standard errors."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxeb.checks import is_traced
+from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.samples.rows import usable_blocks
+
+_MOST_COMPONENTS = 3
+_BLOCK = 1 << 18
+# The size of a bin, in log variance and in log df.
+_STEP, _DF_STEP = 0.02, 0.1
+# Beyond this a variance is as good as known, and log gamma functions start to cancel.
+_MOST_DF = 1e6
+# A new component is tried at each of these quantiles of the variances.
+_STARTS = (0.0, 0.1, 0.9, 1.0)
+
+Table = Float[np.ndarray, "3 bins"]
+"""The number of units, their mean log variance and their mean 1 / df."""
+
+
+class VariancePrior(NamedTuple):
+    """A mixture of the laws σ² ~ scales² · df / χ²(df). A df of 0 says nothing of σ²."""
+
+    weights: Numbers
+    df: Numbers
+    scales: Numbers
+
+    def log_joint(self, log_variance: Numbers, df: Numbers) -> Numbers:
+        """Of each component (a new last axis) and an estimate, up to a term in the estimate."""
+        xp = namespace(self, log_variance, df)
+        own, prior = xp.minimum(df, _MOST_DF)[..., None], xp.maximum(self.df, 1e-100)
+        log_squares = xp.log(prior) + 2 * xp.log(self.scales)
+        log_growth = xp.logaddexp(0.0, xp.log(own) + log_variance[..., None] - log_squares)
+        gammaln = _special(xp).gammaln
+        gammas = gammaln((prior + own) / 2) - gammaln(prior / 2)
+        return xp.log(self.weights) + gammas - (own * log_squares + (prior + own) * log_growth) / 2
+
+
+FLAT = VariancePrior(np.ones(1), np.zeros(1), np.ones(1))
+
+
+def fit_variances(chunks: list[Any]) -> VariancePrior:
+    """The prior of the variances of some Student samples, taken together."""
+    chunks = [chunk.plain() for chunk in chunks]
+    if len(chunks) == 1 and chunks[0].noise.size == 1:
+        return FLAT
+    # A traced z is never missing, and plays no other part.
+    chunks = [
+        chunk.replace(z=np.zeros(chunk.z.shape)) if is_traced(chunk.z) else chunk
+        for chunk in chunks
+    ]
+    if not is_traced(chunks):
+        return _fitted(_table(chunks))
+
+    def on_host(chunks: list[Sample]) -> VariancePrior:
+        # The shapes are fixed beforehand, so components are repeated to fill them.
+        weights, df, scales = _fitted(_table(chunks))
+        index = np.arange(_MOST_COMPONENTS) % weights.size
+        return VariancePrior((weights / np.bincount(index))[index], df[index], scales[index])
+
+    message = (
+        "Cannot differentiate the prior of the variances in the se, df or counts of a "
+        "StudentSample. A KnownScaleStudentSample has those derivatives."
+    )
+    shapes = VariancePrior(*[jax.ShapeDtypeStruct((_MOST_COMPONENTS,), float)] * 3)  # type: ignore
+    chunks = refuse_derivative(chunks, message)
+    return jax.pure_callback(on_host, shapes, chunks, vmap_method="sequential")
+
+
+def _table(chunks: Iterable[Sample]) -> Table:
+    """The rows whose variance is an estimate above 0, in narrow bins."""
+    table = np.zeros((3, 0))
+    rows: Any
+    for chunk in chunks:
+        for rows, _ in usable_blocks(chunk, _BLOCK):
+            if rows is None:
+                continue
+            given = 1.0 if rows.counts is None else rows.counts, rows.noise, rows.df
+            kept = rows.is_valid() & (given[0] > 0) & (rows.df < np.inf)
+            counts, se, df = (np.broadcast_to(column, rows.shape)[kept] for column in given)
+            table = np.hstack([table, [counts, 2 * np.log(se), 1 / np.minimum(df, _MOST_DF)]])
+            key = np.rint(table[1] / _STEP) * 2**15 + np.rint(np.log(table[2]) / _DF_STEP)
+            group = np.unique(key, return_inverse=True)[1]
+            units, *sums = (np.bincount(group, table[0] * x) for x in (1.0, *table[1:]))
+            table = np.stack([units, *(total / units for total in sums)])
+    return table
+
+
+def _fitted(table: Table) -> VariancePrior:
+    """Smyth's (2004) moment estimate, unless BIC prefers a mixture."""
+    from scipy.special import digamma, gammaincinv, logsumexp, polygamma
+
+    counts, logs, df = table[0], table[1], 1 / table[2]
+    if (n := counts.sum()) <= 1:
+        return FLAT
+
+    def spread(values: np.ndarray) -> float:
+        return counts @ (values - counts @ values / n) ** 2 / (n - 1)
+
+    # The variance of a log variance that comes from estimating it, and that spread's own precision.
+    chance, cumulant = (counts @ polygamma(order, df / 2) / n for order in (1, 3))
+    shape = (n - 1) / (2 + cumulant / chance**2)
+    if spread(logs) <= 1e-20 + chance * min(0.5, gammaincinv(shape, 1e-6) / shape):
+        # These agree too well to be separate estimates: they are pooled, or moderated already.
+        return FLAT
+
+    def most_df(units: float) -> float:
+        """So many units cannot show that their variances are more alike than this."""
+        return _df_of_spread(chance * math.sqrt(2 / max(units - 1, 0.5)))
+
+    def log_likelihood(prior: VariancePrior) -> float:
+        return counts @ logsumexp(prior.log_joint(logs, df), axis=1)
+
+    # As in limma, a variance that is 0 but for rounding must not set the moments.
+    floor = np.quantile(logs, 0.5, weights=counts, method="inverted_cdf") + math.log(1e-5)
+    unbiased = np.maximum(logs, floor) - digamma(df / 2) + np.log(df / 2)
+    prior_df = min(_df_of_spread(spread(unbiased) - chance), most_df(n))
+    log_scale = (counts @ unbiased / n + digamma(prior_df / 2) - math.log(prior_df / 2)) / 2
+    best = VariancePrior(np.ones(1), np.array([prior_df]), np.exp([log_scale]))
+
+    starts = np.exp(np.quantile(logs, _STARTS, weights=counts, method="inverted_cdf") / 2)
+    while best.weights.size < _MOST_COMPONENTS:
+        grown = (VariancePrior(*map(np.append, best, (0.1, 10.0, scale))) for scale in starts)
+        found = max((_climbed(each, table, most_df(n)) for each in grown), key=log_likelihood)
+        if not log_likelihood(found) - log_likelihood(best) > 1.5 * math.log(max(n, 100)):
+            break
+        best = found
+    best = best._replace(df=np.minimum(best.df, [most_df(n * share) for share in best.weights]))
+    return VariancePrior(*np.stack(best)[:, np.argsort(best.scales)])
+
+
+def _df_of_spread(variance: float) -> float:
+    """The df of the χ² law whose logarithm has this variance."""
+    from scipy.optimize import brentq
+    from scipy.special import polygamma
+
+    if variance <= polygamma(1, _MOST_DF / 2):
+        return _MOST_DF
+    return brentq(lambda df: polygamma(1, df / 2) - variance, 1e-100, _MOST_DF, maxiter=500)
+
+
+def _climbed(start: VariancePrior, table: Table, most_df: float) -> VariancePrior:
+    """The nearest maximum of the likelihood."""
+    from scipy.optimize import minimize
+    from scipy.special import digamma, expit, logsumexp, softmax
+
+    counts, logs, df = table[0], table[1], 1 / table[2]
+    origin = logsumexp(start.log_joint(logs, df), axis=1)
+
+    def prior_of(x: np.ndarray) -> VariancePrior:
+        log_weights, log_df, log_scales = x.reshape(3, -1)
+        return VariancePrior(softmax(log_weights), np.exp(log_df), np.exp(log_scales))
+
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        prior, own = prior_of(x), df[:, None]
+        joint = prior.log_joint(logs, df)
+        marginal = np.logaddexp.reduce(joint, axis=1)
+        units = counts[:, None] * np.exp(joint - marginal[:, None])
+        odds = np.log(own / prior.df) + logs[:, None] - 2 * np.log(prior.scales)
+        by_scale = (prior.df + own) * expit(odds) - own
+        gammas = digamma((prior.df + own) / 2) - digamma(prior.df / 2)
+        by_df = (prior.df * (gammas - np.logaddexp(0, odds)) + by_scale) / 2
+        slopes = [(units * slope).sum(0) for slope in (1.0, by_df, by_scale)]
+        slopes[0] -= counts.sum() * prior.weights
+        return counts @ (origin - marginal), -np.concatenate(slopes)
+
+    ends = [(-30, 30), (-5, math.log(most_df)), (logs.min() / 2 - 5, logs.max() / 2 + 5)]
+    bounds = np.repeat(ends, start.weights.size, axis=0)
+    first = np.clip(np.log(np.concatenate(start)), *bounds.T)
+    return prior_of(minimize(loss, first, jac=True, bounds=bounds, tol=1e-8).x)
+
+
+def _special(xp: Any) -> Any:
+    import scipy.special
+
+    return scipy.special if xp is np else jax.scipy.special
