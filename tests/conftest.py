@@ -16,6 +16,9 @@ CACHE = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CHECKOUT / ".jax_
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 jax.config.update("jax_compilation_cache_dir", CACHE)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+# Tests patch jaxeb, which turns its own cache off anyway. Those of that cache give it a folder.
+os.environ["JAXEB_CACHE_MB"] = "0"
+os.environ["JAXEB_CACHE_DIR"] = CACHE
 jax.config.update("jax_enable_x64", True)
 
 

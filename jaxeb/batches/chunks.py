@@ -15,13 +15,14 @@ from jaxtyping import Array, Float, PyTree
 from jaxeb.batches.threads import in_parallel, one_blas_thread, workers
 from jaxeb.checks import is_traced
 from jaxeb.display import track
+from jaxeb.kernels.devices import beside, on_cpu, placements
 from jaxeb.samples.arrays import Numbers
 
 Function = Callable[[PyTree, PyTree], PyTree]
 
 _SMALLEST_BATCH = 64
 _FEWEST_TO_SHARE = 8
-_NUMBERS_PER_CHUNK = {"cpu": 1 << 25}
+_NUMBERS_ON_CPUS = 1 << 25
 _NUMBERS_ON_ACCELERATORS = 1 << 28
 
 
@@ -30,13 +31,14 @@ def eagerly(*inputs: Any) -> Iterator[None]:
     """Work on known inputs is done now, even while a caller's `jit` is tracing."""
     with (
         one_blas_thread(),
+        beside(placements(inputs)),
         contextlib.nullcontext() if is_traced(inputs) else jax.core.eval_context(),
     ):
         yield
 
 
 def chunk_size(numbers_per_row: int) -> int:
-    budget = _NUMBERS_PER_CHUNK.get(jax.default_backend(), _NUMBERS_ON_ACCELERATORS)
+    budget = _NUMBERS_ON_CPUS if on_cpu() else _NUMBERS_ON_ACCELERATORS
     return max(_SMALLEST_BATCH, 1 << int(math.log2(budget / numbers_per_row)))
 
 

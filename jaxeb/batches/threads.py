@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,19 +10,28 @@ from typing import TypeVar
 import jax
 import threadpoolctl
 
+from jaxeb.kernels.devices import cores, on_cpu
+
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 8
+_LIMITING = threading.Lock()
 
 
 def workers() -> int:
-    return min(os.cpu_count() or 1, _MOST_WORKERS) if jax.default_backend() == "cpu" else 1
+    return min(cores(), _MOST_WORKERS) if on_cpu() else 1
 
 
-def one_blas_thread() -> contextlib.AbstractContextManager:
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
     """BLAS's own threads gain nothing on the solvers' small factors, and spin on their cores."""
-    return _libraries().limit(limits=1, user_api="blas")
+    with contextlib.ExitStack() as stack:
+        # The limit is the whole process's. A second thread would take it for the user's setting.
+        if _LIMITING.acquire(blocking=False):
+            stack.callback(_LIMITING.release)
+            stack.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        yield
 
 
 @functools.cache
@@ -35,10 +44,11 @@ def _libraries() -> threadpoolctl.ThreadpoolController:
 
 def in_parallel(function: Callable[[Part], Result], parts: Sequence[Part]) -> Iterator[Result]:
     """`map`, for a function that waits for its own results."""
+    device = jax.default_device.value
 
-    def in_float64(part: Part) -> Result:
-        # The caller's `with jax.enable_x64` holds only in its own thread.
-        with jax.enable_x64(True):
+    def as_caller(part: Part) -> Result:
+        # The caller's `with` blocks hold only in its own thread.
+        with jax.enable_x64(True), jax.default_device(device):
             return function(part)
 
     if min(workers(), len(parts)) <= 1:
@@ -46,6 +56,6 @@ def in_parallel(function: Callable[[Part], Result], parts: Sequence[Part]) -> It
         return
     pool = ThreadPoolExecutor(workers())
     try:
-        yield from pool.map(in_float64, parts)
+        yield from pool.map(as_caller, parts)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
+from ..devices import on_cpu
+
 _THREADED_WORK = 200_000
 _BATCH_WORK = 4_000_000
 _SIDES = 2
@@ -15,7 +17,7 @@ _SIDES = 2
 
 def factoring_batch(work: int = 1) -> int:
     """How many problems to factor together, if each takes this many multiplications."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return 1024
     # A batch shares the cost of each call, but waits for its slowest member and outgrows the cache.
     return min(_power_of_two(_BATCH_WORK // work), 8)
@@ -48,9 +50,16 @@ def unthreaded(function: Callable[..., PyTree], work: int, *arguments: Array) ->
     two of them at once can deadlock.
     """
     size = _power_of_two(_THREADED_WORK // (work + 1))
-    if jax.default_backend() != "cpu" or size >= _SIDES * factoring_batch() * len(arguments[0]):
+    if size >= _SIDES * factoring_batch() * len(arguments[0]):
         return function(*arguments)
-    return batched(lambda _, batch: in_batches(function, batch, size))((), arguments)
+
+    def guarded(*arguments: Array) -> PyTree:
+        return batched(lambda _, batch: in_batches(function, batch, size))((), arguments)
+
+    if on_cpu():
+        return guarded(*arguments)
+    # A caller's program may yet run on the CPU, which is not known until it is lowered.
+    return jax.lax.platform_dependent(*arguments, cpu=guarded, default=function)
 
 
 def batched(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
