@@ -38,7 +38,9 @@ def main() -> None:
 
 def _passes(name: str) -> bool:
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+        os.environ["JAXEB_CACHE_DIR"] = cache
+        for setting in ("JAXEB_CACHE_MB", "JAX_COMPILATION_CACHE_DIR"):
+            os.environ.pop(setting, None)
         process = multiprocessing.get_context("spawn").Process(target=run, args=(name,))
         process.start()
         process.join()

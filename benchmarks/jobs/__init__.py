@@ -2,7 +2,7 @@
 
 import jax
 
-from benchmarks.jobs import fits, intervals, modulus, rates, scale, transforms
+from benchmarks.jobs import first_answers, fits, intervals, modulus, rates, scale, transforms
 from benchmarks.table import Table
 
 JOBS = {
@@ -19,7 +19,9 @@ JOBS = {
         fits.npmle_scales,
         fits.shrink,
         fits.bootstrap,
-        intervals.command_line,
+        first_answers.first_answer,
+        first_answers.command_line,
+        first_answers.new_data,
         transforms.vmap,
         transforms.gradient,
         scale.large_n,

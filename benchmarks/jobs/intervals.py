@@ -1,7 +1,6 @@
 """Intervals from raw data, beside general solvers that are handed the same matrices."""
 
 import importlib
-import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -9,8 +8,8 @@ import numpy as np
 import jaxeb as eb
 from benchmarks import inputs
 from benchmarks.baselines import Optima, paper
-from benchmarks.table import Check, Table, certified, ends_of, same_ends
-from benchmarks.timing import timed, timed_command
+from benchmarks.table import Table, certified, ends_of, same_ends
+from benchmarks.timing import timed
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations import Localization
 from jaxeb.priors import PriorClass
@@ -149,12 +148,3 @@ def amari(table: Table) -> None:
 def amari_one(table: Table) -> None:
     """AMARI at one z, against the paper's algorithm."""
     _against_paper(table, np.array([2.0]), [0])
-
-
-def command_line(table: Table) -> None:
-    """A first AMARI result from the command line, with an empty cache and a warm one."""
-    command = [sys.executable, "-c", "import jaxeb.cli; jaxeb.cli.main()", "intervals"]
-    command += [str(inputs.prostate_file()), "--value", "z", "--method", "amari"]
-    cold, warm = timed_command(*command), timed_command(*command)
-    same = Check(cold.result == warm.result, "both runs print the same")
-    table.add("`jaxeb intervals prostate.csv`", cold._replace(warm=warm.cold), same)
