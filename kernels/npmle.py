@@ -11,7 +11,7 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .compiling import LIGHT_ENTRIES, quick_jit
-from .derivatives import first_order_only
+from .derivatives import first_order_only, link, undefined_where
 from .mixture.dense import solve_dense
 from .mixture.objective import masked_cholesky, unit_diagonal
 from .mixture.sparse import WORKING_COLUMNS, solve_sparse
@@ -47,7 +47,9 @@ def mixture_weights(
     rounding allows. Rows with a count of zero are ignored. Input is invalid if an entry is
     negative or not finite, if nothing is counted, or if a counted row is all zero.
     """
-    return _fit(jnp.asarray(likelihood, float), jnp.asarray(counts, float), tol, max_steps)
+    data = jnp.asarray(likelihood, float), jnp.asarray(counts, float)
+    fit = _fit(*data, tol, max_steps)
+    return undefined_where(jnp.isnan(fit.gap), fit, link(data))
 
 
 @jax.custom_jvp
@@ -106,17 +108,22 @@ def _fit_jvp(
     d_likelihood, d_counts = tangents[:2]
     fit = _solve(likelihood, counts, tol, max_steps)
 
-    marginal = likelihood @ fit.weights
+    # Reverse mode multiplies these by 0 where an invalid fit is not used, so they must be finite.
+    likelihood, counts, weights = (
+        jnp.where(jnp.isnan(fit.gap), 1, x) for x in (likelihood, counts, fit.weights)
+    )
+    marginal = likelihood @ weights
     possible = marginal > 0
     marginal = jnp.where(possible, marginal, 1)
-    ratios = jnp.where(possible[:, None] & (fit.weights > 0), likelihood / marginal[:, None], 0)
+    ratios = jnp.where(possible[:, None] & (weights > 0), likelihood / marginal[:, None], 0)
     d_ratios = d_likelihood / marginal[:, None]
-    d_log_marginal = d_ratios @ fit.weights
+    d_log_marginal = d_ratios @ weights
     d_log_likelihood = d_counts @ jnp.log(marginal) + counts @ d_log_marginal
 
     residual = (d_counts - counts * d_log_marginal) @ ratios + counts @ d_ratios
     residual -= d_counts @ possible.astype(float)
-    root = _inverse_hessian_root(ratios, counts, fit.weights)
+    root = _inverse_hessian_root(ratios, counts, weights)
+    root = jnp.where(jnp.isnan(fit.gap), 0, root)
     d_weights = (root @ residual) @ root
     constant = np.zeros((), jax.dtypes.float0)
     return fit, MixtureFit(d_weights, d_log_likelihood, jnp.zeros(()), constant, constant)  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, PyTree
 
-from ..derivatives import first_order_only
+from ..derivatives import first_order_only, link, undefined_where
 from .batching import batched, factoring_batch, in_batches
 from .cones import Lorentz, Orthant
 from .form import Frame, Solution
@@ -62,8 +62,17 @@ def moving_maximum(
     weights: Float[Array, "*#batch #components"],
 ) -> Float[Array, "*batch"]:
     """A ratio's bound, with the derivative that the envelope theorem gives it."""
-    held = jax.lax.stop_gradient((bound, x, multipliers))
-    return with_tangent_of(_lagrangian, held[0], held, (matrix, values, weights))
+    bound, x, multipliers = jax.lax.stop_gradient((bound, x, multipliers))
+    total = jnp.sum(x[..., : values.shape[-1]] * weights, -1)
+    failed = ~(total > 0) | ~jnp.isfinite(bound + total + multipliers.sum(-1))
+    # Reverse mode multiplies these by 0 where an entry is not used, so they must be finite.
+    held, data = jax.tree.map(_finite, ((bound, x, multipliers), (matrix, values, weights)))
+    moving = with_tangent_of(_lagrangian, bound, held, data)
+    return undefined_where(failed, moving, link(matrix, (values.sum(-1), weights.sum(-1))))
+
+
+def _finite(array: Array) -> Array:
+    return jnp.where(jnp.isfinite(array), array, 0)
 
 
 def moving_influence(
@@ -122,4 +131,6 @@ def _solve_one(frame: Frame, problem: PairProblem, solution: Solution, side: Unk
     matrix = jnp.concatenate([frame.ball, problem.same_total(frame.ball)])
     dense = DenseRows(matrix, mirrored=len(frame.ball) - 1)
     change = System.factor(region, dense, (x + _INSIDE**1.5) / cost, cones, compliance).solve(side)
-    return jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), change)
+    # A solve that failed gives NaN, unless nothing was asked of it.
+    asked = jnp.any(ravel_pytree(side)[0] != 0)
+    return jax.tree.map(lambda part: jnp.where(asked, part, 0), change)
