@@ -3,9 +3,10 @@
 from jaxeb.files.cells import Column, read_numbers
 from jaxeb.files.output import check_output, check_place, replacing, write_table
 from jaxeb.files.reading import open_table
-from jaxeb.files.table import Table
+from jaxeb.files.table import STANDARD, Table
 
 __all__ = [
+    "STANDARD",
     "Column",
     "Table",
     "check_output",

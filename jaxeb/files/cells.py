@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import string
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,6 +13,8 @@ import pyarrow.compute as pc
 from jaxeb.files.table import Table
 
 _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", ".", "-", "–", "—"]
+# As C, Excel and SPSS print them, and then the codes of Stata and SAS.
+_MISSING += ["-nan", "#na", "#null!", *(f".{code}" for code in string.ascii_lowercase + "_")]
 _RELATIONS = {"<": r"^<\s*", "<=": r"^(<=|≤)\s*", ">": r"^>\s*", ">=": r"^(>=|≥)\s*|\s*\+$"}
 _TOTAL = re.compile(r"(?i)\b(totals?|sum|summe|gesamt|all)\b")
 _SPACES = " '’\u00a0\u202f"

@@ -4,14 +4,20 @@ import contextlib
 import csv
 import io
 import itertools
+import json
 import os
+import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.csv
+
+from jaxeb.files.table import STANDARD
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
 _TABLE_SUFFIXES = [".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", ".xlsx"]
@@ -44,10 +50,19 @@ def check_output(path: Path, source: Path | None, *, picture: bool = False, rows
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write, which becomes `path` in one step if nothing goes wrong."""
-    if path.exists() and not path.is_file():
-        # A pipe or a device must be written to, and not replaced.
-        yield path
-        return
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device must be written to, and not replaced.
+            yield path
+        else:
+            yield from _drafting(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
+
+
+def _drafting(path: Path) -> Iterator[Path]:
     target = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".jaxeb-", dir=target.parent) as folder:
         draft = Path(folder) / path.name
@@ -60,30 +75,57 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_table(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
     """Write the batches in the format that the suffix names."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if path == STANDARD:
+        assert sys.__stdout__ is not None
+        _write_delimited(os.fdopen(os.dup(sys.__stdout__.fileno()), "wb"), batches, ",", None)
+        return
     with replacing(path) as draft:
         if suffix == ".xlsx":
             from jaxeb.files.workbook import write_workbook
 
-            write_workbook(draft, batches)
+            write_workbook(draft, map(_plain, batches))
         elif suffix == ".parquet":
             _write_parquet(draft, iter(batches))
         else:
-            _write_delimited(draft, batches, _DELIMITERS[suffix])
+            compression = "gzip" if path.suffix.lower() == ".gz" else None
+            _write_delimited(draft.open("wb"), batches, _DELIMITERS[suffix], compression)
 
 
 def _write_parquet(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
     from pyarrow.parquet import ParquetWriter
 
     first = next(batches)
-    with ParquetWriter(path, first.schema) as writer:
+    # Readers of Parquet refuse two columns of one name.
+    names: list[str] = []
+    for name in first.schema.names:
+        others = (f"{name}.{n}" for n in itertools.count(1))
+        taken = {*names, *first.schema.names}
+        names.append(next(n for n in others if n not in taken) if name in names else name)
+    schema = first.rename_columns(names).schema.with_metadata(first.schema.metadata or {})
+    with ParquetWriter(path, schema) as writer:
         for batch in itertools.chain([first], batches):
-            writer.write_batch(batch)
+            writer.write_batch(batch.rename_columns(names))
 
 
-def _write_delimited(path: Path, batches: Iterable[pa.RecordBatch], delimiter: str) -> None:
-    compression = "gzip" if path.suffix.lower() == ".gz" else None
-    with pa.output_stream(path.open("wb"), compression) as stream:
-        for number, batch in enumerate(batches):
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """For formats that have neither lists and records, which become JSON, nor pandas's index."""
+
+    def text(column: pa.Array) -> pa.Array:
+        cells = column.to_pylist()
+        return pa.array(
+            [c if c is None else json.dumps(c, default=str) for c in cells], pa.string()
+        )
+
+    columns = [text(c) if pa.types.is_nested(c.type) else c for c in batch.columns]
+    names = [re.sub(r"^__index_(level_\d+)__$", r"\1", name) for name in batch.schema.names]
+    return pa.record_batch(columns, names)
+
+
+def _write_delimited(
+    file: BinaryIO, batches: Iterable[pa.RecordBatch], delimiter: str, compression: str | None
+) -> None:
+    with pa.output_stream(file, compression) as stream:
+        for number, batch in enumerate(map(_plain, batches)):
             if number == 0:
                 header = io.StringIO()
                 csv.writer(header, delimiter=delimiter).writerow(batch.schema.names)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxeb.files.delimited import open_delimited
-from jaxeb.files.table import Table
+from jaxeb.files.table import STANDARD, Table
 
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".xz", ".json", ".rds", ".rdata")
 
@@ -20,7 +20,7 @@ def open_table(
     path: Path, wanted: Sequence[str], *, encoding: str | None = None, sheet: str | None = None
 ) -> Table:
     """The table in `path` that has the `wanted` columns. The suffix gives the format."""
-    if not path.is_file():
+    if path != STANDARD and (path.is_dir() or not path.exists()):
         raise ValueError(f"{path} " + ("is not a file." if path.exists() else "does not exist."))
     suffix = path.suffix.lower()
     if suffix in _UNSUPPORTED:

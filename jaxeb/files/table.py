@@ -11,6 +11,9 @@ import pyarrow as pa
 # Titles and comments may take up this many rows above the header.
 HEAD_ROWS = 500
 
+# The name of standard input or output.
+STANDARD = Path("-")
+
 _LETTER_FIRST = re.compile(r"[\W_]*[^\W\d_]")
 
 
@@ -45,7 +48,9 @@ class Table(NamedTuple):
         start = 0
         for batch in self.batches():
             added = [column.slice(start, batch.num_rows) for column in results.values()]
-            yield pa.record_batch([*batch.columns, *added], [*self.names, *results])
+            joined = pa.record_batch([*batch.columns, *added], [*self.names, *results])
+            # This tells pandas which columns of a Parquet file are its index.
+            yield joined.replace_schema_metadata(batch.schema.metadata)
             start += batch.num_rows
 
     def free_name(self, name: str) -> str:

@@ -57,7 +57,7 @@ def write_workbook(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
         if value is None or _is_native(value):
             return value
         text = str(value)
-        if len(text) > _LONGEST_TEXT:
+        if len(text) > _LONGEST_TEXT or "\ufffe" in text or "\uffff" in text:
             raise IllegalCharacterError
         text_cell = WriteOnlyCell(sheet, text)
         # Otherwise text that starts with = would become a formula.
@@ -90,7 +90,9 @@ def _sheets(path: Path, data_only: bool) -> dict[str, Rows]:
 def _rectangle(sheet: Any) -> Rows:
     # The size that a file states for a sheet may be too small, which would cut rows off.
     sheet.reset_dimensions()
-    rows = [row for row in sheet.iter_rows(values_only=True) if row]
+    rows = list(sheet.iter_rows(values_only=True))
+    while rows and not rows[-1]:
+        rows.pop()
     width = max(map(len, rows), default=0)
     return [(*row, *[None] * (width - len(row))) for row in rows]
 

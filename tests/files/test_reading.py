@@ -46,6 +46,9 @@ VARIANTS = {
     "blank rows": CLEAN.replace("\n=", "\n\n,,\n  \n=") + ",,\n\n",
     "delimiter after each row": CLEAN.replace("\n", ",\n").replace("se,", "se"),
     "row names from R": CLEAN.removeprefix("gene,").replace(",", "\t"),
+    "row names from R, with commas": CLEAN.removeprefix("gene,").replace(",,", ",#NA,"),
+    "row names from R, with semicolons": SEMICOLONS.removeprefix("gene;"),
+    "padded with spaces": "  " + CLEAN.replace(",,", ",NA,").replace(",", "   ") + " \n",
     "spellings": CLEAN.replace("-0.5", " −5E-1").replace(",,", ",NA,").replace(",2", ",+2"),
 }
 
@@ -57,6 +60,9 @@ def test_a_file_as_people_save_it_gives_the_clean_values(saved, variant):
 
 def test_gzip_parquet_and_a_named_encoding(saved, tmp_path):
     assert_clean(saved(gzip.compress(CLEAN.encode()), "data.csv.gz"))
+    assert_clean(saved(gzip.compress(CLEAN.encode()), "DATA.CSV.GZ"))
+    blocks = CLEAN[:25].encode(), CLEAN[25:].encode(), b""
+    assert_clean(saved(b"".join(map(gzip.compress, blocks)), "data.csv.bgz"))
     assert_clean(saved(CLEAN.encode("cp1252")), encoding="cp1252")
     pd.DataFrame({"gene": GENES, "effect": EFFECTS, "se": ERRORS}).to_parquet(
         tmp_path / "a.parquet"
@@ -118,6 +124,10 @@ def test_rows_are_counted_across_batches(saved, monkeypatch):
         (CLEAN.replace("gene", "effect"), "a.csv", "2 columns named 'effect'"),
         (CLEAN.replace("-0.5", "#DIV/0!"), "a.csv", "data row 2: '#DIV/0!' is not a number"),
         (CLEAN.replace("-0.5", "-0,5"), "a.csv", "Expected 3 columns, got 4"),
+        ("effect,se\n1,5,2\n-0,25,1\n", "a.csv", "Expected 2 columns, got 3"),
+        ('id,effect\na,0\n"b,1\nc,2\n"d,3\ne,4\n', "a.csv", "in data row 2, a quote opens"),
+        ('effect,id\n0,a\n1,"b\n2,c\n3,d\n', "a.csv", "in data row 2, a quote opens"),
+        ("id  effect\n" + "a  1\n" * 600 + "b\n", "a.txt", "Expected 2 columns in the line 'b'"),
         (CLEAN + "Total,1250,3.75\n", "a.csv", "is a total"),
         (CLEAN.encode("cp1252"), "a.csv", "--encoding cp1252"),
         ("effect,se\n", "a.csv", "no rows"),
@@ -131,3 +141,43 @@ def test_rows_are_counted_across_batches(saved, monkeypatch):
 def test_a_bad_file_gets_its_cause(saved, content, name, cause):
     with pytest.raises(ValueError, match=re.escape(cause)):
         numbers(saved(content, name), "effect")
+
+
+@pytest.mark.parametrize("column", range(2))
+@pytest.mark.parametrize("strays", [{40: '"a', 70: '"b'}, {40: '"a', 41: 'b"'}, {95: '"'}])
+def test_quotes_in_unquoted_tsv_are_letters(saved, monkeypatch, column, strays):
+    monkeypatch.setattr("jaxeb.files.delimited._BLOCK_BYTES", 256)
+    labels = [strays.get(row, f"g{row}") for row in range(100)]
+    rows = [("id", "z"), *zip(labels, map(str, range(100)), strict=True)]
+    path = saved("".join("\t".join(row[:: 1 - 2 * column]) + "\n" for row in rows), "a.tsv")
+    assert_array_equal(numbers(path, "z"), [np.arange(100)])
+    batches = open_table(path, ["z"]).batches()
+    assert [cell for batch in batches for cell in batch.column(column).to_pylist()] == labels
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_quoted_cells_may_hold_line_breaks_and_delimiters(tmp_path, delimiter):
+    table = pd.DataFrame({"id": ['12 High St, Flat 2\nLeeds, "UK"', "a\tb"], "z": [1, 2]})
+    table.to_csv(tmp_path / "a.csv", sep=delimiter, index=False)
+    (batch,) = open_table(tmp_path / "a.csv", ["z"]).batches()
+    assert batch.column(0).to_pylist() == list(table.id)
+
+
+def test_blank_lines_in_a_lone_column_are_missing_values(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxeb.files.delimited._BLOCK_BYTES", 16)
+    cells = [None, 1.5, *[None] * 40, 2.5, None, 3.5]
+    expected = [np.array(cells, float)]
+    for end in "\n", "\r\n":
+        text = end.join(["z", *(str(cell or "") for cell in cells), "", ""])
+        assert_array_equal(numbers(saved(text), "z"), expected)
+    book = openpyxl.Workbook()
+    for row, cell in enumerate(["z", *cells], 1):
+        if cell:
+            book.active.cell(row, 1, cell)
+    book.save(tmp_path / "a.xlsx")
+    assert_array_equal(numbers(tmp_path / "a.xlsx", "z"), expected)
+
+
+def test_the_marks_of_other_programs_are_missing_values(saved):
+    path = saved("z\n#NA\n-nan\n#NULL!\n.a\n.Z\n._\n.5\n")
+    assert_array_equal(numbers(path, "z"), [[np.nan] * 6 + [0.5]])
