@@ -1,9 +1,11 @@
 """The `jaxeb` command."""
 
 import atexit
+import contextlib
 import gc
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,7 +16,7 @@ import platformdirs
 import typer
 
 from jaxeb.cli.intervals import intervals
-from jaxeb.cli.messages import note
+from jaxeb.cli.messages import Unheeded, note
 from jaxeb.cli.shrink import shrink
 
 app = typer.Typer(
@@ -42,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Headings have Greek letters, which not every terminal's encoding has.
         sys.stdout.reconfigure(errors="replace")
+    # Unlike the default, an exit removes the draft of a file that is being written.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     said = set()
 
     def say_once(message: Any, *_: Any) -> None:
@@ -49,7 +53,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             said.add(str(message))
             note(str(message))
 
-    with warnings.catch_warnings():
+    with (
+        warnings.catch_warnings(),
+        contextlib.redirect_stdout(Unheeded(sys.stdout)),
+        contextlib.redirect_stderr(Unheeded(sys.stderr)),
+    ):
         warnings.simplefilter("always", UserWarning)
         # Without its cache the command is slower, and no less right.
         warnings.filterwarnings("ignore", ".*compilation cache")

@@ -1,11 +1,32 @@
 """What a command says beside its result."""
 
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Iterator
+from typing import Any, TextIO
 
 from jaxeb.display import terminal
+
+
+class Unheeded:
+    """A stream whose reader may leave, as `head` does. The command still writes its files."""
+
+    def __init__(self, stream: TextIO):
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self.stream.write(text)
+            self.stream.flush()
+        except BrokenPipeError:
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self.stream.fileno())
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 def note(text: str) -> None:

@@ -15,7 +15,8 @@ def option(metavar: str, text: str) -> Any:
 File = Annotated[
     Path | None,
     typer.Argument(
-        metavar="FILE", help="A CSV, TSV (either may be gzipped), Parquet or xlsx table."
+        metavar="FILE",
+        help="A CSV, TSV (either may be gzipped), Parquet or xlsx table; - for standard input.",
     ),
 ]
 Value = Annotated[str | None, option("COL", "The observations: estimates, z-scores or counts.")]
@@ -41,7 +42,8 @@ Priors = Annotated[
 ]
 Level = Annotated[float | None, option("P", "The level of the intervals. [default: 0.95]")]
 Out = Annotated[
-    Path | None, option("FILE", "Write the table: .csv, .tsv, .csv.gz, .parquet, .xlsx.")
+    Path | None,
+    option("FILE", "Write the table: .csv, .tsv, .csv.gz, .parquet, .xlsx; - for standard output."),
 ]
 Plot = Annotated[Path | None, option("FILE", "Draw the result: .png, .pdf, .svg.")]
 Decimal = Annotated[str | None, option("MARK", "The decimal mark, if the numbers leave it open.")]

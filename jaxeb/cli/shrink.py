@@ -8,7 +8,7 @@ from jaxeb.cli import options as o
 from jaxeb.cli import saved
 from jaxeb.cli.messages import counting_from_one, working
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
-from jaxeb.cli.source import Source, describe, note_selection
+from jaxeb.cli.source import Source, describe
 from jaxeb.cli.specs import parse_priors
 from jaxeb.display import format_table
 from jaxeb.methods.base import as_level
@@ -52,8 +52,6 @@ def shrink(
         prior, source = saved.load_prior(load, source)
     with working("Reading"):
         data, table, columns = source.read()
-    if load is None:
-        note_selection(data)
     check_outputs(file, out, rows=data.shape[0])
     with working("Scoring" if load else "Fitting"), counting_from_one():
         result = eb.shrink(data, prior or given_priors, level=level, threshold=threshold)

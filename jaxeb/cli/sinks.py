@@ -1,5 +1,6 @@
 """Where a command's table and pictures go."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,12 +18,15 @@ if TYPE_CHECKING:
 def check_outputs(
     source: Path | None, out: Path | None, *pictures: Path | None, rows: int = 0
 ) -> None:
-    from jaxeb.files import check_output
+    from jaxeb.files import STANDARD, check_output
 
     drawn = [path for path in pictures if path is not None]
     if len({path.resolve() for path in drawn}) < len(drawn):
         raise ValueError("Give each picture a file of its own.")
-    if out is not None:
+    if out == STANDARD:
+        # The table has standard output to itself, until the command ends.
+        sys.stdout = sys.stderr
+    elif out is not None:
         check_output(out, source, rows=rows)
     for path in drawn:
         check_output(path, source, picture=True)
@@ -40,7 +44,7 @@ def save_table(path: Path, columns: Mapping[str, np.ndarray], beside: "Table | N
         if free != name:
             note(f"The input has a column {name!r}, so the result's is named {free!r}.")
         arrays[free] = pa.array(column, from_pandas=True)
-    with working(f"Writing {path.name}"):
+    with working(f"Writing {path.name}"), contextlib.suppress(BrokenPipeError):
         write_table(path, [pa.record_batch(arrays)] if beside is None else beside.joined(arrays))
     print(f"Wrote {path}", file=sys.stderr)
 

@@ -1,6 +1,7 @@
 """From a file and the options that describe it to a sample."""
 
 import contextlib
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,22 +10,15 @@ import numpy as np
 from jaxeb.cli.catalog import FAMILIES, Family
 from jaxeb.cli.messages import counting_from_one, note
 from jaxeb.cli.specs import choose, parse_range
-from jaxeb.samples import (
-    CensoredSample,
-    FoldedNormalSample,
-    NormalSample,
-    PoissonSample,
-    Sample,
-    SelectedSample,
-)
+from jaxeb.samples import CensoredSample, Sample, SelectedSample
+from jaxeb.samples.screening import RATIOS, warn_of_misreading
 
 if TYPE_CHECKING:
     from jaxeb.files import Column, Table
 
 # Fewer whole numbers than this may be estimates that happen to be round.
 _SURELY_COUNTS = 20
-# This many expected units are not all absent by chance.
-_SURELY_SOME = 20
+_RATIO_NAME = re.compile(r"(?i)a?(or|rr|hr|irr)|(odds|risk|hazard|rate).?ratio|relative.?risk")
 
 
 class Reading(NamedTuple):
@@ -88,6 +82,8 @@ class Source(NamedTuple):
             family = FAMILIES["poisson"]
         with counting_from_one():
             data = self._selected(_sample(family, value, arguments))
+        if data.additive_noise and _RATIO_NAME.fullmatch(self.value) and not np.any(data.z <= 0):
+            note(RATIOS.format(f"By its name, the values of {self.value!r} look"))
         name = next(name for name, each in FAMILIES.items() if each is family)
         return Reading(data, table, {"family": name, "noise": sorted(noise)})
 
@@ -130,33 +126,7 @@ def describe(sample: Sample) -> str:
     return f"Data: {units:,.10g} units of a {type(sample.plain()).__name__}{censored}{selected}"
 
 
-def note_selection(data: Sample) -> None:
-    """Say so if the data lack small values that any prior would give."""
-    if data.selection() or data.ranges():
-        return
-    counts = 1 if data.counts is None else data.counts
-    if type(data) is PoissonSample:
-        # Any Poisson mixture has at least n₁² / 2n₂ zeros, by the Cauchy–Schwarz inequality.
-        zeros, ones, twos = (np.sum((data.z == z) * counts) for z in range(3))
-        if zeros == 0 and (least := ones**2 / (2 * twos + 2)) > _SURELY_SOME:
-            note(
-                f"No count is 0, though the 1s and 2s imply about {least:,.0f} or more. If zeros "
-                "were not recorded, add --selected 1: or the results are wrong."
-            )
-    elif type(data) in (NormalSample, FoldedNormalSample):
-        # For bins of width h, the same inequality gives n₀ ≥ exp(−h²) n₁² / n₂.
-        with np.errstate(all="ignore"):
-            sizes = np.abs(data.z / data.noise)
-        weights = None if data.counts is None else np.broadcast_to(counts, sizes.shape)
-        below, above, further = np.histogram(sizes, 3, (1.46, 2.96), weights=weights)[0]
-        least = np.exp(-0.25) * above**2 / (further + 2)
-        if below < above and least > 4 * below + _SURELY_SOME:
-            fold = "--family folded and " * bool(not data.folded and np.nanmin(data.z) >= 0)
-            note(
-                f"{below:,.0f} values have |z| / se from 1.46 to 1.96, though those beyond imply "
-                f"about {least:,.0f} or more. If significant results were favoured, give z-scores "
-                f"with {fold}--selected-abs 1.96: or the results are wrong."
-            )
+note_selection = warn_of_misreading
 
 
 def is_missing(sample: Sample) -> np.ndarray:

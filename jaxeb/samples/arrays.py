@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ def as_numbers(value: Any, name: str) -> Numbers:
         value = np.ma.filled(np.ma.asarray(value, float), np.nan)
     try:
         array = value if isinstance(value, jax.Array) else np.asarray(value)
+        if array.dtype == object and (pd := sys.modules.get("pandas")):
+            array = np.where(pd.isna(array), np.nan, array)
         if array.dtype.kind in "OUST":
             array = array.astype(float)
     except (TypeError, ValueError) as error:
@@ -33,10 +36,30 @@ def as_numbers(value: Any, name: str) -> Numbers:
     return array.astype(np.int8) if array.dtype == bool else array
 
 
+def as_columns(*values: Any) -> list[Any]:
+    """A data frame of one column is that column, where it stands beside one."""
+    shapes = [getattr(v, "shape", (len(v),) if isinstance(v, list | tuple) else ()) for v in values]
+    return [
+        np.asarray(value)[:, 0]
+        if hasattr(value, "columns") and shape[1:] == (1,) and shape[:1] in shapes
+        else value
+        for value, shape in zip(values, shapes, strict=True)
+    ]
+
+
 def as_floats(value: Any, name: str) -> Numbers:
     """`as_numbers`, in float64."""
     array = as_numbers(value, name)
     return array if array.dtype == np.float64 else array.astype(np.float64)
+
+
+def missing_if_void(z: Numbers, amount: Numbers) -> Numbers:
+    """NaN in the rows where both z and `amount` are 0, such as 0 of 0 trials: they say nothing."""
+    known = known_on_host(amount)
+    if known is None or known.ndim == 0 or known.all():
+        return z
+    common_shape(z=z, noise=amount)
+    return namespace(z).where((z == 0) & (known == 0), np.nan, z)
 
 
 def namespace(*arrays: Any) -> Any:

@@ -13,9 +13,11 @@ from jaxeb.checks import concrete, require_x64
 from jaxeb.samples.arrays import (
     Numbers,
     Rule,
+    as_columns,
     as_numbers,
     common_shape,
     known_on_host,
+    missing_if_void,
     namespace,
     non_negative,
 )
@@ -50,14 +52,19 @@ class Sample(eqx.Module):
     whole_noise = False
     additive_noise = False
     """Whether z is μ plus an error of size `noise`, which may then be 0 (exact) or inf."""
+    void_at_zero = ""
+    """The array that makes a row missing where it is 0, and z is too."""
     folded = False
     """Whether z is the absolute value of what the likelihood describes."""
 
     def __init__(self, z: Any, noise: Any, counts: Any = None):
         require_x64()
+        z, noise, counts = as_columns(z, noise, counts)
         self.z = as_numbers(z, "z")
         self.noise = as_numbers(noise, self.noise_name)
         self.counts = None if counts is None else as_numbers(counts, "counts")
+        if self.void_at_zero:
+            self.z = missing_if_void(self.z, getattr(self, self.void_at_zero))
         self._check()
 
     @property

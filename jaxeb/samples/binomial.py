@@ -15,6 +15,7 @@ class BinomialSample(Sample):
     parameter_name = "success probability"
     parameter_range = (0.0, 1.0)
     whole_noise = True
+    void_at_zero = "noise"
 
     def __init__(self, z: Any, trials: Any, *, counts: Any = None):
         super().__init__(z, trials, counts)

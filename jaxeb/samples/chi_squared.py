@@ -12,6 +12,7 @@ class ScaledChiSquaredSample(Sample):
 
     discrete = False
     noise_name = "df"
+    void_at_zero = "z"
     parameter_name = "variance"
     parameter_range = (0.0, math.inf)
 

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
-from jaxeb.checks import warn
-from jaxeb.samples.arrays import Numbers, Rule, finite, known_on_host
+from jaxeb.samples.arrays import Numbers, Rule, finite
 from jaxeb.samples.base import Sample, standard_error
+from jaxeb.samples.screening import warn_of_misreading
 
-_FIRST_ROWS = 1 << 12
+warn_of_p_values = warn_of_misreading
 
 
 class NormalSample(Sample):
@@ -34,27 +32,3 @@ class NormalSample(Sample):
 
     def _rules(self) -> list[Rule]:
         return [finite("z", self.z), standard_error(self.se)]
-
-
-def warn_of_p_values(data: Sample) -> None:
-    """Call this from the public function that the user called with `data`."""
-    if not isinstance(data, NormalSample):
-        return
-    z, se = known_on_host(data.z), known_on_host(data.se)
-    if z is None or se is None:
-        return
-    first, noise = (np.broadcast_to(x, data.shape).flat[:_FIRST_ROWS] for x in (z, se))
-    # Estimates that truly lie in (0, 1) have errors too small to carry many of them outside.
-    near_an_end = first[np.minimum(first, 1 - first) < noise]
-    suspect = near_an_end.size > first.size / 4 and np.unique(near_an_end).size > 2
-    if (
-        suspect
-        and np.all(abs(near_an_end - 0.5) <= 0.5)
-        and np.nanmin(z) >= 0
-        and np.nanmax(z) <= 1
-    ):
-        warn(
-            "Every z lies between 0 and 1, so they look like p-values. NormalSample takes z-scores "
-            "or estimates. For two-sided p-values use FoldedNormalSample.from_p_values, or "
-            "--family p-values; convert one-sided ones with scipy.stats.norm.isf(p)."
-        )

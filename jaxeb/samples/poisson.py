@@ -12,6 +12,7 @@ class PoissonSample(Sample):
 
     discrete = True
     noise_name = "exposure"
+    void_at_zero = "noise"
     parameter_name = "rate"
     parameter_range = (0.0, math.inf)
 

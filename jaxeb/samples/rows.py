@@ -21,6 +21,18 @@ NO_USABLE_ROWS = (
 )
 
 
+def require_units(data: Sample) -> None:
+    """Refuse data whose arrays cross each other, as the points of a target may."""
+    arrays = data.columns() | ({} if data.counts is None else {"counts": data.counts})
+    rows = math.prod(data.shape)
+    if max(array.size for array in arrays.values()) < rows:
+        shapes = " and ".join(f"{name} has shape {a.shape}" for name, a in arrays.items() if a.ndim)
+        raise ValueError(
+            f"{shapes}, which would pair each value with every other and make {rows:,} units. "
+            "Give arrays of one shape, as `.ravel()` does."
+        )
+
+
 def take_rows(sample: Sample, index: Any) -> Sample:
     """Some rows of the flattened sample, in float64. Scalar noise and counts stay scalars."""
 
@@ -41,6 +53,7 @@ def usable_rows(sample: Sample) -> tuple[Sample | None, int]:
 
     Traced rows cannot be taken out. Those at a limit get a count of zero, and a NaN stays invalid.
     """
+    require_units(sample)
     missing, unusable = _masks(sample)
     if sample.additive_noise and known_on_host(sample.noise) is None:
         sample = _limits_uncounted(sample)
@@ -56,6 +69,7 @@ def usable_rows(sample: Sample) -> tuple[Sample | None, int]:
 
 def usable_blocks(sample: Sample, size: int) -> Iterator[tuple[Sample | None, int]]:
     """`usable_rows` of each `size` rows of a sample whose values are known."""
+    require_units(sample)
     sample = jax.tree.map(np.asarray, sample)
     sample = sample.replace(z=np.atleast_1d(sample.z))
     for start in range(0, math.prod(sample.shape), size):

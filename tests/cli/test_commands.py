@@ -1,3 +1,6 @@
+import contextlib
+import io
+import os
 import shlex
 import subprocess
 import sys
@@ -11,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxeb as eb
 from jaxeb.cli import main
 from jaxeb.cli.catalog import METHODS
-from jaxeb.cli.source import Source, note_selection
+from jaxeb.cli.source import Source
 from jaxeb.cli.specs import parse_priors, parse_spec
 
 POLICIES = [103704, 14075, 1766, 255, 45, 6, 2]
@@ -173,19 +176,31 @@ def test_censored_and_selected_cells(tmp_path):
     assert published.selection() == (1.96, np.inf, True)
 
 
-def test_a_selection_that_was_not_declared_gets_a_note(capsys):
-    z = np.random.default_rng(0).normal(0, 2, 500)
-    for data, advice in [
-        (eb.NormalSample(z), None),
-        (eb.NormalSample(3 * z, 3), None),
-        (eb.SelectedSample(eb.NormalSample(z[z > 1.96]), 1.96), None),
-        (eb.NormalSample(z[abs(z) > 1.96]), "with --selected-abs 1.96:"),
-        (eb.NormalSample(abs(z[abs(z) > 1.9])), "with --family folded and --selected-abs 1.96:"),
-        (eb.PoissonSample([1, 2, 3], counts=[900, 300, 100]), "add --selected 1:"),
-    ]:
-        note_selection(data)
-        said = capsys.readouterr().err
-        assert advice in said if advice else not said
+@pytest.mark.parametrize("command", ["shrink", "intervals --method floc --at 0"])
+def test_a_closed_pipe_loses_no_file(run, tmp_path, monkeypatch, command):
+    rows = "".join(f"{z},{count}\n" for z, count in enumerate(POLICIES))
+    (tmp_path / "in.csv").write_text("z,n\n" + rows)
+    with monkeypatch.context() as patch, contextlib.ExitStack() as streams:
+        for name in "stdout", "stderr":
+            reader, writer = os.pipe()
+            os.close(reader)
+            patch.setattr(sys, name, streams.enter_context(open(writer, "w", buffering=1)))
+        run(
+            f"{command} in.csv --value z --counts n --priors discrete=0:5:501 "
+            "--out out.csv --plot out.png --save fit"
+        )
+    assert len(pd.read_csv("out.csv")) == (7 if command == "shrink" else 1)
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+    assert eb.load("fit") is not None
+
+
+def test_a_table_goes_from_a_pipe_to_a_pipe(tmp_path):
+    eb.save(tmp_path / "prior", eb.NormalScaleMixtures([2.0]).with_weights([1]))
+    options = f"shrink - --value OR --se s --load {tmp_path / 'prior'} --out -"
+    command = [sys.executable, "-c", "from jaxeb.cli import main; main()", *options.split()]
+    said = subprocess.run(command, input="OR,s\n3,1\n1,2\n", capture_output=True, text=True)
+    assert_allclose(pd.read_csv(io.StringIO(said.stdout)).posterior_mean, [3 * 4 / 5, 4 / 8])
+    assert "'OR' look like odds, risk or hazard ratios" in said.stderr
 
 
 def test_slow_libraries_are_imported_only_on_use():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
+from jaxeb.samples import BinomialSample, NormalSample, PoissonSample, ScaledChiSquaredSample
 
 
 @pytest.mark.parametrize("wrap", [list, tuple, np.array, jnp.array, pd.Series, pd.array])
@@ -57,7 +57,12 @@ def test_large_input_is_neither_copied_nor_shadowed_by_temporaries():
 
 
 def test_gaps_of_any_kind_are_missing_rows_and_excuse_the_rest_of_the_row():
-    for z in pd.Series([1, None], dtype="Float64"), np.ma.array([1, 2], mask=[0, 1]), [1, None]:
+    for z in (
+        pd.Series([1, None], dtype="Float64"),
+        np.ma.array([1, 2], mask=[0, 1]),
+        [1, None],
+        [1, pd.NA],
+    ):
         assert BinomialSample(z, [3, 0], counts=[1, np.nan]).is_valid().tolist() == [True, False]
     assert NormalSample([1, np.inf], [1, np.nan]).is_valid().tolist() == [True, False]
 
@@ -74,3 +79,12 @@ def test_samples_are_pytrees():
     swapped = sample.replace(z=np.inf, counts=None)
     assert type(swapped) is NormalSample and swapped.counts is None and swapped.se is sample.se
     assert sample.z.shape == (3,)
+
+
+def test_rows_that_say_nothing_are_missing():
+    for sample in (
+        BinomialSample([0, 0], [3, 0]),
+        PoissonSample([0, 0], [3, 0]),
+        ScaledChiSquaredSample([0.5, 0], 4),
+    ):
+        assert np.isnan(sample.z).tolist() == [False, True]
