@@ -118,5 +118,6 @@ def test_p_values_get_one_warning_and_true_estimates_none():
     p = np.append(RNG.uniform(size=198), [0, 1])
     warned("look like p-values", eb.npmle, eb.NormalSample(p), PRIORS)
     warned("look like p-values", eb.npmle, eb.NormalSample(p, SE), PRIORS, binned=True)
-    for data in eb.NormalSample(p, 0.01), eb.NormalSample(0.5), eb.NormalSample([*p[1:], 1.1]):
+    for data in eb.NormalSample(p, 0.01), eb.NormalSample(0.5):
         assert eb.summarize(data).n == np.size(data.z)
+    warned("look cut", eb.summarize, eb.NormalSample([*p[1:], 1.1]))

@@ -55,6 +55,7 @@ def means(data, at, **options):
 
 
 @pytest.mark.parametrize("name", TABLES)
+@pytest.mark.filterwarnings("ignore:The data look cut")
 def test_no_real_table_rejects_it_for_lack_of_range_or_resolution(name, shared_table):
     data = TABLES[name](shared_table(f"data/{name}.csv"))
     summary, priors = eb.summarize(data), eb.default_priors(data)
@@ -133,6 +134,7 @@ def test_outliers_survive_the_binning_of_large_sorted_data(streamed, within):
     assert_allclose(found[3], 1, atol=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:The data look cut")
 def test_misfit_names_repeated_values_and_missing_counts(shared_table):
     trials = TABLES["cochrane_pairwise70_z"](shared_table("data/cochrane_pairwise70_z.csv"))
     message = describe_misfit(eb.summarize(trials), eb.default_priors(trials))

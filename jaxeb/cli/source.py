@@ -12,6 +12,7 @@ from jaxeb.cli.messages import counting_from_one, note
 from jaxeb.cli.specs import choose, parse_range
 from jaxeb.samples import CensoredSample, Sample, SelectedSample
 from jaxeb.samples.screening import RATIOS, warn_of_misreading
+from jaxeb.samples.weights import design_effect
 
 if TYPE_CHECKING:
     from jaxeb.files import Column, Table
@@ -84,6 +85,11 @@ class Source(NamedTuple):
             data = self._selected(_sample(family, value, arguments))
         if data.additive_noise and _RATIO_NAME.fullmatch(self.value) and not np.any(data.z <= 0):
             note(RATIOS.format(f"By its name, the values of {self.value!r} look"))
+        if data.counts is not None and np.any(data.counts % 1) and design_effect(data) == 1:
+            note(
+                "--counts are not whole numbers, and are taken as numbers of units. If they are "
+                "sums of survey weights, the intervals are wrong: give one row for each unit."
+            )
         name = next(name for name, each in FAMILIES.items() if each is family)
         return Reading(data, table, {"family": name, "noise": sorted(noise)})
 

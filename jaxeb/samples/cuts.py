@@ -12,6 +12,8 @@ import numpy as np
 _SURE = 25.0
 # The thresholds of p = 0.05 and 5e-8 need no search, and so less evidence.
 _USUAL, _SURE_AT_USUAL = np.array([1.96, 5.45]), 12.0
+# A table may stop where its tail holds less than this share.
+_NEGLIGIBLE = 1e-3
 # Normal values are counted in bins, which are this many to a standard error.
 _BINS = 64
 _REACH = 64
@@ -65,12 +67,16 @@ def _cliff(counts: np.ndarray, edges: np.ndarray, bend: float) -> Cut | None:
     is_step &= (n0 < n2 / 2) & (n0 < n1 / 3)
     outside = between(-1 / 4, 0)
     is_step &= (quarters[0] > 3 * outside + 6) & (quarters[1] > 2 * outside)
+    # Where only some values are rounded, narrow ranges are uneven without being empty.
+    is_step &= (_WIDTHS >= _BINS / 2) | (n0 < n1 / 100)
+    is_step &= n1 > _NEGLIGIBLE * totals[-1]
     is_step &= (at >= _WIDTHS) & (at + 2 * _WIDTHS <= counts.size)
     if not is_step.any():
         return None
     k = np.broadcast_to(np.exp(-bend * (_WIDTHS / _BINS) ** 2), n0.shape)
     places = np.broadcast_to(edges[at], n0.shape)[is_step]
-    needed = np.where(abs(abs(places) - _USUAL[:, None]).min(0) < 0.05, _SURE_AT_USUAL, _SURE)
+    is_usual = abs(np.sign(edges[1] - edges[0]) * places - _USUAL[:, None]).min(0) < 0.05
+    needed = np.where(is_usual, _SURE_AT_USUAL, _SURE)
     ranges = (each[is_step] for each in (n0, n1, n2, k))
     return _clearest(places, bool(edges[0] < edges[1]), *ranges, needed=needed)
 
@@ -102,6 +108,8 @@ def count_cut(z: np.ndarray, weights: np.ndarray, trials: np.ndarray | None) -> 
             k = np.exp(-max(bends) if trials is None or width == 1 else -sum(bends))
             depth = side * (z[able] - end) // width
             n1, n2 = (np.array([weights[able][depth == i].sum()]) for i in range(2))
+            if n1[0] < _NEGLIGIBLE * weights.sum():
+                continue
             if cut := _clearest(np.array([end]), side == 1, 0 * n1, n1, n2, k, needed=_SURE):
                 return cut
     return None

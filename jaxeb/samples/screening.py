@@ -16,8 +16,11 @@ _MOST_ROWS = 1 << 16
 _FEWEST_RATIOS = 20
 
 
-def warn_of_misreading(data: Sample) -> None:
-    """Call this from the public function that the user called with `data`."""
+def warn_of_misreading(data: Sample, whole_sample: bool = True) -> None:
+    """Call this from the public function that the user called with `data`.
+
+    A part of a sample is not searched for a cut, since the rows may have been sorted.
+    """
     require_units(data)
     if data.selection() is not None or data.ranges() is not None:
         return
@@ -41,8 +44,8 @@ def warn_of_misreading(data: Sample) -> None:
         is_signed = not data.folded
         message = is_signed and (_of_p_values(z, noise) or _of_ratios(z, noise))
         bend = 1 + 1 / np.min(usable.settings().get("df", np.inf))
-        message = message or _of_estimates(z, noise, weights, data.folded, bend)
-    elif data.noise_name in ("exposure", "trials"):
+        message = message or (whole_sample and _of_estimates(z, noise, weights, data.folded, bend))
+    elif whole_sample and data.noise_name in ("exposure", "trials"):
         message = _of_counts(count_cut(z, weights, noise if data.whole_noise else None))
     else:
         return
