@@ -67,7 +67,7 @@ def _is_grid(z: Numbers, noise: Numbers) -> Numbers:
     """Whether the z of each noise are spaced smoothly, as in a table and unlike in single units."""
     xp = namespace(z, noise)
     order = xp.lexsort((z, noise))
-    z, noise = z[order], noise[order]
+    z, noise = xp.asarray(z)[order], xp.asarray(noise)[order]
     gaps = xp.where(noise[1:] == noise[:-1], xp.diff(z), 0)
     # By chance, one gap in twenty is this like the next.
     return xp.mean(abs(xp.diff(gaps)) < 0.1 * gaps[1:]) > 0.3

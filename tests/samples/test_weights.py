@@ -42,6 +42,8 @@ def test_a_small_survey_has_kishs_size_in_any_units_and_under_jit():
         with pytest.warns(UserWarning, match=f"effective sample size of {kish:.0f}"):
             assert size(unit * weights) == pytest.approx(kish)
     assert jax.jit(size)(weights) == pytest.approx(kish)
+    effect = jax.jit(lambda noise: design_effect(eb.PoissonSample(z, noise, counts=weights)))
+    assert effect(np.ones(400)) == pytest.approx(weights.sum() / kish)
 
 
 def test_tables_are_left_as_they_are():
