@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxeb.checks import warn
 from jaxeb.cli.catalog import FAMILIES, Family
 from jaxeb.cli.messages import counting_from_one, note
 from jaxeb.cli.specs import choose, parse_range
@@ -84,7 +85,7 @@ class Source(NamedTuple):
         with counting_from_one():
             data = self._selected(_sample(family, value, arguments))
         if data.additive_noise and _RATIO_NAME.fullmatch(self.value) and not np.any(data.z <= 0):
-            note(RATIOS.format(f"By its name, the values of {self.value!r} look"))
+            warn(RATIOS)
         if data.counts is not None and np.any(data.counts % 1) and design_effect(data) == 1:
             note(
                 "--counts are not whole numbers, and are taken as numbers of units. If they are "

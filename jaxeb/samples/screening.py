@@ -12,6 +12,11 @@ from jaxeb.samples.cuts import Cut, count_cut, normal_cut
 from jaxeb.samples.rows import require_units, take_rows, usable_rows
 from jaxeb.samples.weights import design_effect
 
+RATIOS = (
+    "The estimates are all positive, and look like odds, risk or hazard ratios. The standard error "
+    "of such a ratio is that of its logarithm, and no effect is 1, not 0: if they are ratios, give "
+    "their logarithms, or the results are wrong."
+)
 _MOST_ROWS = 1 << 16
 _FEWEST_RATIOS = 20
 
@@ -92,14 +97,7 @@ def _of_ratios(z: np.ndarray, se: np.ndarray) -> str | None:
     # Where the noise is small the two scales fit alike, and the doubt stands.
     if log_likelihood(z) > log_likelihood(logs) - logs.sum() + 3:
         return None
-    return RATIOS.format("Every estimate is positive and they centre on 1, so they look")
-
-
-RATIOS = (
-    "{} like odds, risk or hazard ratios. The standard error of such a ratio is that of its "
-    "logarithm, and no effect is 1, not 0: if they are ratios, give their logarithms, or the "
-    "results are wrong."
-)
+    return RATIOS
 
 
 def _of_estimates(

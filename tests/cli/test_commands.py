@@ -200,7 +200,7 @@ def test_a_table_goes_from_a_pipe_to_a_pipe(tmp_path):
     command = [sys.executable, "-c", "from jaxeb.cli import main; main()", *options.split()]
     said = subprocess.run(command, input="OR,s\n3,1\n1,2\n", capture_output=True, text=True)
     assert_allclose(pd.read_csv(io.StringIO(said.stdout)).posterior_mean, [3 * 4 / 5, 4 / 8])
-    assert "'OR' look like odds, risk or hazard ratios" in said.stderr
+    assert "look like odds, risk or hazard ratios" in said.stderr
 
 
 def test_slow_libraries_are_imported_only_on_use():
