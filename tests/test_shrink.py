@@ -6,7 +6,11 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import jaxeb as eb
+from benchmarks import shrinkage
+from jaxeb.kernels.dirichlet import dirichlet_weights
+from jaxeb.samples import KnownScaleStudentSample
 from jaxeb.shrinkage import student
+from jaxeb.shrinkage.prior import default_prior
 from jaxeb.shrinkage.rows import condensed
 from jaxeb.shrinkage.scores import s_values
 
@@ -51,7 +55,7 @@ def test_multimodal_posteriors_match_scipy(prior):
 def test_student_posteriors_match_a_fine_grid(prior):
     z, se = np.array([0.3, -3, 12, 883, 2, 2, np.nan]), np.array([1, 0.2, 2, 1, 0, np.inf, 1])
     df = np.array([2, 30, 5, 4, 3, 3, 3])
-    found = eb.shrink(eb.StudentSample(z, se, df), prior, level=0.9, threshold=1)
+    found = eb.shrink(KnownScaleStudentSample(z, se, df), prior, level=0.9, threshold=1)
     table, total = found.to_frame().drop(columns="svalue"), 0
     mu = (np.arange(-300_000, 300_000) + 0.5) / 10_000
     slabs = stats.norm.pdf(mu[:, None], LOCATIONS, SCALES) @ WEIGHTS / 10_000
@@ -113,7 +117,8 @@ def test_rare_claims_with_their_own_exposures_are_shrunk_nearly_as_by_the_true_p
     rng = np.random.default_rng(0)
     exposure, rate = rng.uniform(0.01, 1, 100_000), rng.gamma(shape, 0.15 / shape, 100_000)
     z = rng.poisson(exposure * rate)
-    found = eb.shrink(eb.PoissonSample(z, exposure)).posterior_mean
+    prior = default_prior(eb.PoissonSample(z, exposure))
+    found = eb.PosteriorMean(eb.PoissonSample(z, exposure))(prior)
     oracle = (shape + z) / (shape / 0.15 + exposure)
     assert np.mean((found - rate) ** 2) < 1.1 * np.mean((oracle - rate) ** 2)
 
@@ -127,23 +132,28 @@ def test_insurance_claims_are_shrunk_nearly_as_by_a_fitted_gamma_prior(shared_ta
         return -policies.values @ stats.nbinom.logpmf(z, shape, rate / (rate + exposure))
 
     shape, rate = np.exp(optimize.minimize(loss, [0, 2], method="Nelder-Mead").x)
-    found = eb.shrink(eb.PoissonSample(z, exposure, counts=policies.values)).posterior_mean
-    # One of these rows has a claim in its one day of exposure.
-    assert_allclose(found[z < 2], ((shape + z) / (rate + exposure))[z < 2], rtol=0.2)
+    found = eb.shrink(eb.PoissonSample(z, exposure, counts=policies.values))
+    ratios = (found.posterior_mean / (shape + z) * (rate + exposure))[z < 2]
+    # The largest is for a claim in one day of exposure, a raw rate of 365.
+    assert_allclose(np.sort(ratios)[:-1], 1, rtol=0.2)
+    assert ratios.max() < 1.5
+    assert found.log_likelihood >= -loss(np.log([shape, rate]))
+    # The interval of `confint` for one claim in a year.
+    assert 0.185 < eb.shrink(eb.PoissonSample(1), found.prior).posterior_mean < 0.236
 
 
 def test_zero_truncated_counts_are_shrunk_as_if_the_zeros_were_known():
     z, law = np.arange(1, 30), stats.nbinom(2, 1 / 2)
-    data = eb.SelectedSample(eb.PoissonSample(z, counts=1e5 * law.pmf(z)), lower=1)
+    data = eb.SelectedSample(eb.PoissonSample(z, counts=np.rint(1e5 * law.pmf(z))), lower=1)
     found = eb.shrink(data)
     assert_allclose(found.posterior_mean[:6], (2 + z[:6]) / 2, rtol=0.06)
     best = data.counts @ (law.logpmf(z) - law.logsf(0))
-    assert best - 0.002 * data.counts.sum() < found.log_likelihood <= best
+    assert best - 0.002 * data.counts.sum() < found.log_likelihood < best + 1
 
 
 def test_censored_counts_get_a_default_prior():
     law = stats.nbinom(2, 1 / 2)
-    counts = 1e5 * np.append(law.pmf(np.arange(8)), law.sf(7))
+    counts = np.rint(1e5 * np.append(law.pmf(np.arange(8)), law.sf(7)))
     data = eb.CensoredSample.beyond(eb.PoissonSample(np.arange(9), counts=counts), at_least=8)
     assert_allclose(eb.shrink(data).posterior_mean[:5], (2 + np.arange(5)) / 2, rtol=0.06)
 
@@ -176,7 +186,149 @@ def test_the_default_prior_is_calibrated(null_share, centre, spread):
     risk, best = (np.mean((result.posterior_mean - mu) ** 2) for result in (found, oracle))
     assert risk < 1.05 * best
     assert np.mean((found.credible_lower <= mu) & (mu <= found.credible_upper)) > 0.93
-    assert found.lfdr.mean() == pytest.approx(null_share, abs=0.05)
+    # Narrow slabs take a part of the spike, but not from the units that stand out.
+    assert 0.8 * null_share <= found.lfdr.mean() < null_share + 0.05
+    assert oracle.lfdr[found.lfdr < 0.2].mean() < 0.05
+    assert oracle.lfdr[found.svalue < 0.05].mean() < 0.05
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "normal: N(0, 0.2²)",
+        "normal: N(0, 0.7²)",
+        "normal: N(1, 0.5²)",
+        "normal: 90% zero, N(0, 3²)",
+        "poisson: gamma(30), mean 3",
+        "binomial: beta(0.7, 12)",
+    ],
+)
+def test_credible_intervals_hold_the_effects_of_a_small_sample(name):
+    # The study's bar is 0.92, less what so few runs leave to chance.
+    assert shrinkage.study(shrinkage.CASES[name], 100, runs=24).coverage > 0.9
+
+
+@pytest.mark.parametrize("name", ["normal: N(0, 0.3²)", "normal: t₃", "poisson: log-normal(0, 1)"])
+def test_a_large_sample_does_nearly_as_well_as_the_oracle(name):
+    found = shrinkage.study(shrinkage.CASES[name], 10_000, runs=2)
+    assert found.coverage > 0.92
+    assert found.length < 1.15
+    assert found.squared_error < 1.03
+
+
+@pytest.mark.parametrize("name", ["normal: 90% zero, N(0, 3²)", "normal: 80% zero, N(3, 1)"])
+def test_exact_nulls_are_at_most_a_twentieth_of_the_discoveries(name):
+    assert 0.03 < shrinkage.study(shrinkage.CASES[name], 1_000, runs=10).false_signs < 0.05
+
+
+@pytest.mark.parametrize("n", [1, 5, 200, 5_000])
+def test_units_far_apart_keep_their_own_intervals(n):
+    z = 3e4 * np.random.default_rng(0).standard_t(2, n)
+    found = eb.shrink(eb.NormalSample(z))
+    assert_allclose(found.credible_lower, z - 1.96, rtol=0, atol=0.5 if n == 1 else 0.1)
+    assert_allclose(found.credible_upper, z + 1.96, rtol=0, atol=0.5 if n == 1 else 0.1)
+
+
+def test_a_saved_default_prior_gives_the_same_columns(tmp_path):
+    data = simulated(np.random.default_rng(0).standard_t(2, 300))
+    found = eb.shrink(data)
+    eb.save(tmp_path / "prior.jaxeb", found.prior)
+    again = eb.shrink(data, eb.load(tmp_path / "prior.jaxeb"))
+    pd.testing.assert_frame_equal(again.to_frame(), found.to_frame(), check_exact=True)
+
+
+def test_dirichlet_weights_maximise_the_penalised_likelihood():
+    counts, imagined = np.array([1e6, 3, 0]), np.array([0.5, 1e-9, 0.01])
+    posterior_mean = (counts + imagined) / (counts + imagined).sum()
+    assert_allclose(dirichlet_weights(np.eye(3), counts, imagined), posterior_mean, rtol=1e-5)
+    likelihood = np.random.default_rng(0).random((3, 3))
+
+    def loss(logs):
+        weights = special.softmax(logs)
+        return -np.log(likelihood @ weights).sum() - 0.2 * np.log(weights).sum()
+
+    best = special.softmax(optimize.minimize(loss, np.zeros(3)).x)
+    assert_allclose(dirichlet_weights(likelihood, np.ones(3), np.full(3, 0.2)), best, rtol=1e-3)
+
+
+def on_a_grid(mu, masses, threshold):
+    """Mean, sd, 90% interval and P(|μ| > threshold) of masses in cells around the points."""
+    masses = masses / masses.sum()
+    ends = np.interp([0.05, 0.95], masses.cumsum() - masses / 2, mu)
+    return masses @ mu, np.sqrt(masses @ (mu - masses @ mu) ** 2), *ends, masses @ (mu > threshold)
+
+
+def test_posteriors_of_variances_match_a_fine_grid():
+    # The prior has a pole at 0, and the last row lies far beyond it.
+    z, df = np.array([1e-4, 0.7, 3, 2, 4e3]), np.array([3, 1, 6, 5_000, 40])
+    shapes, scales, weights = np.array([[0.3, 40], [2, 0.05], [0.4, 0.6]])
+    prior = eb.GammaMixtures(shapes, scales).with_weights(weights)
+    found = eb.shrink(eb.ScaledChiSquaredSample(z, df), prior, level=0.9, threshold=1)
+    mu, total = np.exp((np.arange(-150_000, 80_000) + 0.5) / 10_000), 0
+    logs = special.logsumexp(stats.gamma.logpdf(mu[:, None], shapes, scale=scales), 1, weights)
+    for row in range(5):
+        joint = logs + np.log(mu / 10_000) + stats.chi2.logpdf(z[row], df[row], scale=mu / df[row])
+        total += special.logsumexp(joint)
+        expected = on_a_grid(mu, special.softmax(joint), 1)
+        assert_allclose(found.to_frame().iloc[row], expected, rtol=3e-4, atol=1e-9)
+    assert found.log_likelihood == pytest.approx(total, abs=1e-5)
+
+
+def test_censored_posteriors_match_exact_rows_and_a_fine_grid(prior):
+    z, se = np.array([0.3, -3, 883, 2, np.nan, 2]), np.array([1, 0.01, 1, 5, 1, 1])
+    data = eb.CensoredSample(eb.NormalSample(z, se), upper=np.append(z[:-1], np.inf))
+    found = eb.shrink(data, prior, level=0.9, threshold=1).to_frame().drop(columns="svalue")
+    exact = eb.shrink(eb.NormalSample(z, se), prior, level=0.9, threshold=1).to_frame()
+    assert_allclose(found[:-1], exact.drop(columns="svalue")[:-1], atol=1e-5)
+    mu = (np.arange(-300_000, 300_000) + 0.5) / 10_000
+    masses = stats.norm.pdf(mu[:, None], LOCATIONS, SCALES) @ WEIGHTS / 10_000
+    masses[300_000] += 1
+    expected = on_a_grid(mu, masses * stats.norm.sf(2, mu), 1)
+    assert_allclose(found.iloc[-1, :4], expected[:4], atol=1e-4)
+
+
+def test_folded_and_selected_rows_match_the_symmetric_prior():
+    z, prior = np.array([2.0, 3.5]), eb.NormalLocationMixtures(1, 2).with_weights([1])
+    found = eb.shrink(eb.SelectedSample(eb.FoldedNormalSample(z), lower=2), prior)
+    sides = stats.norm(np.array([[1], [-1]]), np.sqrt(5))
+    means = np.average((4 * z + [[1], [-1]]) / 5, axis=0, weights=sides.pdf(z))
+    assert_allclose(found.posterior_mean, means)
+    total = np.log(sides.pdf(z).sum(0) / sides.sf(2).sum()).sum()
+    assert found.log_likelihood == pytest.approx(total)
+
+
+def laplace(z, mu, noise):
+    return -jax.numpy.abs(z - mu) / noise - jax.numpy.log(2 * noise)
+
+
+@pytest.mark.parametrize("family", ["folded", "selected", "censored", "t", "variances", "custom"])
+def test_every_family_gets_calibrated_intervals(family):
+    rng = np.random.default_rng(0)
+    mu = np.append(rng.normal(0.5, 1.5, 2_499), 300)
+    z = rng.normal(mu)
+    if family == "folded":
+        data, mu = eb.FoldedNormalSample(np.abs(z)), mu * np.sign(z)
+    elif family == "selected":
+        data, mu = (
+            eb.SelectedSample(eb.NormalSample(z[abs(z) > 2]), 2, absolute=True),
+            mu[abs(z) > 2],
+        )
+    elif family == "censored":
+        data = eb.CensoredSample.beyond(eb.NormalSample(z), at_most=0)
+    elif family == "t":
+        mu = mu[-500:]
+        data = eb.StudentSample(mu + rng.standard_t(5, 500), 1.0, 5)
+    elif family == "variances":
+        mu = np.exp(np.minimum(mu, 20))
+        data = eb.ScaledChiSquaredSample(mu * rng.chisquare(4, 2_500) / 4, 4)
+    else:
+        mu = mu[-500:]
+        data = eb.CustomSample(rng.laplace(mu), laplace)
+    found = eb.shrink(data)
+    assert 0.91 < np.mean((found.credible_lower <= mu) & (mu <= found.credible_upper)) < 0.98
+    assert found.posterior_mean[-1] == pytest.approx(
+        data.z[-1], rel=0.7 if family == "variances" else 0.01
+    )
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1e5])

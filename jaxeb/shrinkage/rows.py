@@ -6,14 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxeb.samples import NormalSample, PoissonSample, Sample
+from jaxeb.priors.defaults import stable_scale
+from jaxeb.samples import CustomSample, PoissonSample, Sample
 from jaxeb.samples.distinct import tabulated
 from jaxeb.samples.rows import take_rows
 
 # A sample that has counts, and whose arrays are all NumPy vectors of one length.
 Rows = Any
 
-_BLOCK = 1 << 20
+_FEW, _BLOCK = 1 << 11, 1 << 20
 # The size of a bin: in standard errors, and in log standard error.
 _STEP, _LOG_STEP = 0.2, 0.1
 
@@ -26,20 +27,15 @@ def flat_rows(data: Sample) -> Rows:
 def condensed(data: Sample, most: int) -> tuple[Rows, float]:
     """At most `most` flat rows with counts, and the factor by which thinning raised them."""
     rows, size = flat_rows(data), math.prod(data.shape)
-    if size > most and type(data) is NormalSample:
+    alike = data.ranges() is None and all(np.min(x) == np.max(x) for x in data.settings().values())
+    if data.discrete and not any(map(np.ndim, data.settings().values())):
+        data = _with_round_exposures(data) if size > _FEW else data
+        rows = flat_rows(tabulated(data, _BLOCK)[0] or data)
+    elif size > _FEW and alike and not (data.discrete or isinstance(data.plain(), CustomSample)):
         blocks = (take_rows(rows, slice(start, start + _BLOCK)) for start in range(0, size, _BLOCK))
         rows = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_binned, blocks))
         rows = _binned(rows) if size > _BLOCK and rows.shape[0] <= _BLOCK else rows
-    elif size > most and data.discrete and not any(map(np.ndim, data.settings().values())):
-        rows = flat_rows(tabulated(_with_round_exposures(data), _BLOCK)[0] or data)
     return _thinned(rows, most)
-
-
-def padded(rows: Rows, size: int) -> Rows:
-    """Flat rows filled out with uncounted ones."""
-    count = rows.shape[0]
-    rows = take_rows(rows, np.minimum(np.arange(size), count - 1))
-    return rows.replace(counts=rows.counts * (np.arange(size) < count))
 
 
 def _with_round_exposures(data: Sample) -> Sample:
@@ -56,10 +52,10 @@ def _binned(rows: Rows) -> Rows:
     rows = take_rows(rows, rows.counts > 0)
     if rows.shape == (0,):
         return rows
-    unit = rows.noise.min()
-    level = np.rint(np.log(rows.noise / unit) / _LOG_STEP)
-    width = _STEP * unit * np.exp(_LOG_STEP * level)
-    position = np.rint(rows.z / width)
+    scale = stable_scale(rows.plain())
+    spread = scale.spread(rows.noise)
+    level = np.rint(np.log(spread / spread.min()) / _LOG_STEP)
+    position = np.rint(scale.forward(rows.z) / (_STEP * spread.min() * np.exp(_LOG_STEP * level)))
     # Beyond this a key would round, so far rows are given keys of their own.
     key = np.where(np.abs(position) < 2.0**36, position * 2**14 + level, np.nan)
     _, group = np.unique(key, return_inverse=True, equal_nan=False)
@@ -68,10 +64,10 @@ def _binned(rows: Rows) -> Rows:
     def mean(values: np.ndarray) -> np.ndarray:
         return np.bincount(group, rows.counts * values) / counts
 
-    z = mean(rows.z)
-    return rows.replace(
-        z=z, noise=mean(rows.noise**2 - (rows.z - z[group]) ** 2) ** 0.5, counts=counts
-    )
+    bins = jax.tree.map(mean, rows.replace(counts=None)).replace(counts=counts)
+    if not rows.additive_noise or rows.selection() is not None:
+        return bins
+    return bins.replace(noise=mean(rows.noise**2 - (rows.z - bins.z[group]) ** 2) ** 0.5)
 
 
 def _thinned(rows: Rows, most: int) -> tuple[Rows, float]:

@@ -1,14 +1,15 @@
-"""Scoring rows in chunks: by a fused kernel for normal mixtures, and otherwise by the targets."""
+"""Scoring rows in chunks, by the fastest way that the family and the prior allow."""
 
 import functools
 import math
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_softmax
 from jax.scipy.special import logsumexp
+from jaxtyping import Array, Float
 
 from jaxeb import targets
 from jaxeb.batches.threads import in_parallel
@@ -16,19 +17,29 @@ from jaxeb.display import track
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
-from jaxeb.models import log_marginal, require_compatible
+from jaxeb.models import require_compatible
+from jaxeb.models.marginal import log_density
 from jaxeb.models.selection import log_seen
 from jaxeb.priors import Prior
 from jaxeb.priors.normal import Normal
-from jaxeb.samples import NormalSample, Sample
+from jaxeb.samples import (
+    CustomSample,
+    FoldedNormalSample,
+    NormalSample,
+    Sample,
+    ScaledChiSquaredSample,
+)
 from jaxeb.samples.arrays import Numbers
 from jaxeb.samples.rows import take_rows
-from jaxeb.shrinkage import student
+from jaxeb.shrinkage import conjugate, panels, student
+from jaxeb.shrinkage.mixture import as_mixture, in_blocks
+from jaxeb.shrinkage.rows import flat_rows
 
 _BLOCK = 32
-_CHUNKS = (1 << 8, 1 << 14)
-# Components are padded to a multiple of this, so that similar fits share compiled code.
-_SLAB_STEP = 4
+# Only the fastest kernel, on very many rows, repays compiling a second shape.
+_CHUNK, _LARGE_CHUNK, _MANY_ROWS = 1 << 8, 1 << 14, 1 << 17
+
+_optimised: Any = functools.partial(quick_jit, heavy=lambda *_, **__: True)
 
 
 def score_rows(
@@ -36,20 +47,42 @@ def score_rows(
 ) -> tuple[dict[str, np.ndarray], float]:
     """The fields of `Scores` for every row, and the log-likelihood of those that have one."""
     require_compatible(data, prior.priors)
-    data, size = jax.tree.map(np.asarray, data), math.prod(data.shape)
-    score, chunk = _scorer(data, prior, threshold), _CHUNKS[size > 8 * _CHUNKS[0]]
+    data = jax.tree.map(np.asarray, data)
+    if not data.discrete or any(map(np.ndim, data.settings().values())):
+        return _in_chunks(data, prior, tail, threshold)
+    # Counts repeat, so each distinct row is scored once.
+    rows = flat_rows(data)
+    pairs, place = np.unique(rows.z + 1j * rows.noise.astype(float), return_inverse=True)
+    distinct = data.replace(z=pairs.real, noise=pairs.imag, counts=np.bincount(place, rows.counts))
+    columns, total = _in_chunks(distinct, prior, tail, threshold)
+    return {name: column[place].reshape(data.shape) for name, column in columns.items()}, total
+
+
+def _in_chunks(
+    data: Sample, prior: Prior, tail: float, threshold: float
+) -> tuple[dict[str, np.ndarray], float]:
+    size, score = math.prod(data.shape), _scorer(data, prior, threshold)
+    chunk = _LARGE_CHUNK if size > _MANY_ROWS and score.func is _by_kernel else _CHUNK
     columns = {name: np.empty(size) for name in Scores._fields if name != "log_marginal"}
 
     def fill(start: int) -> float:
         stop = min(start + chunk, size)
         rows = take_rows(data, np.minimum(np.arange(start, start + chunk), size - 1))
         rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, chunk), rows)
-        found = jax.device_get(score(rows.replace(counts=None), tail, float(threshold)))
+        counts, rows = (
+            np.ones(chunk) if rows.counts is None else rows.counts,
+            rows.replace(counts=None),
+        )
+        found = jax.device_get(score(rows, tail, float(threshold)))
         for name, column in columns.items():
             column[start:stop] = getattr(found, name)[: stop - start]
-        counts = np.ones(chunk) if rows.counts is None else rows.counts
-        counted = np.flatnonzero(counts[: stop - start])
-        return np.nansum(counts[counted] * found.log_marginal[counted])
+        # Scorers give the density of z before any folding or selection.
+        logs = found.log_marginal + math.log(2) * rows.folded
+        if rows.selection() is not None:
+            logs = logs - np.asarray(_log_seen(prior, rows))
+        at_limit = rows.additive_noise & ((rows.noise == 0) | (rows.noise == np.inf))
+        counted = np.flatnonzero((counts * ~at_limit)[: stop - start])
+        return np.nansum(counts[counted] * logs[counted])
 
     starts = range(0, size, chunk)
     total = sum(track(in_parallel(fill, starts), len(starts), "Posteriors"))
@@ -73,45 +106,41 @@ def s_values(lfsr: np.ndarray, counts: Numbers | None) -> np.ndarray:
     return rates.reshape(lfsr.shape)
 
 
-def _scorer(data: Sample, prior: Prior, threshold: float) -> Callable[..., Scores]:
-    split = prior.split()
-    laws = split.priors.components()
-    if type(laws) is Normal:
-        weights, locations, scales = map(np.asarray, (split.weights, laws.location, laws.scale))
-        weights, slab = weights / weights.sum(), (scales > 0) & (weights > 0)
-        if slab.any() and not locations[~slab & (weights > 0)].any():
-            padding = (0, -slab.sum() % _SLAB_STEP)
-            shapes = (np.pad(x[slab], padding, "edge") for x in (locations, scales))
-            parts = (weights[~slab].sum(), np.pad(weights[slab], padding), *shapes)
-            slabs = SpikeSlabs(*jax.device_put(parts))
-            if type(data) is NormalSample:
-                return functools.partial(_by_kernel, slabs)
-            reach = max(threshold, (np.abs(locations) + scales)[slab].max())
-            if count := student.node_count(data, reach):
-                return functools.partial(_by_noises, slabs, reach=reach, count=count)
+def _scorer(data: Sample, prior: Prior, threshold: float) -> functools.partial[Scores]:
+    mixture = as_mixture(prior, data.folded)
+    if mixture is not None and type(mixture.laws) is Normal:
+        locations, scales = mixture.laws.location, mixture.laws.scale
+        slabs = SpikeSlabs(*jax.device_put((mixture.spike, mixture.weights, locations, scales)))
+        if type(data.plain()) in (NormalSample, FoldedNormalSample) and data.ranges() is None:
+            return functools.partial(_by_kernel, slabs)
+        reach = max(threshold, (np.abs(locations) + scales).max())
+        if count := student.node_count(data, reach):
+            return functools.partial(_by_noises, slabs, reach=reach, count=count)
+    unconjugated = isinstance(data.plain(), CustomSample | ScaledChiSquaredSample)
+    if mixture is not None and (unconjugated or data.ranges() is not None):
+        return functools.partial(_by_panels, mixture, panels.prior_cuts(mixture.laws))
+    if mixture is not None and (type(data.plain()), type(mixture.laws)) in conjugate.PAIRS:
+        return functools.partial(_by_conjugacy, mixture)
     return functools.partial(_by_targets, prior.thinned())
 
 
-@jax.jit
+@_optimised
 def _by_kernel(prior: SpikeSlabs, rows: Sample, tail: float, threshold: float) -> Scores:
-    blocks = rows.z.reshape(-1, _BLOCK), rows.noise.reshape(-1, _BLOCK)
-    found = jax.lax.map(lambda b: spike_slabs.scores(prior, b[0], b[1], tail, threshold), blocks)
-    return jax.tree.map(jnp.ravel, found)
+    return in_blocks(
+        lambda b: spike_slabs.scores(prior, b.z, b.noise, tail, threshold), rows, _BLOCK
+    )
 
 
-_by_noises = jax.jit(student.scores, static_argnames="count")
+_by_panels = _optimised(panels.scores)
+_by_conjugacy = _optimised(conjugate.scores)
+_by_noises = _optimised(student.scores, static=("count",))
 
 
-@functools.partial(quick_jit, heavy=lambda *_: True)
+@_optimised
 def _by_targets(prior: Prior, rows: Sample, tail: float, threshold: float) -> Scores:
     lower, upper = targets.PosteriorQuantile(rows, jnp.stack([tail, 1 - tail])[:, None])(prior)
     inside = targets.PosteriorProbability(rows, -threshold, threshold)(prior)
-    log_weights = jnp.log(prior.weights)
-    if rows.selection() is not None:
-        # Among the units that are seen, a component counts as often as it is seen.
-        log_weights += log_seen(rows, prior.priors)
-    log_marginals = logsumexp(log_marginal(rows, prior.priors) + log_softmax(log_weights), axis=-1)
-    at_limit = rows.additive_noise & ((rows.noise == 0) | (rows.noise == jnp.inf))
+    log_densities = log_density(rows, prior.priors) + log_softmax(jnp.log(prior.weights))
     return Scores(
         mean=targets.PosteriorMean(rows)(prior),
         sd=jnp.sqrt(targets.PosteriorVariance(rows)(prior)),
@@ -120,5 +149,10 @@ def _by_targets(prior: Prior, rows: Sample, tail: float, threshold: float) -> Sc
         lfsr=targets.LocalFalseSignRate(rows)(prior),
         lfdr=targets.LocalFalseDiscoveryRate(rows)(prior),
         beyond=jnp.maximum(1 - inside, 0.0),
-        log_marginal=jnp.where(at_limit, 0.0, log_marginals),
+        log_marginal=logsumexp(log_densities, axis=-1) - math.log(2) * rows.folded,
     )
+
+
+@_optimised
+def _log_seen(prior: Prior, rows: Sample) -> Float[Array, " rows"]:
+    return logsumexp(log_seen(rows, prior.priors) + log_softmax(jnp.log(prior.weights)), axis=-1)

@@ -9,11 +9,13 @@ import numpy as np
 from jaxeb.checks import is_traced, require, require_x64
 from jaxeb.display import format_table
 from jaxeb.fit import Fit, npmle
+from jaxeb.models.moderation import moderated, variances_for, with_variances
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
-from jaxeb.samples.normal import warn_of_p_values
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
-from jaxeb.shrinkage.prior import smooth_prior
+from jaxeb.samples.screening import warn_of_misreading
+from jaxeb.samples.weights import in_effective_units
+from jaxeb.shrinkage.prior import default_prior
 from jaxeb.shrinkage.scores import s_values, score_rows
 
 if TYPE_CHECKING:
@@ -26,8 +28,8 @@ class Shrinkage(eqx.Module):
     The three rates are None where μ cannot be negative, as for counts.
 
     Attributes:
-        credible_lower, credible_upper: an equal-tailed interval for μ itself. It takes the prior
-            as known, and so leaves out the error of fitting it.
+        credible_lower, credible_upper: an equal-tailed interval for μ itself. The default prior
+            allows for the error of fitting it; any other is taken as known.
         lfsr: min(P(μ ≥ 0 | z), P(μ ≤ 0 | z)).
         lfdr: P(μ = 0 | z).
         svalue: the mean lfsr of all units whose lfsr is at most this one's.
@@ -81,8 +83,8 @@ def shrink(
     Args:
         data: the units.
         priors: a class, in which the NPMLE is taken; or a fit or a prior, which is used as it is.
-            The default is the smoothest prior that the data allow, with a spike at 0 if μ can
-            have either sign.
+            The default is a mixture that keeps some weight on all that the data do not rule
+            out, with a spike at 0 if μ can have either sign.
         level: of the credible intervals.
         threshold: for P(|μ| > threshold | z).
     """
@@ -96,13 +98,15 @@ def shrink(
         )
     require(0 < level < 1, level, "level", "lie strictly between 0 and 1")
     require(0 <= threshold < math.inf, threshold, "threshold", "be non-negative and finite")
+    variances = variances_for(data, getattr(priors, "prior", priors))
+    data = moderated(data, variances)
     if priors is None:
         rows, missing = usable_rows(data)
         if rows is None:
             raise ValueError(NO_USABLE_ROWS)
-        warn_of_p_values(data)
+        warn_of_misreading(data)
         warn_of_missing(missing, math.prod(data.shape))
-        priors = smooth_prior(rows)
+        priors = default_prior(in_effective_units(rows))
         del rows
     elif not isinstance(priors, Fit | Prior):
         priors = npmle(data, priors)
@@ -121,7 +125,7 @@ def shrink(
         lfdr=scores["lfdr"] if signed else None,
         svalue=s_values(scores["lfsr"], data.counts) if signed else None,
         prob_beyond=scores["beyond"],
-        prior=prior,
+        prior=with_variances(prior, variances),
         log_likelihood=log_likelihood,
         level=float(level),
         threshold=float(threshold),

@@ -14,19 +14,22 @@ from jaxeb.kernels.special import LOG_ROOT_TWO_PI
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
 from jaxeb.models.student import log_precision_density, log_precision_nodes
 from jaxeb.samples import Sample, StudentSample
+from jaxeb.samples.student import t_laws
 
 # Counts are multiples of the first, so that similar data share compiled code.
 _NODE_STEP, _MOST_NODES = 32, 512
 
 
 def node_count(rows: Sample, reach: float) -> int | None:
-    """How many normal noises serve every row and every |μ| ≤ `reach`; None if too many would."""
-    if type(rows) is not StudentSample:
+    """How many normal noises to a t law serve every row and |μ| ≤ `reach`; None if too many."""
+    if not isinstance(rows, StudentSample):
         return None
-    se = np.where(rows.noise == 0, np.inf, rows.noise)
-    with np.errstate(over="ignore"):
-        start, stop, step = log_precision_nodes((np.abs(rows.z) + reach) / se, np.asarray(rows.df))
-    most = np.fmax.reduce((stop - start) / step + 1, axis=None, initial=1)
+    most = 1
+    for _, se, df in t_laws(rows):
+        with np.errstate(over="ignore"):
+            distance = (np.abs(rows.z) + reach) / np.where(se == 0, np.inf, se)
+            start, stop, step = log_precision_nodes(distance, np.asarray(df))
+        most = np.fmax.reduce((stop - start) / step + 1, axis=None, initial=most)
     return _NODE_STEP * math.ceil(most / _NODE_STEP) if most <= _MOST_NODES else None
 
 
@@ -74,8 +77,10 @@ def scores(
 
 def _noises(rows: Any, reach: float, count: int) -> tuple[Array, Array]:
     """The log weights and the standard errors of each row's normal noises."""
-    z, se, df = (column[:, None] for column in jnp.broadcast_arrays(rows.z, rows.noise, rows.df))
+    laws = [jnp.stack(jnp.broadcast_arrays(rows.z, *law)) for law in t_laws(rows)]
+    z, share, se, df = jnp.stack(laws, axis=-1)[..., None]
     start, stop, _ = log_precision_nodes((jnp.abs(z) + reach) / se, df)
     step = (stop - start) / (count - 1)
     u = start + step * jnp.arange(count)
-    return log_precision_density(u, df) + jnp.log(step), se * jnp.exp(-u / 2)
+    log_weights = log_precision_density(u, df) + jnp.log(share * step)
+    return log_weights.reshape(len(z), -1), (se * jnp.exp(-u / 2)).reshape(len(z), -1)

@@ -1,0 +1,62 @@
+"""Posteriors of counts under gamma or beta components, which are again such mixtures."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import logsumexp
+
+from jaxeb.kernels.spike_slabs import Scores
+from jaxeb.models.base import pair_of
+from jaxeb.models.likelihood import evidence_of
+from jaxeb.priors.beta import Beta
+from jaxeb.priors.gamma import Gamma
+from jaxeb.samples import BinomialSample, PoissonSample, Sample
+from jaxeb.shrinkage.mixture import Mixture, coordinate_of, in_blocks
+
+PAIRS = ((PoissonSample, Gamma), (BinomialSample, Beta))
+
+_BLOCK, _MOST_STEPS = 32, 100
+# Newton's method squares the error, so the step that follows this one would be near 1e-10.
+_LAST_MISS = 1e-5
+
+
+def scores(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Scores:
+    """Summaries of each posterior, for a multiple of 32 rows. They ignore any selection."""
+    return in_blocks(lambda block: _of_block(prior, block, tail, threshold), rows, _BLOCK)
+
+
+def _of_block(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Scores:
+    pair, coordinate = pair_of(evidence_of(rows), prior.laws), coordinate_of(prior.laws)
+    logs = jnp.log(prior.weights) + pair.log_marginal()
+    laws: Gamma | Beta = pair.posterior()  # type: ignore[assignment]
+    weights = jax.nn.softmax(logs)
+    mean = (weights * laws.mean()).sum(1)
+    sd = jnp.sqrt((weights * (laws.variance() + (laws.mean() - mean[:, None]) ** 2)).sum(1))
+    side = jnp.array([[-1.0], [1.0]])
+
+    def step(state: tuple) -> tuple:
+        """Newton's method on the log of each end's tail, which is nearly linear in t."""
+        t, low, high, done, count = state
+        mu = coordinate.backward(t)[..., None]
+        tails = laws.tail(mu)
+        mass = (weights * jnp.where(side[..., None] < 0, tails.cdf(), tails.survival())).sum(-1)
+        density = weights * jnp.exp(laws.log_density(mu) + coordinate.log_slope(t)[..., None])
+        miss = side * jnp.log(mass / tail)
+        low, high = jnp.where(miss > 0, t, low), jnp.where(miss > 0, high, t)
+        newton, close = t + miss * mass / density.sum(-1), jnp.abs(miss) <= _LAST_MISS
+        # Regular bisections end any cycle between the modes of a posterior.
+        trusted = close | ((low < newton) & (newton < high) & (count % 8 < 7))
+        halfway = jnp.sinh((jnp.arcsinh(low) + jnp.arcsinh(high)) / 2)
+        following = jnp.where(done, t, jnp.where(trusted, newton, halfway))
+        return following, low, high, done | close | ~(high - low > 1e-12), count + 1
+
+    # Chebyshev's inequality gives the bracket.
+    reach = side * sd / jnp.sqrt(tail)
+    low, high = (jnp.tile(end, (2, 1)) for end in coordinate.forward(mean + reach))
+    centre = coordinate.forward(mean)
+    guess = centre + side * jnp.minimum(2 * sd / jnp.exp(coordinate.log_slope(centre)), 2.0)
+    start = jnp.clip(guess, low, high), low, high, jnp.isnan(low + mean), jnp.array(0)
+    ends = jax.lax.while_loop(lambda s: ~s[3].all() & (s[4] < _MOST_STEPS), step, start)[0]
+    lower, upper = coordinate.backward(ends)
+    beyond = (weights * laws.tail(jnp.asarray(threshold)).survival()).sum(1)
+    none = jnp.zeros_like(mean)
+    return Scores(mean, sd, lower, upper, none, none, jnp.minimum(beyond, 1.0), logsumexp(logs, 1))

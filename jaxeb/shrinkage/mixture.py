@@ -1,0 +1,73 @@
+"""What the fast scorers share: the form of prior that they take, and work in blocks of rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxeb.kernels.spike_slabs import Scores
+from jaxeb.priors import Prior
+from jaxeb.priors.beta import Beta
+from jaxeb.priors.combined import symmetrised
+from jaxeb.priors.gamma import Gamma
+from jaxeb.priors.normal import Normal
+from jaxeb.priors.uniform import Uniform
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers
+
+_LAWS = (Normal, Gamma, Beta, Uniform)
+# Components are padded to a multiple of this, so that similar fits share compiled code.
+_SLAB_STEP = 4
+
+
+class Mixture(NamedTuple):
+    """A spike at 0, and densities of one of the `_LAWS`. The weights sum to 1."""
+
+    spike: Numbers
+    weights: Numbers
+    laws: Any
+
+
+def as_mixture(prior: Prior, folded: bool) -> Mixture | None:
+    """The prior as a spike at 0 and densities of one family, if it is that."""
+    prior = (symmetrised(prior.priors).with_weights(prior.weights) if folded else prior).split()
+    laws = prior.priors.components()
+    if type(laws) not in _LAWS:
+        return None
+    weights = np.asarray(prior.weights) / np.sum(prior.weights)
+    is_atom, location, _ = np.broadcast_arrays(*laws.atoms(), weights)
+    slab = ~is_atom & (weights > 0)
+    if not slab.any() or location[is_atom & (weights > 0)].any():
+        return None
+    padding = (0, -slab.sum() % _SLAB_STEP)
+    laws = jax.tree.map(lambda leaf: np.pad(np.asarray(leaf)[slab], padding, "edge"), laws)
+    return Mixture(weights[~slab].sum(), np.pad(weights[slab], padding), laws)
+
+
+class Coordinate(NamedTuple):
+    """A map from μ to t, in which densities have no pole."""
+
+    forward: Callable[[Array], Array]
+    backward: Callable[[Array], Array]
+    log_slope: Callable[[Array], Array]
+
+
+def coordinate_of(laws: Any) -> Coordinate:
+    if isinstance(laws, Gamma):
+        return Coordinate(lambda mu: jnp.log(jnp.clip(mu, 1e-250, 1e250)), jnp.exp, jnp.asarray)
+    if isinstance(laws, Beta):
+        return Coordinate(
+            lambda mu: jax.scipy.special.logit(jnp.clip(mu, 1e-250, 1 - 1e-15)),
+            jax.nn.sigmoid,
+            lambda t: jax.nn.log_sigmoid(t) + jax.nn.log_sigmoid(-t),
+        )
+    return Coordinate(jnp.asarray, jnp.asarray, jnp.zeros_like)
+
+
+def in_blocks(score: Callable[[Any], Scores], rows: Sample, size: int) -> Scores:
+    """`score` of `size` rows at a time, which stay in the cache and wait only for each other."""
+    blocks = jax.tree.map(lambda leaf: leaf.reshape(-1, size), rows)
+    return jax.tree.map(jnp.ravel, jax.lax.map(score, blocks))
