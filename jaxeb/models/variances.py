@@ -114,8 +114,12 @@ def _fitted(table: Table) -> VariancePrior:
         return FLAT
 
     def most_df(units: float) -> float:
-        """So many units cannot show that their variances are more alike than this."""
-        return _df_of_spread(chance * math.sqrt(2 / max(units - 1, 0.5)))
+        """A few units may agree by luck, so their spread is taken as at least its standard error.
+
+        Beyond 32 the floor falls faster than that, so that it brings no bias to intervals.
+        """
+        others = max(units - 1, 0.5)
+        return _df_of_spread(chance * min(math.sqrt(2 / others), 8 / others))
 
     def log_likelihood(prior: VariancePrior) -> float:
         return counts @ logsumexp(prior.log_joint(logs, df), axis=1)

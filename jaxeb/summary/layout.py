@@ -10,6 +10,8 @@ from jaxeb.summary.cuts import keep, normal_score_shares, piecewise_constant, ta
 
 STRATA = 16
 _NOISE_QUANTILES = 512
+# A t law is slow to compute, and this many leave errors that a sample of 65,536 cannot feel.
+_MODERATED_QUANTILES = 64
 _VALUE_QUANTILES = 1280
 _LARGE_COUNT = 40
 _THIN_TAIL = 16
@@ -38,23 +40,24 @@ class Layout(NamedTuple):
 
 def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
     """A layout that suits these rows, which may be only a part of the data."""
-    edges, stratum = _plan_noise(rows.noise)
+    few = getattr(rows.plain(), "parts", None) and not partial
+    edges, stratum = _plan_noise(rows.noise, _MODERATED_QUANTILES if few else _NOISE_QUANTILES)
     # A censored range is a range of z, which cuts on a rate would pass through.
     noise = rows.noise if rows.ranges() is None else np.ones(())
     return _plan_values(rows.z, noise, edges, stratum, bins, rows.discrete, partial)
 
 
 @piecewise_constant
-def _plan_noise(noise: Numbers) -> tuple[Numbers, Numbers]:
+def _plan_noise(noise: Numbers, count: int) -> tuple[Numbers, Numbers]:
     """A level for each distinct noise if they are few, and otherwise narrow bins of its log."""
     xp = namespace(noise)
     ordered = xp.sort(noise.reshape(-1))
     gaps = xp.diff(xp.log(ordered), append=xp.log(ordered[-1:]))
     # Equal steps of gap^(2/3) give the least variance within levels.
     length = xp.cumsum(gaps ** (2 / 3))
-    steps = (np.arange(_NOISE_QUANTILES - 1) + np.pi / 6) / (_NOISE_QUANTILES - 1)
+    steps = (np.arange(count - 1) + np.pi / 6) / (count - 1)
     narrow = xp.append(take(ordered, xp.searchsorted(length, steps * length[-1])), ordered[-1])
-    distinct = take(keep(ordered), np.arange(_NOISE_QUANTILES + 1))
+    distinct = take(keep(ordered), np.arange(count + 1))
     own = xp.where(distinct[-1] == np.inf, distinct[:-1], narrow)
     edges = keep(xp.concatenate([own, ordered[ordered.size // 2] * _NOISE_RUNGS]))
 

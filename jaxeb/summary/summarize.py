@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxeb.checks import is_traced, require_x64
+from jaxeb.checks import is_traced, require_x64, warn
 from jaxeb.display import terminal
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.models.moderation import is_estimated, moderated
@@ -29,6 +29,8 @@ from jaxeb.summary.tally import add
 
 _QUIET_ROWS = 1 << 24
 _HELD_ROWS = 1 << 22
+# In the mean or the standard deviation of log se.
+_DRIFT = 0.02
 _NO_BINS = np.zeros(0)
 
 
@@ -107,7 +109,29 @@ def _with_variances(
         rows += math.prod(chunk.shape)
         if rows >= _HELD_ROWS and not in_memory:
             break
-    return itertools.chain(held, chunks), fit_variances([*filter(is_estimated, held)])
+    variances = fit_variances([*filter(is_estimated, held)])
+    return itertools.chain(held, _like_the_first(held, chunks)), variances
+
+
+def _like_the_first(held: list[Sample], later: Iterator[Sample]) -> Iterator[Sample]:
+    """The later chunks, with a warning at the end if the held ones do not stand for them."""
+
+    def moments(chunk: Sample) -> np.ndarray:
+        se = np.broadcast_to(chunk.noise, chunk.shape)
+        logs = np.log(se[(se > 0) & (se < np.inf)])
+        return np.array([logs.size, logs.sum(), logs @ logs])
+
+    rest = np.zeros(3)
+    for chunk in later:
+        rest += moments(chunk)
+        yield chunk
+    if rest[0] and (first := np.sum([*map(moments, held)], axis=0))[0]:
+        _, mean, square = np.transpose([first / first[0], (first + rest) / (first + rest)[0]])
+        if max(np.ptp(mean), np.ptp(np.sqrt(np.abs(square - mean**2)))) > _DRIFT:
+            warn(
+                "The stream's first rows set the prior of the variances, but later standard errors "
+                "are unlike theirs. Pass a list of the chunks, or start with a random part of them."
+            )
 
 
 def _checked(sample: Any) -> Sample:

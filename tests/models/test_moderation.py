@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 from pathlib import Path
 
 import jax
@@ -160,6 +161,13 @@ def test_a_sorted_stream_is_moderated_as_one_sample():
     assert_allclose(added.tally.moments, whole.tally.moments, atol=1e-9)
     with pytest.raises(ValueError, match="one family"):
         eb.summarize([KnownScaleStudentSample(0, 1, 4), eb.StudentSample(0, 1, 4)])
+
+
+def test_a_stream_too_long_to_hold_warns_only_if_its_standard_errors_drift(monkeypatch):
+    monkeypatch.setattr(sys.modules["jaxeb.summary.summarize"], "_HELD_ROWS", 2000)
+    assert eb.summarize(iter([BIMODAL] * 3)).n == 6000
+    with pytest.warns(UserWarning, match="later standard errors are unlike"):
+        eb.summarize(iter([BIMODAL, BIMODAL.replace(noise=2 * BIMODAL.se)]))
 
 
 def test_censoring_and_selection_keep_the_model():
