@@ -98,7 +98,7 @@ def npmle(
             )
         data = summarize(data)
     variances = variances_for(data) if isinstance(data, Sample) else data.variances
-    data = moderated(data, variances)
+    given, data = data, moderated(data, variances)
     if priors is None:
         priors = default_priors(data)
     require_compatible(data if isinstance(data, Sample) else data.template, priors)
@@ -112,12 +112,12 @@ def npmle(
                 f"binned=False allows {most_entries:,} rows × components; got "
                 f"{math.prod(data.shape):,} × {priors.size:,}. Leave `binned` at its default."
             )
-    if isinstance(data, Sample) and rows is not None:
-        warn_of_p_values(data)
+    if isinstance(data, Sample) and isinstance(given, Sample) and rows is not None:
+        warn_of_p_values(given)
         warn_of_missing(missing, math.prod(data.shape))
         fit = _exact_fit(data, rows, priors, tol)
     else:
-        fit = _binned_fit(data, priors, tol)
+        fit = _binned_fit(given, priors, tol)
     prior = fitted_prior(data, priors, fit.prior.weights)
     fit = dataclasses.replace(fit, prior=with_variances(prior, variances))
     if concrete(fit.status) == Status.LOOSE:
@@ -141,6 +141,7 @@ def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> F
         message = "Cannot differentiate a binned NPMLE in the observations z: pass binned=False."
         data = data.replace(z=refuse_derivative(data.z, message))
     summary = summarize(data)
+    data = moderated(data, summary.variances)
     tails = tail_rows(data, summary) if isinstance(data, Sample) and not data.ranges() else None
     fit, impossible = _fit_cells(summary, summary.cells(priors), tails, priors, tol)
     if units := concrete(impossible):

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxeb.samples.arrays import Numbers, Rule, as_floats, finite
+from jaxeb.samples.arrays import Numbers, Rule, as_columns, as_floats, finite
 from jaxeb.samples.base import Sample, standard_error
 
 
@@ -29,6 +29,7 @@ class StudentSample(Sample):
     additive_noise = True
 
     def __init__(self, z: Any, se: Any, df: Any, *, counts: Any = None):
+        z, se, df = as_columns(z, se, df)
         self.df, self.parts = as_floats(df, "df"), ()
         super().__init__(z, se, counts)
 
