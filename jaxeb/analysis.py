@@ -41,7 +41,6 @@ class Analysis(eqx.Module):
     summary: Summary
     method: Method
     level: Numbers
-    has_default_class: bool = eqx.field(static=True)
 
     @property
     def priors(self) -> PriorClass:
@@ -53,14 +52,16 @@ class Analysis(eqx.Module):
     def confint(self, target: Target) -> ConfidenceInterval:
         """The intervals of a target, in its shape."""
         engine = self.engine
+        verdicts.require_target(target)
+        is_open = target.needs_density and self._holds_all_priors
         with eagerly(self, target):
-            rows, valid = self._rows(target)
-            if self.has_default_class:
-                verdicts.warn_of_points_beyond(target, self.priors)
+            rows, valid = self._rows(target, not is_open)
             chunk = chunk_size(engine.numbers_per_target)
             is_known = engine.settings.mesh is None and not is_traced((engine, rows))
             is_many = rows.shape[0] > chunk and type(rows) not in SEARCHED
-            if is_known and is_many and isinstance(engine, CertifiedEngine):
+            if is_open:
+                found = verdicts.open_density(rows)
+            elif is_known and is_many and isinstance(engine, CertifiedEngine):
                 found = ends_by_atlas(engine, rows, chunk)
             else:
                 found = self._over(_ends, rows, [*rows.sweep()])
@@ -110,11 +111,16 @@ class Analysis(eqx.Module):
             found, status = verdicts.of_solves(self.engine, found, valid)
         return found._replace(status=status, cuts=engine.cuts)
 
-    def _rows(self, target: Target) -> tuple[Target, Numbers]:
+    @property
+    def _holds_all_priors(self) -> bool:
+        return self.method.is_certified and self.priors.continuum() is not None
+
+    def _rows(self, target: Target, is_solved: bool = True) -> tuple[Target, Numbers]:
         """The flat target, with harmless values in place of bad ones; and which were good."""
         require_x64()
         verdicts.require_target(target)
-        target.require_defined(self.priors)
+        if is_solved:
+            target.require_defined(self.priors)
         target = target if is_traced(target) else jax.tree.map(np.asarray, target)
         valid, xp = target.is_valid(), namespace(target)
         return jax.tree.map(lambda leaf: xp.where(valid, leaf, 1.0), target).flatten(), valid
@@ -180,7 +186,7 @@ def prepare(
         chosen = default_priors(sample or summary) if priors is None else priors
         engine = method.prepare(Evidence(sample, summary, chosen), settings)
         engine = verdicts.of_engine(engine, summary, method)
-        return Analysis(engine, summary, method, level, priors is None)
+        return Analysis(engine, summary, method, level)
 
 
 def confint(
@@ -192,11 +198,16 @@ def confint(
 ) -> ConfidenceInterval:
     """Confidence intervals for a target. The arguments and options are those of `prepare`."""
     verdicts.require_target(target)
-    if priors is None:
+    if priors is None and needs_smooth_class(target, method):
         data = data if isinstance(data, Sample) else _summary(data, method, options.get("mesh"))
         with eagerly(data):
-            priors = default_priors(data, target.needs_density, getattr(target, "at", None))
+            priors = default_priors(data, smooth=True)
     return prepare(data, priors, method, **options).confint(target)
+
+
+def needs_smooth_class(target: Target, method: Method | None) -> bool:
+    """A method that rests on one fitted prior needs that prior to have the density asked for."""
+    return target.needs_density and isinstance(method, Method) and not method.is_certified
 
 
 def _summary(data: Data, method: Method | None, mesh: Mesh | None) -> Summary:

@@ -9,13 +9,11 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxeb.checks import concrete, is_traced, warn
-from jaxeb.kernels.grids import Units, is_covered
 from jaxeb.localizations.misfit import describe_misfit
 from jaxeb.methods.base import Ends, Engine, Method, Settings
 from jaxeb.models import is_compatible
-from jaxeb.priors import DiscretePriors, PriorClass
-from jaxeb.priors.defaults import stable_scale
-from jaxeb.samples import CustomSample, Sample
+from jaxeb.priors import PriorClass
+from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.status import Status
 from jaxeb.summary import Summary
@@ -151,24 +149,12 @@ def _cause(gap: float, engine: Engine) -> str:
     return f"The largest gap is {gap:.2g}." if gap > engine.settings.tol else "Raise `rank`."
 
 
-def warn_of_points_beyond(target: Target, priors: PriorClass) -> None:
-    """A class that was chosen from other values does not reach as far as these may need."""
-    at = getattr(target, "at", None)
-    if at is None or is_traced((at, priors)) or isinstance(at := at.plain(), CustomSample):
-        return
-    (lowest, highest), scale = priors.extent(), stable_scale(at)
-    z, noise = np.broadcast_arrays(at.z, at.noise)
-    informative = np.isfinite(z) & (noise > 0) & (noise < np.inf)
-    estimates, noise = scale.estimate(z[informative], noise[informative]), noise[informative]
-    low, high = np.min(lowest), np.max(highest)
-    is_far = (estimates < low) | (estimates > high)
-    if isinstance(priors, DiscretePriors):
-        grid = scale.forward(np.sort(priors.support))
-        points = Units(scale.forward(estimates), scale.spread(noise), np.ones(noise.size))
-        is_far |= ~is_covered(grid, points, 0.0, grid[0], grid[-1])
-    if beyond := np.count_nonzero(is_far):
+def open_density(targets: Target) -> Ends:
+    """Any data allow a prior with a spike, or a hole, at any one μ."""
+    if not is_traced(targets):
         warn(
-            f"The class holds μ between {low:.4g} and {high:.4g}, and {beyond:,} of the z point "
-            "beyond that or into a gap of its grid. Their intervals assume that μ does not: give a "
-            "wider class as the priors."
+            "Among all priors, no data can bound a density. To assume that the prior is smooth, "
+            "name a class such as NormalLocationMixtures or GammaMixtures as the priors."
         )
+    zeros: Any = np.zeros(targets.shape)
+    return Ends(zeros[:, None] + [0, np.inf], zeros + np.nan, zeros)

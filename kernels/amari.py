@@ -17,7 +17,7 @@ from .conic.sensitivity import moving_influence, moving_maximum
 from .conic.solver import select
 from .conic.sweep import Search, trivial_solutions
 from .critical import half_width, variance_price
-from .ranges import SIGNS, Components, Range, ratio_range
+from .ranges import SIGNS, Range, Ratios, capped_range
 
 Sides = Float[Array, "problems sides"]
 
@@ -25,6 +25,7 @@ Sides = Float[Array, "problems sides"]
 _ROUNDING = 1e-12
 # The rounds before the last only place its knots, so their gaps may be this much larger.
 _ROUGH = 16.0
+_COARSE = 0.15
 
 
 class Fold(NamedTuple):
@@ -88,14 +89,13 @@ def worst_biases(
 
 def minimax(
     fold: Fold,
-    functional: Float[Array, "problems sides components"],
-    price: Sides,
+    problems: Minimax,
     search: Search,
     guess: Solution | None = None,
     start: Solution | None = None,
 ) -> Affine:
     """The estimators of least bias² + price · variance, with a certified bias."""
-    frame, problems = Minimax.frame(fold.region, fold.design), Minimax(functional, price)
+    frame = Minimax.frame(fold.region, fold.design)
     found = search(frame, problems, guess, start)
     influence, worst = worst_biases(frame, problems, found)
     offset = (worst[..., 0] - worst[..., 1]) / 2
@@ -110,11 +110,12 @@ def minimax(
     )
 
 
-def linear_estimator(fold: Fold, functional: Components, rule: Rule, search: Search) -> Affine:
+def linear_estimator(fold: Fold, ratios: Ratios, rule: Rule, search: Search) -> Affine:
     """The estimator behind the interval for a linear target."""
+    functional, slack = jax.tree.map(lambda leaf: leaf[:, None], (ratios.values, ratios.slack))
 
     def tune(price: Array, _: None) -> tuple[Array, Affine]:
-        found = minimax(fold, functional[:, None], price, search)
+        found = minimax(fold, Minimax(functional, price, slack=slack), search)
         return rule.next_price(found.max_bias, found.se), found
 
     _, rounds = jax.lax.scan(tune, jnp.ones((len(functional), 1)), length=rule.rounds)
@@ -156,8 +157,7 @@ def _accepted(outer: _Knots, inner: _Knots) -> tuple[Float[Array, "problems 2"],
 
 def ratio_interval(
     folds: tuple[Fold, ...],
-    values: Components,
-    weights: Components,
+    ratios: Ratios,
     rule: Rule,
     search: Search,
     guess: Any = None,
@@ -166,21 +166,29 @@ def ratio_interval(
 
     The first round estimates at the pilot's ends, and each later one at the last round's ends.
     """
+    values, weights = ratios.values, ratios.weights
     nothing = [None] * len(folds)
     pilot_guesses, round_guesses = guess or (nothing, (nothing, None))
     pilots = [
-        ratio_range(fold.region, values, weights, search, own)
+        capped_range(fold.region, ratios, search, own)
         for fold, own in zip(folds, pilot_guesses, strict=True)
     ]
     pilot = jnp.max(jnp.stack([p.ends for p in pilots]) * -SIGNS, axis=0) * -SIGNS
+
+    if ratios.slack is not None:
+        # Where the grid's own slack is a good part of the pilot's range, no estimator can help.
+        centre = folds[0].region.centre[: values.shape[1]]
+        is_coarse = (ratios.slack * weights) @ centre > _COARSE * (pilot[:, 1] - pilot[:, 0])
+        weights = jnp.where(is_coarse[:, None], 0, weights)
+    slack = None if ratios.slack is None else jnp.stack([ratios.slack * weights] * 2, axis=1)
 
     def improve(carry: Any, given: Any) -> Any:
         (outer, c, price, last), (index, (guesses, lean)) = carry, given
         rough = search._replace(tol=search.tol * jnp.where(index < rule.rounds - 1, _ROUGH, 1))
         c = jnp.stack([c.min(1), c.max(1)], axis=1)
-        functional = (values[:, None] - c[..., None]) * weights[:, None]
+        problems = Minimax((values[:, None] - c[..., None]) * weights[:, None], price, slack=slack)
         found = [
-            minimax(fold, functional, price, rough, *own)
+            minimax(fold, problems, rough, *own)
             for fold, *own in zip(folds, guesses, last, strict=True)
         ]
         estimate, bias = jnp.array([(one.estimate, one.max_bias) for one in found]).mean(0)
@@ -189,8 +197,8 @@ def ratio_interval(
             # It is no part of a certificate, so a guess brings its own and saves this pass.
             leans = [f.readings.lean(one.influence) for f, one in zip(folds, found, strict=True)]
             lean = sum(leans) / len(folds) ** 2
-        slack = _ROUNDING * jax.lax.stop_gradient(jnp.max(jnp.abs(values * weights), 1)[:, None])
-        inner = _Knots(c, *rule.limits(estimate, bias + slack, se, lean))
+        rounding = _ROUNDING * jax.lax.stop_gradient(jnp.max(jnp.abs(values * weights), 1)[:, None])
+        inner = _Knots(c, *rule.limits(estimate, bias + rounding, se, lean))
         outer = select(index == 0, inner, outer)
         # Each fold's estimator has a larger share of the variance than of the bias.
         price = rule.next_price(bias, se) / len(folds)
@@ -200,7 +208,7 @@ def ratio_interval(
         return (outer, ends, price, last), (gap, accepted, (last, lean))
 
     price = jnp.ones_like(pilot) / len(folds)
-    blank = Minimax(jnp.zeros((*pilot.shape, values.shape[1])), price)
+    blank = Minimax(jnp.zeros((*pilot.shape, values.shape[1])), price, slack=slack)
     unsolved = [trivial_solutions(Minimax.frame(f.region, f.design), blank) for f in folds]
     start = (_Knots(pilot, pilot, pilot), pilot, price, jax.lax.stop_gradient(unsolved))
     by_round = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), round_guesses)
@@ -217,4 +225,5 @@ def ratio_interval(
     )
     hardest = last[0].point.x[:, jnp.arange(2), jnp.arange(2)[::-1], : values.shape[1]]
     witness = ([p.witness for p in pilots], jax.tree.map(lambda a: a.swapaxes(0, 1), solutions))
-    return Range(jnp.where(rejected[:, None], jnp.nan, ends), gap, hardest, witness)
+    ends = jnp.where(rejected[:, None], jnp.nan, ratios.released(ends))
+    return Range(ends, gap, hardest, witness)

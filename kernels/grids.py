@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.special import ndtr, ndtri
 
 SIZES = (128, 256, 512)
 
@@ -17,6 +18,12 @@ _MARGIN = 4.0
 _COARSEST = 2.0
 # No unit should be further than this many standard deviations from a point.
 _FARTHEST = 1.5
+# A unit's likelihood is lost to rounding beyond this many standard deviations.
+_SIGHT = 8.0
+_NOISIEST = 1e3
+_EXTRA, _TAIL_POINTS, _QUANTILES = 64, 7, 192
+# This many units are too few for a band to see, so their gaps are split last.
+_CROWD, _VOTERS = 16.0, 512
 
 Vector = Float[np.ndarray, " units"]
 
@@ -59,6 +66,55 @@ def adaptive_grid(units: Units, lower: float, upper: float) -> Float[np.ndarray,
         if misfit.max() <= _FARTHEST or len(extra) >= size // 8:
             return grid
         extra.append(units.value[misfit.argmax()])
+
+
+def extended_grid(
+    grid: Vector, units: Units, lower: float, upper: float, is_scarce: bool, symmetric: bool
+) -> Vector:
+    """The grid with points far beyond the data, and more in its widest gaps near a crowd.
+
+    Where points are scarce, quantiles of the data give every cell of z some of its own.
+    """
+    size = grid.size + _EXTRA + _QUANTILES * is_scarce
+    order, typical = np.argsort(units.value), units.typical_spread()
+    shares = np.cumsum(units.weight[order]) / units.weight.sum()
+
+    def at_quantiles(levels: Vector) -> Int[np.ndarray, " units"]:
+        return order[np.minimum(np.searchsorted(shares, levels), order.size - 1)]
+
+    # Even the noisiest unit's z cannot come from the outermost points.
+    margin = _SIGHT * np.minimum(units.spread, _NOISIEST * typical)
+    extra = [np.clip([0.0], lower, upper), np.array([lower, upper])]
+    for side, end in ((-1, grid[0]), (1, grid[-1])):
+        reach = max((side * (units.value - end) + margin).max(), 3 * _SIGHT * typical)
+        extra.append(end + side * np.geomspace(typical, reach, _TAIL_POINTS))
+    if is_scarce:
+        scores = -ndtri(0.5 / max(units.weight.sum(), 2)) * np.linspace(-1, 1, _QUANTILES)
+        extra.append(units.value[at_quantiles(ndtr(scores))])
+    grid = np.unique(np.clip(np.concatenate([grid, *extra]), lower, upper))
+    grid = grid[np.isfinite(grid)]
+    if symmetric:
+        grid, size = grid[grid >= 0], size // 2 + 1
+
+    some = at_quantiles((np.arange(_VOTERS) + 0.5) / _VOTERS)
+    value, spread = units.value[some, None], units.spread[some, None]
+    crowd = min(units.weight.sum() / _VOTERS / _CROWD, 1)
+
+    def urgency(points: Vector) -> Vector:
+        """Each gap's width in the spreads of the units that have it in sight, if they are many."""
+        widths = np.diff(points)
+        votes = np.abs(points[:-1] + widths / 2 - value) < _SIGHT * spread + widths / 2
+        seen = np.minimum(widths, _SIGHT * spread) / spread
+        return np.minimum(crowd * votes.sum(0), 1) * (votes * seen).sum(0) / (votes.sum(0) + 1e-9)
+
+    urgencies = urgency(grid)
+    while grid.size < size:
+        gap = urgencies.argmax()
+        grid = np.insert(grid, gap + 1, grid[gap] / 2 + grid[gap + 1] / 2)
+        urgencies = np.concatenate(
+            [urgencies[:gap], urgency(grid[gap : gap + 3]), urgencies[gap + 1 :]]
+        )
+    return np.append(-grid[:0:-1], grid) if symmetric else grid
 
 
 def bridging_widths(grid: Vector, units: Units) -> Vector:

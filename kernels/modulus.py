@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from .amari import Fold, worst_biases
 from .conic.problems import Modulus
 from .conic.sweep import Search
-from .ranges import Components
+from .ranges import Ratios
 
 
 class Continuity(NamedTuple):
@@ -22,17 +22,19 @@ class Continuity(NamedTuple):
     weights: Float[Array, "problems 2 components"]
 
 
-def modulus(fold: Fold, functional: Components, delta: Array, search: Search) -> Continuity:
+def modulus(fold: Fold, ratios: Ratios, delta: Array, search: Search) -> Continuity:
     frame = Modulus.frame(fold.region, fold.design)
-    problems = Modulus(functional[:, None], delta[:, None])
+    functional, slack = jax.tree.map(lambda leaf: leaf[:, None], (ratios.values, ratios.slack))
+    problems = Modulus(functional, delta[:, None], slack=slack)
     found = search(frame, problems)
     influence, worst = worst_biases(frame, problems, found)
     bias, se = jnp.maximum(worst.mean(-1), 0), jnp.sqrt(jnp.sum(influence**2, -1) + 1e-300)
 
     # The solver's pair may lie a little outside the ball: draw it together.
-    pair = found.point.x[:, 0, :, : functional.shape[1]]
+    pair = found.point.x[:, 0, :, : functional.shape[-1]]
     distance = jnp.linalg.norm((pair[:, 0] - pair[:, 1]) @ fold.design.T, axis=-1)
     middle, shrink = pair.mean(1, keepdims=True), delta / jnp.maximum(distance, delta)
     pair = jax.lax.stop_gradient(middle + shrink[:, None, None] * (pair - middle))
     gap = jax.lax.stop_gradient(problems).gap(found.attained, found.bound)
-    return Continuity(2 * bias[:, 0] + delta * se[:, 0], bias[:, 0], se[:, 0], gap, pair)
+    bias = jnp.where(ratios.is_unbounded(), jnp.inf, bias[:, 0])
+    return Continuity(2 * bias + delta * se[:, 0], bias, se[:, 0], gap, pair)

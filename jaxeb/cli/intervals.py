@@ -20,7 +20,6 @@ from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
 from jaxeb.display import flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
 from jaxeb.results import ConfidenceInterval
-from jaxeb.verdicts import warn_of_points_beyond
 
 Columns = dict[str, np.ndarray]
 
@@ -122,9 +121,8 @@ def intervals(
     if record is None:
         note_selection(data)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
-    chosen = chosen or eb.default_priors(data, goal.needs_density, getattr(goal, "at", None))
-    if record is not None:
-        warn_of_points_beyond(goal, chosen)
+    smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())
+    chosen = chosen or eb.default_priors(data, smooth)
     evidence = data if record is None else record.summary
     tol = row_tolerance(data) if per_row and tol is None else tol
     options = {} if record is None else record.options()

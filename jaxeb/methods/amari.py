@@ -1,7 +1,7 @@
 """AMARI: affine minimax estimators, with bias-aware Anderson–Rubin intervals."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -15,12 +15,19 @@ from jaxeb.kernels.amari import Fold, Rule, ratio_interval
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.interior import spectrum
 from jaxeb.kernels.conic.region import Region
-from jaxeb.kernels.ranges import Range
+from jaxeb.kernels.ranges import Range, Ratios
 from jaxeb.localizations import Localization, default_pilot
 from jaxeb.localizations.misfit import warn_if_noise_matters
 from jaxeb.methods.base import Engine, Evidence, Method, Settings, as_level
-from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel, selected
-from jaxeb.methods.regions import fitted_weights, leading, localize, require_localization
+from jaxeb.methods.certified import CertifiedEngine, range_kernel, selected
+from jaxeb.methods.regions import (
+    anchored,
+    fitted_weights,
+    leading,
+    localize,
+    outer_rows,
+    require_localization,
+)
 from jaxeb.methods.splitting import halves, part
 from jaxeb.models.identified import fitted_prior
 from jaxeb.priors import Prior, PriorClass
@@ -61,6 +68,7 @@ class AMARI(Method):
     criterion: str = eqx.field(static=True)
     split: str | None = eqx.field(static=True)
     key: Array | None
+    is_certified: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -99,10 +107,11 @@ class AMARI(Method):
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         sample, summary, priors = evidence
+        priors, anchors, settings = anchored(summary, priors, settings)
         cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
         alpha = namespace(self, settings).minimum(1 - self.pilot_level, settings.alpha / 2)
         if self.plug_in is None:
-            weights = fitted_weights(cells)
+            weights = fitted_weights(cells, outer_rows(summary, priors))
             plug_in, modelled = fitted_prior(summary, priors, weights), cells
         else:
             plug_in, others = self.plug_in, self.plug_in.priors
@@ -140,7 +149,7 @@ class AMARI(Method):
             warn_if_noise_matters(summary, cells, weights, status)
         cuts, shortest = cells.at_or_default(self.bins).cuts, self.criterion == "length"
         return AmariEngine(
-            priors, settings, status, plug_in, log_selection, folds, basis, cuts, shortest
+            priors, settings, status, plug_in, log_selection, anchors, folds, basis, cuts, shortest
         )
 
     def _pilot(self, summary: Summary) -> Localization:
@@ -206,11 +215,11 @@ class AmariEngine(CertifiedEngine):
     def rule(self) -> Rule:
         return Rule(self.settings.alpha, self.settings.ends, self.shortest)
 
-    def ratio_range(self, terms: Terms, guess: Any = None, witness: bool = False) -> Range:
-        arguments = (self.folds, terms.values, terms.weights, self.rule, self.search(terms), guess)
+    def ratio_range(self, terms: Ratios, guess: Any = None, witness: bool = False) -> Range:
+        arguments = (self.folds, terms, self.rule, self.search(terms), guess)
         return range_kernel(ratio_interval, witness)(*arguments)
 
-    def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> Range:
+    def minimum_range(self, pair: list[Ratios], guess: Any, witness: bool) -> Range:
         # Either probability's upper end can fall below a rate near 1/2, so that end is two-sided.
         # With no mass at 0 the two intervals mirror each other. With it, they share the error.
         settings = self.settings

@@ -1,7 +1,7 @@
 """What every method shares."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 from jax.sharding import Mesh
@@ -68,7 +68,9 @@ class Engine(eqx.Module):
 
 
 class Method(eqx.Module):
-    """A way to build intervals."""
+    """A way to build intervals. One that `is_certified` allows for every prior of its class."""
+
+    is_certified: ClassVar[bool] = False
 
     def cut_points(self) -> list[Any]:
         """The cut points that the summary must hold exactly: vectors, or None."""

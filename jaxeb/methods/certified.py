@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,14 @@ from jaxtyping import Array, Float
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
-from jaxeb.kernels.ranges import Components, Range, scaled_weights
+from jaxeb.kernels.ranges import Range, Ratios, scaled_weights
+from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Ends, Engine
+from jaxeb.methods.continuum import bounding_ratios, estimates
 from jaxeb.methods.probing import without_derivative
 from jaxeb.methods.quantile import quantile_range
 from jaxeb.methods.variance import variance_range
-from jaxeb.priors import Prior, PriorClass
+from jaxeb.priors import AllPriors, Prior, PriorClass
 from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance, Target
 
 # A component that is seen less often than e to this power counts as seen that often.
@@ -29,14 +31,6 @@ SEARCHED: dict[type, Callable[..., Range]] = {
 }
 
 
-class Terms(NamedTuple):
-    """Ratios Σ w·weights·values / Σ w·weights, with keys under which neighbours are alike."""
-
-    values: Components
-    weights: Components
-    keys: Float[Array, "problems 2"]
-
-
 class CertifiedEngine(Engine):
     """An engine whose ends come from certificates over a region.
 
@@ -46,6 +40,7 @@ class CertifiedEngine(Engine):
 
     plug_in: Prior
     log_selection: Float[Array, " components"] | None
+    anchors: Anchors | None
     simultaneous: ClassVar[bool] = False
 
     @property
@@ -53,10 +48,10 @@ class CertifiedEngine(Engine):
     def region(self) -> Region: ...
 
     @abc.abstractmethod
-    def ratio_range(self, terms: Terms, guess: Any = None, witness: bool = False) -> Range: ...
+    def ratio_range(self, terms: Ratios, guess: Any = None, witness: bool = False) -> Range: ...
 
     @abc.abstractmethod
-    def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> Range:
+    def minimum_range(self, pair: list[Ratios], guess: Any, witness: bool) -> Range:
         """The range of the smaller of P(μ ≥ 0 | z) and P(μ ≤ 0 | z)."""
 
     @property
@@ -64,11 +59,11 @@ class CertifiedEngine(Engine):
         rows, columns = self.region.rows.matrix.shape
         return 4 * (rows + 2 * columns)
 
-    def terms(self, targets: Target) -> Terms:
+    def terms(self, targets: Target) -> Ratios:
         targets.require_defined(self.priors)
-        return _terms(targets, self.priors, self.region, self.log_selection)
+        return ratios_of(targets, self.priors, self.region, self.log_selection, self.anchors)
 
-    def search(self, terms: Terms) -> Search:
+    def search(self, terms: Ratios) -> Search:
         return Search(self.settings.solvers, self.settings.tol, terms.keys, self.settings.polish)
 
     def ends(self, targets: Target, guess: Any = None, witness: bool = False) -> Ends:
@@ -79,16 +74,31 @@ class CertifiedEngine(Engine):
             found = SEARCHED[type(targets)](*without_derivative(self, targets))
         else:
             found = self.ratio_range(self.terms(targets), guess, witness)
-        return Ends(found.ends, targets(self.plug_in), *found[1:])
+        return Ends(found.ends, _estimates(targets, self.plug_in), *found[1:])
 
 
 @functools.partial(quick_jit, heavy=lambda targets, *_: targets.shape[0] > 64)
-def _terms(
-    targets: Target, priors: PriorClass, region: Region, log_selection: Array | None
-) -> Terms:
-    values, log_weights = targets.ratio(priors)
-    weights = scaled_weights(region, log_weights - _floored(log_selection))
-    return Terms(values.astype(float), weights, jnp.stack(targets.sweep(), axis=-1))
+def ratios_of(
+    targets: Target,
+    priors: PriorClass,
+    region: Region,
+    log_selection: Array | None,
+    anchors: Anchors | None,
+) -> Ratios:
+    if isinstance(priors, AllPriors):
+        ratios = bounding_ratios(targets, priors, region, log_selection, anchors)
+    else:
+        values, log_weights = targets.ratio(priors)
+        weights = scaled_weights(region, log_weights - _floored(log_selection))
+        ratios = Ratios(values.astype(float), weights)
+    return ratios._replace(keys=jnp.stack(targets.sweep(), axis=-1))
+
+
+@functools.partial(quick_jit, heavy=lambda targets, *_: targets.shape[0] > 64)
+def _estimates(targets: Target, plug_in: Prior) -> Float[Array, " targets"]:
+    return (
+        estimates(targets, plug_in) if isinstance(plug_in.priors, AllPriors) else targets(plug_in)
+    )
 
 
 @functools.cache

@@ -2,16 +2,21 @@
 
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
-
 from jaxeb import models
 from jaxeb.kernels import ranges
 from jaxeb.kernels.conic.region import Region
+from jaxeb.kernels.ranges import Ratios
 from jaxeb.localizations import DKW, Localization, default_localization
 from jaxeb.localizations.misfit import warn_if_noise_matters
 from jaxeb.methods.base import Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel
-from jaxeb.methods.regions import fitted_weights, localize, require_localization
+from jaxeb.methods.certified import CertifiedEngine, range_kernel
+from jaxeb.methods.regions import (
+    anchored,
+    fitted_weights,
+    localize,
+    outer_rows,
+    require_localization,
+)
 from jaxeb.models.identified import fitted_prior
 from jaxeb.summary import Summary
 
@@ -24,6 +29,7 @@ class FLocalization(Method):
     """
 
     localization: Localization | None = None
+    is_certified: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         require_localization(self.localization, "localization")
@@ -40,12 +46,13 @@ class FLocalization(Method):
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         _, summary, priors = evidence
+        priors, anchors, settings = anchored(summary, priors, settings)
         cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
         region, status = localize(self._localization(summary), cells, settings.alpha, settings.rank)
-        weights = fitted_weights(cells)
+        weights = fitted_weights(cells, outer_rows(summary, priors))
         warn_if_noise_matters(summary, cells, weights, status)
         plug_in = fitted_prior(summary, priors, weights)
-        return LocalizedEngine(priors, settings, status, plug_in, log_selection, region)
+        return LocalizedEngine(priors, settings, status, plug_in, log_selection, anchors, region)
 
     def _localization(self, summary: Summary) -> Localization:
         return self.localization or default_localization(summary)
@@ -59,11 +66,10 @@ class LocalizedEngine(CertifiedEngine):
     def region(self) -> Region:
         return self.localized
 
-    def ratio_range(self, terms: Terms, guess: Any = None, witness: bool = False) -> ranges.Range:
-        arguments = (self.region, terms.values, terms.weights, self.search(terms), guess)
+    def ratio_range(self, terms: Ratios, guess: Any = None, witness: bool = False) -> ranges.Range:
+        arguments = (self.region, terms, self.search(terms), guess)
         return range_kernel(ranges.ratio_range, witness)(*arguments)
 
-    def minimum_range(self, pair: list[Terms], guess: Any, witness: bool) -> ranges.Range:
-        values = jnp.stack([terms.values for terms in pair], axis=1)
-        arguments = (self.region, values, pair[0].weights, self.search(pair[0]), guess)
+    def minimum_range(self, pair: list[Ratios], guess: Any, witness: bool) -> ranges.Range:
+        arguments = (self.region, pair, self.search(pair[0]), guess)
         return range_kernel(ranges.minimum_range, witness)(*arguments)

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 from jaxeb.kernels import modulus as kernel
 from jaxeb.kernels.amari import Fold, Rule, linear_estimator
 from jaxeb.kernels.conic.sweep import Search
+from jaxeb.kernels.ranges import Ratios
 from jaxeb.methods.amari import AmariEngine
 from jaxeb.methods.base import Engine
 from jaxeb.methods.certified import compiled
@@ -49,26 +50,25 @@ def require_linear(engine: Engine, target: Target, name: str) -> AmariEngine:
 def modulus(engine: AmariEngine, rows: tuple[Target, Array]) -> kernel.Continuity:
     targets, delta = rows
     terms = engine.terms(targets)
-    return _modulus(engine.folds[0], terms.values, delta, engine.search(terms))
+    return _modulus(engine.folds[0], terms, delta, engine.search(terms))
 
 
 @compiled
-def _modulus(fold: Fold, values: Array, delta: Array, search: Search) -> kernel.Continuity:
+def _modulus(fold: Fold, ratios: Ratios, delta: Array, search: Search) -> kernel.Continuity:
     keys = jnp.column_stack([jnp.log(delta), search.keys])
-    return kernel.modulus(fold, values, delta, search._replace(keys=keys))
+    return kernel.modulus(fold, ratios, delta, search._replace(keys=keys))
 
 
 def estimator(engine: AmariEngine, targets: Target) -> AffineEstimator:
     terms = engine.terms(targets)
-    return _estimator(
-        engine.folds[0], engine.basis, terms.values, engine.rule, engine.search(terms)
-    )
+    return _estimator(engine.folds[0], engine.basis, terms, engine.rule, engine.search(terms))
 
 
 @compiled
 def _estimator(
-    fold: Fold, basis: Array, values: Array, rule: Rule, search: Search
+    fold: Fold, basis: Array, ratios: Ratios, rule: Rule, search: Search
 ) -> AffineEstimator:
-    found = linear_estimator(fold, values, rule, search)
+    found = linear_estimator(fold, ratios, rule, search)
     q = jnp.einsum("scr,tr->tsc", basis, found.influence[:, 0]) + found.offset[..., None]
-    return AffineEstimator(q, found.estimate[:, 0], found.max_bias[:, 0], found.se[:, 0], found.gap)
+    max_bias = jnp.where(ratios.is_unbounded(), jnp.inf, found.max_bias[:, 0])
+    return AffineEstimator(q, found.estimate[:, 0], max_bias, found.se[:, 0], found.gap)

@@ -13,11 +13,11 @@ from jaxeb.checks import is_traced
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.solver import select
 from jaxeb.kernels.derivatives import refuse_derivative
-from jaxeb.kernels.ranges import Components, Range
+from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
 from jaxeb.targets import Target
 
 if TYPE_CHECKING:
-    from jaxeb.methods.certified import CertifiedEngine, Terms
+    from jaxeb.methods.certified import CertifiedEngine
 
 State = TypeVar("State")
 Rows = Float[Array, " problems"]
@@ -64,7 +64,7 @@ def repeat(
     return state
 
 
-def probe(engine: "CertifiedEngine", terms: "Terms", wanted: Open, alpha: ArrayLike) -> Probe:
+def probe(engine: "CertifiedEngine", terms: Ratios, wanted: Open, alpha: ArrayLike) -> Probe:
     """The ranges of the `wanted` ratios. Only a pointwise engine has a use for `alpha`."""
     traced, settings = is_traced((engine, terms, wanted)), engine.settings
     xp = jnp if traced else np
@@ -73,7 +73,7 @@ def probe(engine: "CertifiedEngine", terms: "Terms", wanted: Open, alpha: ArrayL
     def attempt(state: tuple[Array, Probe]) -> tuple[Array, Probe]:
         count, known = state
         own = dataclasses.replace(settings, tol=tol, alpha=xp.where(count == 0, alpha, _CAUTIOUS))
-        asked = terms._replace(values=_only(terms.values, known.rejected))
+        asked = _only(terms, known.rejected)
         found = dataclasses.replace(engine, settings=own).ratio_range(asked)
         return count + 1, _read(known, found, terms, count == 0, engine.simultaneous)
 
@@ -90,9 +90,12 @@ def mean_under(mixture: Array, weights: Components, values: Components) -> Array
 
 
 @quick_jit
-def _only(values: Components, wanted: Open) -> Components:
+def _only(terms: Ratios, wanted: Open) -> Ratios:
     """A problem with constant values costs no solve."""
-    return jnp.where(wanted[:, None], values, 0.0)
+    kept = jax.tree.map(
+        lambda leaf: jnp.where(wanted[:, None], leaf, 0.0), (terms.values, terms.slack)
+    )
+    return terms._replace(values=kept[0], slack=kept[1])
 
 
 @quick_jit
@@ -102,8 +105,11 @@ def _blank(values: Components, wanted: Open) -> Probe:
 
 
 @quick_jit
-def _read(known: Probe, found: Range, terms: "Terms", first: Array, attains: bool) -> Probe:
-    attained = mean_under(found.extremes, terms.weights, terms.values)
+def _read(known: Probe, found: Range, terms: Ratios, first: Array, attains: bool) -> Probe:
+    problems = terms.problems()
+    mass = found.extremes * problems.weights
+    attained = problems.capped(jnp.sum(mass * problems.values, -1) / jnp.sum(mass, -1))
+    attained = terms.released(attained * SIGNS)
     reached = jnp.where(attains & ~jnp.isnan(attained), attained, found.ends)
     gap = jnp.where(attains & jnp.isfinite(found.gap), 0.0, found.gap)
     rejected = ~first | (jnp.isnan(found.ends).any(1) & ~jnp.isnan(gap))

@@ -14,15 +14,16 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxeb.checks import is_traced
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.solver import select
-from jaxeb.kernels.ranges import Range
+from jaxeb.kernels.ranges import Range, Ratios
+from jaxeb.methods.anchors import raw_estimate
 from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, probe, repeat
-from jaxeb.priors import PriorClass
+from jaxeb.priors import AllPriors, PriorClass
 from jaxeb.priors.base import ROUNDING
 from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import PosteriorProbability, PosteriorQuantile
 
 if TYPE_CHECKING:
-    from jaxeb.methods.certified import CertifiedEngine, Terms
+    from jaxeb.methods.certified import CertifiedEngine
 
 _MOST_ROUNDS = 120
 # A probability of 0 or 1 would pin the next x to the bracket's other side.
@@ -78,7 +79,17 @@ def quantile_range(engine: "CertifiedEngine", targets: PosteriorQuantile) -> Ran
         found = probe(engine, _negated(terms, targets.q), state.is_open, alpha)
         return _updated(state, found, support, targets.q, settings.tol)
 
-    return repeat(_goes_on, step, start, is_traced((engine, targets, start))).found
+    last = repeat(_goes_on, step, start, is_traced((engine, targets, start)))
+    return _opened(start, last, engine.priors) if engine.priors.continuum() else last.found
+
+
+@quick_jit
+def _opened(first: _State, last: _State, priors: AllPriors) -> Range:
+    """Among all priors the first bracket is only a guess, so an end that stays on it is open."""
+    outer = [jnp.where(_IS_LOWER, state.left, state.right) for state in (first, last)]
+    stays = (outer[0] == outer[1]) & ~jnp.isnan(last.found.ends)
+    ends = jnp.where(stays, jnp.array([priors.lowest, priors.highest]), last.found.ends)
+    return last.found._replace(ends=ends)
 
 
 @quick_jit
@@ -97,6 +108,16 @@ def _start(
     high = jnp.where(possible, jnp.where(is_atom, location, high), -jnp.inf).max(1, keepdims=True)
     # Where no component is possible, the first solve finds that the target is not defined.
     low, high = (jnp.where(jnp.isfinite(end), end, 0.0) for end in (low, high))
+
+    if isinstance(priors, AllPriors):
+        # Mass near the data keeps a posterior from going further the other way.
+        mirrors = 2 * raw_estimate(targets.at)[:, None] - jnp.hstack([high, low])
+        mirrors = jnp.clip(mirrors, priors.lowest, priors.highest)
+        low, high = jnp.minimum(low, mirrors[:, :1]), jnp.maximum(high, mirrors[:, 1:])
+        low, high = (
+            jnp.maximum(2 * low - high, priors.lowest),
+            jnp.minimum(2 * high - low, priors.highest),
+        )
 
     atoms = jnp.where(possible & is_atom, location, jnp.inf)
     largest = jnp.max(jnp.where(atoms < jnp.inf, jnp.abs(atoms), 0), axis=1, keepdims=True)
@@ -140,9 +161,9 @@ def _below(targets: PosteriorQuantile, x: Rows) -> PosteriorProbability:
 
 
 @quick_jit
-def _negated(terms: "Terms", q: Numbers) -> "Terms":
+def _negated(terms: Ratios, q: Numbers) -> Ratios:
     """Minus the probability, whose lower end sets the quantile's. Rows of one q are neighbours."""
-    return terms._replace(values=-terms.values, keys=terms.keys.at[:, 0].add(q))
+    return terms.negated()._replace(keys=jnp.asarray(terms.keys).at[:, 0].add(q))
 
 
 @quick_jit

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from jaxeb.checks import is_traced
 from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.solver import select
-from jaxeb.kernels.ranges import Components, Range
+from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
 from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, mean_under, probe, repeat
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
@@ -24,9 +24,11 @@ from jaxeb.targets.arguments import column
 from jaxeb.targets.base import PosteriorTarget
 
 if TYPE_CHECKING:
-    from jaxeb.methods.certified import CertifiedEngine, Terms
+    from jaxeb.methods.certified import CertifiedEngine
 
 _MOST_ROUNDS = 64
+# It stands for an infinite mean, and has a finite square.
+_FARTHEST = 1e100
 
 Knots = Float[Array, "problems knots"]
 Weights = Float[Array, "problems 2 components"]
@@ -81,32 +83,39 @@ def variance_range(engine: "CertifiedEngine", targets: PosteriorVariance) -> Ran
     """
     settings, terms = engine.settings, engine.terms(PosteriorMean(targets.at))
     alpha = settings.alpha / sum(settings.ends)
-    origin = _middle(probe(engine, terms, jnp.ones(len(terms.values), bool), alpha).ends)
+    means = probe(engine, terms, jnp.ones(len(terms.values), bool), alpha).ends
+    origin, is_exact = _middle(means), terms.slack is None
     second = engine.terms(_SquaredDistance(targets.at, origin)).values
-    moments, start = _start(terms, second, origin, engine.region.centre)
+    moments, start = _start(terms, second, means, engine.region.centre)
 
     def step(state: _State) -> _State:
-        asked = terms._replace(values=_about(moments, state.m))
+        if is_exact:
+            asked = terms._replace(values=_about(moments, state.m))
+        else:
+            asked = engine.terms(_SquaredDistance(targets.at, origin + state.m))
         found = probe(engine, asked, state.is_open, alpha)
-        return _updated(state, found, moments, settings.tol, engine.simultaneous)
+        return _updated(state, found, moments, settings.tol, engine.simultaneous, is_exact)
 
     return repeat(_goes_on, step, start, is_traced((engine, targets, start))).found
 
 
 @quick_jit
 def _middle(ends: Pairs) -> Rows:
-    return jnp.nan_to_num(ends.mean(1))
+    return jnp.nan_to_num(jnp.nanmean(jnp.where(jnp.isinf(ends), jnp.nan, ends), axis=1))
 
 
 @quick_jit
 def _start(
-    terms: "Terms", second: Components, origin: Rows, centre: Array
+    terms: Ratios, second: Components, means: Pairs, centre: Array
 ) -> tuple[_Moments, _State]:
-    moments = _Moments(terms.values - origin[:, None], second, terms.weights)
+    origin = _middle(means)[:, None]
+    moments = _Moments(terms.values - origin, second, terms.weights)
     count, size = second.shape
     corners = jnp.broadcast_to(centre[:size], (count, 2, size))
     # No mean lies outside the components' means. The spare knots wait at the right end.
-    least, most = (end(moments.first, axis=1, keepdims=True) for end in (jnp.min, jnp.max))
+    problems = terms.problems()
+    reach = jnp.fmax(problems.capped(problems.values.max(-1)), means * SIGNS)
+    least, most = jnp.split(jnp.minimum(reach - origin * SIGNS, _FARTHEST) * SIGNS, 2, axis=1)
     knots = jnp.where(jnp.arange(_MOST_ROUNDS + 2) == 0, least, most)
     zeros, unknown = jnp.zeros(count), jnp.full((count, 2), jnp.inf)
     return moments, _State(
@@ -133,7 +142,10 @@ def _about(moments: _Moments, m: Rows) -> Components:
 
 
 @quick_jit
-def _updated(state: _State, seen: Probe, moments: _Moments, tol: Numbers, attains: bool) -> _State:
+def _updated(
+    state: _State, seen: Probe, moments: _Moments, tol: Numbers, attains: bool, is_exact: bool
+) -> _State:
+    """Unless `is_exact` the ratios have slack, so no prior's own variance reaches the upper end."""
     first, rows = state.rounds == 0, jnp.arange(len(state.m))
     knots, floors = _with_knot(state.knots, state.floors, state.m, seen.ends[:, 0])
     lower, weakest = _envelope(knots, floors)
@@ -153,6 +165,7 @@ def _updated(state: _State, seen: Probe, moments: _Moments, tol: Numbers, attain
         jnp.stack([own, variance[rows, best]], axis=1),
         jnp.stack([seen.ends[:, 0], upper], axis=1),
     )
+    reached = reached.at[:, 0].max(0)
     better = jnp.stack(
         [reached[:, 0] < state.reached[:, 0], reached[:, 1] > state.reached[:, 1]], 1
     )
@@ -166,11 +179,14 @@ def _updated(state: _State, seen: Probe, moments: _Moments, tol: Numbers, attain
         state.solver_gap,
     )
 
-    floor = NARROWEST * jnp.ptp(moments.second, axis=1) + 1e-9 * jnp.abs(upper) + 1e-300
-    width = jnp.maximum(reached[:, 1] - reached[:, 0], floor)
-    gaps = jnp.maximum(jnp.stack([reached[:, 0] - lower, upper - reached[:, 1]]) / width, 0)
+    floor = is_exact * NARROWEST * jnp.ptp(moments.second, axis=1) + 1e-9 * jnp.abs(upper) + 1e-300
+    width = jnp.maximum(jnp.where(is_exact, reached[:, 1], upper) - reached[:, 0], floor)
+    excess = jnp.where(is_exact, upper - reached[:, 1], state.found.ends[:, 1] - upper)
+    gaps = jnp.maximum(jnp.stack([reached[:, 0] - lower, excess]) / width, 0)
+    gaps = jnp.where(upper == jnp.inf, 0, gaps)
     # The upper end cannot improve once a round at its m has found no better prior.
     raises = attains & (gaps[1] > tol) & better[:, 1]
+    gaps = gaps.at[1].set(jnp.where(is_exact | raises, gaps[1], 0))
     m = jnp.where(raises, mean[rows, best], weakest)
     is_open = raises | ((gaps[0] > tol) & (m != state.m))
     rejected = (first & seen.rejected) | jnp.isnan(seen.ends).any(1) | (lower > upper + floor)

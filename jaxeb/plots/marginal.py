@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxeb.kernels import ranges
-from jaxeb.methods.certified import CertifiedEngine, Terms, range_kernel
+from jaxeb.methods.certified import CertifiedEngine, range_kernel
 from jaxeb.methods.regions import fitted_weights
 from jaxeb.plots.style import Axes, canvas, colour, finish, whole_ticks
 from jaxeb.status import Status
@@ -89,6 +89,8 @@ def _band(engine: CertifiedEngine, components: np.ndarray) -> np.ndarray:
     """The range of each row over the engine's region. Padding keeps the shape of the solve."""
     values: Any = np.pad(components, ((0, _BARS - len(components)), (0, 0)), "edge")
     keys: Any = np.stack([np.zeros(_BARS), np.arange(_BARS)], axis=-1)
-    terms = Terms(values, ranges.scaled_weights(engine.region, np.zeros_like(values)), keys)
-    arguments = (engine.region, terms.values, terms.weights, engine.search(terms), None)
+    terms = ranges.Ratios(
+        values, ranges.scaled_weights(engine.region, np.zeros_like(values)), keys=keys
+    )
+    arguments = (engine.region, terms, engine.search(terms), None)
     return np.asarray(range_kernel(ranges.ratio_range, False)(*arguments).ends)[: len(components)]

@@ -3,6 +3,7 @@
 from jaxeb.priors.base import Prior, PriorClass
 from jaxeb.priors.beta import BetaMixtures
 from jaxeb.priors.combined import SymmetricPriors, UnionPriors
+from jaxeb.priors.continuum import AllPriors
 from jaxeb.priors.defaults import default_priors
 from jaxeb.priors.discrete import DiscretePriors
 from jaxeb.priors.gamma import GammaMixtures
@@ -14,6 +15,7 @@ from jaxeb.priors.normal import (
 from jaxeb.priors.uniform import UniformMixtures
 
 __all__ = [
+    "AllPriors",
     "BetaMixtures",
     "DiscretePriors",
     "GammaMixtures",

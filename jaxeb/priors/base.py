@@ -55,6 +55,10 @@ class PriorClass(eqx.Module):
         kept[np.flatnonzero(~kept)[: -kept.sum() % _THINNED_STEP]] = True
         return jax.tree.map(lambda leaf: np.asarray(leaf)[kept], self), np.flatnonzero(kept)
 
+    def continuum(self) -> Any:
+        """The `AllPriors` that this class holds, and so equals; or None."""
+        return None
+
     def __or__(self, other: "PriorClass") -> "PriorClass":
         from jaxeb.priors.combined import UnionPriors
 

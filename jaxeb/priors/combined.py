@@ -3,7 +3,9 @@
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxeb.priors.base import Index, Mask, PriorClass
 from jaxeb.priors.composite import join
@@ -50,6 +52,12 @@ class UnionPriors(PriorClass):
 
         return both(a_low, b_low), both(a_high, b_high)
 
+    def continuum(self) -> Any:
+        return self.a.continuum() or self.b.continuum()
+
+    def slack(self) -> Float[Array, ""]:
+        return jnp.maximum(self.a.slack(), self.b.slack())
+
     def describe(self) -> str:
         return f"{self.a.describe()} | {self.b.describe()}"
 
@@ -73,6 +81,9 @@ class TransformedPriors(PriorClass):
     def thinned(self, needed: Mask) -> tuple[PriorClass, Index]:
         priors, index = self.priors.thinned(needed)
         return type(self)(priors), index
+
+    def slack(self) -> Float[Array, ""]:
+        return self.priors.slack()
 
     def describe(self) -> str:
         return f"{type(self).__name__}({self.priors.describe()})"

@@ -39,6 +39,9 @@ class Composite(Distribution):
     def log_between(self, lower: Values, upper: Values) -> Values:
         return self.each(lambda law: law.log_between(lower, upper))
 
+    def log_probability(self, lower: Values, upper: Values, slack: ArrayLike = 0.0) -> Values:
+        return self.each(lambda law: law.log_probability(lower, upper, slack))
+
     def cdf(self, x: Values) -> Values:
         return self.each(lambda law: law.cdf(x))
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxeb.checks import is_traced, require_x64
-from jaxeb.kernels.grids import Units, adaptive_grid, bridging_widths, is_covered
+from jaxeb.kernels.grids import Units, adaptive_grid, bridging_widths, extended_grid, is_covered
 from jaxeb.priors.base import PriorClass
 from jaxeb.priors.beta import BetaMixtures
-from jaxeb.priors.discrete import DiscretePriors
+from jaxeb.priors.continuum import AllPriors
 from jaxeb.priors.gamma import GammaMixtures
 from jaxeb.priors.normal import NormalLocationMixtures
 from jaxeb.priors.peaks import likelihood_peaks
@@ -110,14 +110,23 @@ def _own_scale(sample: CustomSample) -> StableScale:
     return StableScale(lambda z, noise: z, np.asarray, np.asarray, np.asarray, smooth)
 
 
+def coordinates(rows: Sample, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' estimates on their family's stable scale, and the spread of `noise` there."""
+    rows = rows.plain()
+    if stable_scale.dispatch(type(rows)) is stable_scale.__wrapped__:  # type: ignore[attr-defined]
+        return np.asarray(rows.z), noise
+    scale = stable_scale(rows)
+    return scale.forward(scale.estimate(rows.z, rows.noise)), scale.spread(noise)  # type: ignore[arg-type]
+
+
 def default_priors(
     data: "Sample | Summary", smooth: bool = False, at: Sample | None = None
 ) -> PriorClass:
-    """A grid of 128, 256 or 512 point masses that covers the data; with `smooth`, of densities.
+    """All priors, with a grid that suits the data; with `smooth`, only mixtures of densities.
 
-    It is finest where many precise units lie, and an outlier gets only a few points of its own.
-    If the data span too many standard errors for points alone, densities fill the gaps, beside
-    a point mass at 0. The grid also covers `at`, the points at which targets will be taken.
+    The grid is finest where many precise units lie, and an outlier gets only a few points of its
+    own. If the data span too many standard errors for points alone, fits also get densities that
+    fill the gaps. The grid is made to cover `at` as if those points were data.
     """
     scale, units, limits = _on_stable_scale(data)
     grid = _grid(data, units, limits)
@@ -125,8 +134,13 @@ def default_priors(
         units = Units(*map(np.append, units, far))
         grid = _grid(data, units, limits)
     bridges = bridging_widths(grid, units)
+    family = data if isinstance(data, Sample) else data.template
+    support = scale.backward(extended_grid(grid, units, *limits, bridges.any(), family.folded))
+    everything = AllPriors(
+        np.unique(np.clip(support, *family.parameter_range)), *family.parameter_range
+    )
     if not smooth and not bridges.any():
-        return DiscretePriors(scale.backward(grid))
+        return everything
 
     gaps = np.pad(np.diff(grid), 1, mode="edge")
     share = _WIDTH if smooth else _NEARLY_POINTS
@@ -136,7 +150,7 @@ def default_priors(
     pooled = np.sum(units.weight / units.spread**2) ** -0.5
     widths = np.where(np.isin(grid, limits), np.minimum(widths, pooled / 2), widths)
     densities = scale.smooth(scale.backward(grid), widths)
-    return densities if smooth or 0 not in grid else DiscretePriors([0.0]) | densities
+    return densities if smooth else everything | densities
 
 
 def _out_of_reach(

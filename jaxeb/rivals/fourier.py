@@ -1,6 +1,6 @@
 """The Fourier deconvolution estimator, with a certified bound on its bias."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,11 @@ from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.critical import half_width
-from jaxeb.kernels.ranges import SIGNS, ratio_range
+from jaxeb.kernels.ranges import SIGNS, Ratios, ratio_range
 from jaxeb.kernels.rivals.fourier import Deconvolution, deconvolution, highest_cutoff
 from jaxeb.localizations import Localization, default_pilot
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings, as_level
-from jaxeb.methods.certified import compiled
+from jaxeb.methods.certified import compiled, ratios_of
 from jaxeb.methods.regions import fitted_weights, localize, require_localization
 from jaxeb.priors import NormalLocationMixtures
 from jaxeb.rivals.shared import family_name
@@ -44,6 +44,7 @@ class Fourier(Method):
     cutoff: Numbers | None
     pilot: Localization | None
     pilot_level: Numbers
+    is_certified: ClassVar[bool] = True
 
     def __init__(
         self, cutoff: Any = None, pilot: Localization | None = None, pilot_level: Any = 0.99
@@ -69,6 +70,7 @@ class Fourier(Method):
         _, summary, priors = evidence
         if type(summary.template) is not NormalSample:
             raise ValueError(f"Fourier needs a NormalSample; got {family_name(summary.template)}.")
+        priors = priors.continuum() or priors
         cells = summary.cells(priors)
         alpha = namespace(self, settings).minimum(1 - self.pilot_level, settings.alpha / 2)
         region, status = localize(self.pilot or default_pilot(summary), cells, alpha, settings.rank)
@@ -123,22 +125,23 @@ class _Engine(Engine):
 
 
 @compiled
-def _functionals(engine: _Engine, targets: Target) -> tuple[Array, Array, Array]:
+def _functionals(engine: _Engine, targets: Target) -> tuple[Ratios, Array]:
     """The target at each component, and at each point of the grid. A density needs the blur."""
     points = NormalLocationMixtures(engine.estimator.grid, engine.estimator.blur)
     psi = targets.ratio(points).values
-    keys = jnp.stack(targets.sweep(), axis=-1)
-    return targets.ratio(engine.priors).values, jnp.where(jnp.isfinite(psi), psi, 0), keys
+    ratios = ratios_of(targets, engine.priors, engine.region, None, None)
+    return ratios, jnp.where(jnp.isfinite(psi), psi, 0)
 
 
 @compiled
-def _intervals(engine: _Engine, values: Array, psi: Array, keys: Array) -> Ends:
+def _intervals(engine: _Engine, ratios: Ratios, psi: Array) -> Ends:
     cells, settings, q = engine.cells, engine.settings, engine.estimator(psi)
     count, cutoffs = q.shape[:2]
-    bias = (values[:, None] - jnp.tensordot(q, cells.probabilities)).reshape(count * cutoffs, -1)
-    keys = jnp.column_stack([np.tile(np.arange(cutoffs), count), keys.repeat(cutoffs, axis=0)])
+    each = jax.tree.map(lambda leaf: leaf.repeat(cutoffs, axis=0), ratios)
+    bias = each.values - jnp.tensordot(q, cells.probabilities).reshape(count * cutoffs, -1)
+    keys = jnp.column_stack([np.tile(np.arange(cutoffs), count), each.keys])
     search = Search(settings.solvers, jnp.asarray(settings.tol), keys)
-    found = ratio_range(engine.region, bias, jnp.ones_like(bias), search)
+    found = ratio_range(engine.region, Ratios(bias, jnp.ones_like(bias), each.slack), search)
     least, most = jnp.moveaxis(found.ends.reshape(count, cutoffs, 2), -1, 0)
 
     def variance(table: Float[Array, "strata cells"]) -> Array:
@@ -156,4 +159,5 @@ def _intervals(engine: _Engine, values: Array, psi: Array, keys: Array) -> Ends:
     )
 
     best = np.arange(count), jnp.nanargmin(reach, axis=1)
-    return Ends(estimate[best][:, None] + SIGNS * reach[best][:, None], estimate[best], gap[best])
+    ends = estimate[best][:, None] + SIGNS * reach[best][:, None]
+    return Ends(ratios.released(ends), estimate[best], gap[best])

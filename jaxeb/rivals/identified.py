@@ -11,13 +11,13 @@ from jaxeb import models
 from jaxeb.analysis import confint
 from jaxeb.checks import require
 from jaxeb.kernels.compiling import quick_jit
+from jaxeb.kernels.ranges import Ratios
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations.base import Localization, padded_band
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import Terms
 from jaxeb.methods.flocalization import LocalizedEngine
 from jaxeb.methods.regions import fitted_weights, localize
-from jaxeb.priors import DiscretePriors, Prior, PriorClass
+from jaxeb.priors import AllPriors, DiscretePriors, Prior, PriorClass
 from jaxeb.results import ConfidenceInterval
 from jaxeb.rivals.shared import MOST_TRIALS, family_name, scores_size
 from jaxeb.samples import BinomialSample
@@ -59,6 +59,9 @@ class IdentifiedSet(Method):
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         _, summary, priors = evidence
+        if isinstance(priors, AllPriors):
+            # Its set is all but a point, beside which the slack between points would be large.
+            priors = DiscretePriors(priors.support)
         if type(summary.template) is not BinomialSample:
             raise ValueError(
                 f"IdentifiedSet needs a BinomialSample; got {family_name(summary.template)}."
@@ -70,7 +73,7 @@ class IdentifiedSet(Method):
         models.require_compatible(summary.template, prior.priors)
         band = _band(prior, priors, trials, np.arange(float(scores_size(summary, 1))))
         region, status = localize(_Given(None, band), cells, settings.alpha, settings.rank)
-        return _Engine(priors, settings, status, prior, None, region, trials)
+        return _Engine(priors, settings, status, prior, None, None, region, trials)
 
 
 class _Engine(LocalizedEngine):
@@ -81,7 +84,7 @@ class _Engine(LocalizedEngine):
         width = jax.lax.stop_gradient(found.ends[:, 1] - found.ends[:, 0])
         return found._replace(gap=found.gap * jnp.clip(width / _NARROWEST, 0, 1))
 
-    def terms(self, targets: Target) -> Terms:
+    def terms(self, targets: Target) -> Ratios:
         terms = super().terms(targets)
         if isinstance(targets, PosteriorTarget) and type(targets.at) is BinomialSample:
             return _linearised(self, targets, terms)
@@ -89,14 +92,14 @@ class _Engine(LocalizedEngine):
 
 
 @jax.jit
-def _linearised(engine: _Engine, targets: PosteriorTarget, terms: Terms) -> Terms:
+def _linearised(engine: _Engine, targets: PosteriorTarget, terms: Ratios) -> Ratios:
     """Where the marginal fixes a ratio's denominator it is linear, and so far easier to certify."""
     marginal = MarginalDensity(targets.at)(engine.plug_in)[:, None]
     fixed = (targets.at.noise <= engine.trials)[:, None] & (marginal > _RARE / 100)
     own = jnp.where(fixed, targets(engine.plug_in)[:, None], 0)
     shares = jnp.exp(targets.ratio(engine.priors).log_weights) / jnp.where(fixed, marginal, 1)
     values = jnp.where(fixed, own + (terms.values - own) * shares, terms.values)
-    return Terms(values, jnp.where(fixed, 1.0, terms.weights), terms.keys)
+    return terms._replace(values=values, weights=jnp.where(fixed, 1.0, terms.weights))
 
 
 @quick_jit

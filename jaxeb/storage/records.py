@@ -3,6 +3,8 @@
 The names of these fields are part of the file format.
 """
 
+import copy
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -21,11 +23,13 @@ from jaxeb.models.moderation import ModeratedPrior
 from jaxeb.models.variances import VariancePrior
 from jaxeb.priors import NormalLocationScaleMixtures, Prior, PriorClass
 from jaxeb.priors.base import parameters
-from jaxeb.samples import Sample, SelectedSample
+from jaxeb.samples import Sample, SelectedSample, StudentSample
 from jaxeb.samples.arrays import non_negative, positive
+from jaxeb.samples.student import Part
 from jaxeb.status import Status
 from jaxeb.summary import Summary
 from jaxeb.summary.layout import STRATA, Layout
+from jaxeb.summary.observed import MOST_ROWS, flat
 from jaxeb.summary.t_laws import MOMENTS_PER_LAW
 from jaxeb.summary.tally import Tally
 
@@ -100,6 +104,7 @@ class SummaryRecord(NamedTuple):
     highest_noise: Any
     reach: Any
     variances: VariancePrior | None
+    observed: Any
 
     @classmethod
     def of(cls, summary: Summary) -> "SummaryRecord":
@@ -121,6 +126,7 @@ class SummaryRecord(NamedTuple):
             highest_noise=tally.highest,
             reach=tally.reach,
             variances=summary.variances,
+            observed=None if summary.observed is None else _as_table(summary.observed),
         )
 
     def restored(self) -> Summary:
@@ -158,7 +164,30 @@ class SummaryRecord(NamedTuple):
             raise ValueError("the summary's cuts are out of order")
         if tally.counts.min() < 0 or not 0 < tally.counts.sum() < math.inf:
             raise ValueError("the summary's counts are negative, infinite or all zero")
-        return Summary(self.family.template, layout, tally, self.variances)
+        observed = None if self.observed is None else _as_rows(self.family, self.observed)
+        return Summary(self.family.template, layout, tally, self.variances, observed)
+
+
+def _as_table(rows: Sample) -> np.ndarray:
+    """Lines of z, noise and counts; then for Student noise its df, and three for each part."""
+    plain = rows.plain()
+    laws = [plain.df, *itertools.chain(*plain.parts)] if isinstance(plain, StudentSample) else []
+    table = np.array([rows.z, rows.noise, rows.counts, *laws])
+    return table[:, table[2] > 0]
+
+
+def _as_rows(family: Sample, table: np.ndarray) -> Sample:
+    z, noise, counts, *laws = table
+    rows = family.replace(z=z, noise=noise, counts=counts)
+    if laws:
+        parts = tuple(Part(*laws[start : start + 3]) for start in range(1, len(laws), 3))
+        student = copy.copy(rows.plain())
+        vars(student).update(df=laws[0], parts=parts)
+        bare = student.replace(z=None, noise=None, counts=None)
+        rows = student if rows.selection() is None else eqx.tree_at(lambda s: s.inner, rows, bare)
+    if table.ndim != 2 or z.size > MOST_ROWS or not np.all(rows.is_valid()):
+        raise ValueError("the summary's observed rows are not valid")
+    return flat(rows)
 
 
 class ModeratedPriorRecord(NamedTuple):

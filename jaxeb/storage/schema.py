@@ -27,7 +27,7 @@ from jaxeb.summary import Summary
 
 VERSION = 2
 # By version, the fields that it added to older entries. In earlier files they read as None.
-ADDED = {2: {"Summary": ("variances",)}}
+ADDED = {2: {"Summary": ("variances", "observed")}}
 
 
 class Entry(NamedTuple):
@@ -78,6 +78,7 @@ ENTRIES = {
     # A summary holds moderated rows, so its Student family is always that of a known scale.
     "StudentSample": _family(samples.KnownScaleStudentSample, "df"),
     "SelectedSample": _record(samples.SelectedSample, records.SelectionRecord),
+    "AllPriors": _arguments(priors.AllPriors, "support", "lowest", "highest"),
     "DiscretePriors": _arguments(priors.DiscretePriors, "support"),
     "NormalLocationMixtures": _arguments(priors.NormalLocationMixtures, "locations", "scale"),
     "NormalScaleMixtures": _arguments(priors.NormalScaleMixtures, "scales"),

@@ -22,6 +22,7 @@ from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.summary.censoring import avoiding_ranges, uncensored
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
 from jaxeb.summary.layout import plan_layout
+from jaxeb.summary.observed import observed_rows
 from jaxeb.summary.passes import guide_rows, placed, tallies
 from jaxeb.summary.summary import Summary, require_one_family
 from jaxeb.summary.t_laws import template_of
@@ -74,7 +75,7 @@ def summarize(
         require_cuts(extra, layout.bins, layout.by_rate)
     warn_of_p_values(first)
 
-    total, read, missing = None, 0, 0
+    total, observed, read, missing = None, None, 0, 0
     with _progress(math.prod(first.shape) if isinstance(data, Sample) else None) as advance:
         for given in chunks:
             if is_estimated(given) != is_estimated(first):
@@ -87,6 +88,7 @@ def summarize(
             if layout is None:
                 read, missing = read + math.prod(chunk.shape), missing + usable_rows(chunk)[1]
                 continue
+            observed = observed_rows(chunk, observed)
             for part, rows, gaps in tallies(layout, uncensored(layout, chunk), mesh):
                 if part is not None:
                     total = part if total is None else add(layout, total, part)
@@ -95,7 +97,7 @@ def summarize(
     if template is None or layout is None or total is None:
         raise ValueError(NO_USABLE_ROWS)
     warn_of_missing(missing, read)
-    return Summary(template, layout, total, variances)
+    return Summary(template, layout, total, variances, observed)
 
 
 def _with_variances(

@@ -19,6 +19,7 @@ from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import choose_cuts, keep
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
+from jaxeb.summary.observed import merged, padded
 from jaxeb.summary.t_laws import first_df, with_df
 from jaxeb.summary.tally import Tally, add
 
@@ -32,6 +33,7 @@ class Summary(eqx.Module):
     The pass counts into about 2,000 fine cells. The default cuts are chosen among those afterwards,
     so they suit all the data and not only the rows that the layout was made from.
     Estimated standard errors were moderated by `variances` before they were counted.
+    `observed` holds a counted row for each narrow range of z and noise that has any.
     """
 
     template: Sample
@@ -40,10 +42,17 @@ class Summary(eqx.Module):
     default_cuts: Numbers
     cuts: Numbers
     variances: VariancePrior | None
+    observed: Sample | None
 
     def __init__(
-        self, template: Sample, layout: Layout, tally: Tally, variances: VariancePrior | None
+        self,
+        template: Sample,
+        layout: Layout,
+        tally: Tally,
+        variances: VariancePrior | None,
+        observed: Sample | None,
     ):
+        self.observed = None if observed is None else padded(observed)
         self.template, self.layout, self.tally, self.variances = template, layout, tally, variances
         lowest, highest = concrete(tally.lowest), concrete(tally.highest)
         if lowest is not None and highest is not None:
@@ -121,7 +130,9 @@ class Summary(eqx.Module):
             )
         total = add(self.layout, self.tally, other.tally)
         total = total._replace(valid=total.valid & same)
-        return Summary(self.template, self.layout, total, self.variances)
+        return Summary(
+            self.template, self.layout, total, self.variances, merged(self.observed, other.observed)
+        )
 
     def __radd__(self, other: int) -> "Summary":
         """So that the built-in `sum`, which starts from 0, works."""

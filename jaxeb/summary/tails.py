@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxeb.checks import is_traced
+from jaxeb.checks import concrete, is_traced
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
@@ -24,6 +24,14 @@ class Tails(NamedTuple):
     rows: Sample
     lower: Numbers
     upper: Numbers
+
+
+def summary_tails(summary: Summary) -> Tails | None:
+    """From a summary's own observed rows, if they are known and stand for every unit."""
+    rows, n = summary.observed, concrete(summary.n)
+    if rows is None or n is None or is_traced(rows) or not np.isclose(np.sum(rows.counts), n):
+        return None
+    return tail_rows(take_rows(rows, rows.counts > 0), summary)
 
 
 def tail_rows(data: Sample, summary: Summary) -> Tails:

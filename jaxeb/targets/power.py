@@ -66,7 +66,7 @@ class PowerShare(LinearTarget):
 
         near, far = self._effect(self.lower), self._effect(self.upper)
         share = jnp.where(near == 0, between(-far, far), between(near, far) + between(-far, -near))
-        return jnp.where(column(self.upper < self.alpha), 0.0, share)
+        return jnp.where(column(self.upper < self.alpha), 0.0, jnp.minimum(share, 1.0))
 
     def _effect(self, power: Numbers) -> Values:
         """The |μ| that has this power: 0 up to alpha, and inf at 1."""

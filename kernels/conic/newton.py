@@ -129,8 +129,9 @@ class Newton(Solver):
         gain = program.objective
         if program.denominator is not None:
             # A small bonus on every component keeps the certificate clear of tiny denominators.
-            bonus = 0.5 * accuracy * tau / region.total(slack.x)
-            gain = gain + bonus * frame.equalities[0]
+            # Half of it goes by the start's multipliers, as the error that it must cover does.
+            for shape in (frame.equalities[0], frame.equalities[0] / frame.start):
+                gain = gain + 0.25 * accuracy * tau * shape / jnp.vdot(shape, slack.x)
 
         image = primal_image(slack.x, tau)
         residual = Unknowns(

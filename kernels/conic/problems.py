@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -25,10 +26,17 @@ def _unit(objective: Float[Array, " components"], frame: Frame) -> Float[Array, 
 
 
 class Ratio(Problem):
-    """The largest Σ w·weights·values / Σ w·weights. The two sides are `values` and its negative."""
+    """The largest Σ w·weights·values / Σ w·weights. The two sides are `values` and its negative.
+
+    A ratio that is known to be at most `cap` counts as that where it is larger.
+    """
 
     values: Float[Array, " components"]
     weights: Float[Array, " components"]
+    cap: Float[Array, ""] | None = None
+
+    def capped(self, value: Array) -> Array:
+        return value if self.cap is None else jnp.minimum(value, self.cap)
 
     @staticmethod
     def frame(region: Region) -> Frame:
@@ -48,12 +56,12 @@ class Ratio(Problem):
 
     def attained(self, frame: Frame, x: Float[Array, "1 columns"]) -> Float[Array, ""]:
         mass = x[0, : self.weights.shape[0]] * self.weights
-        return jnp.sum(mass * self.values) / jnp.sum(mass)
+        return self.capped(jnp.sum(mass * self.values) / jnp.sum(mass))
 
     def bound(
         self, frame: Frame, allowance: Float[Array, "1 components"], influence: Float[Array, " 0"]
     ) -> Float[Array, ""]:
-        return certified_maximum(self.values, allowance[0], self.weights)
+        return self.capped(certified_maximum(self.values, allowance[0], self.weights))
 
     def yardstick(self, attained: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
         floor = _NARROWEST * jnp.ptp(self.values, axis=-1) + 1e-9 * jnp.abs(attained)
@@ -65,9 +73,16 @@ class PairProblem(Problem):
 
     The dual is an affine estimator: its influence u has standard error ‖u‖, and its bias at the
     weights w is (functional − Rᵀu)·w up to a constant. The ball's last row is the total weight.
+    At each component the functional may be up to `slack` higher or lower.
     """
 
     functional: Float[Array, " components"]
+    slack: Float[Array, " components"] | None = eqx.field(default=None, kw_only=True)
+
+    def each_way(self, functional: Float[Array, "... components"]) -> Array:
+        """The most that a functional with this slack can be, and the most that its negative can."""
+        both = jnp.stack([functional, -functional], axis=-2)
+        return both if self.slack is None else both + self.slack[..., None, :]
 
     @staticmethod
     def _ball(region: Region, design: Float[Array, "rank components"]) -> Array:
@@ -76,15 +91,15 @@ class PairProblem(Problem):
 
     def _program(self, frame: Frame, design_scale: Array, total_scale: float) -> Program:
         centred = self.functional - self.functional @ frame.region.centre[: len(self.functional)]
-        unit = jnp.maximum(_unit(centred, frame), 0.1 * jnp.max(jnp.abs(centred)))
-        objective = frame.region.rows.pad(jnp.stack([centred, -centred]) / unit)
+        both = self.each_way(centred)
+        unit = jnp.maximum(_unit(centred, frame), 0.1 * jnp.max(jnp.abs(both)))
+        objective = frame.region.rows.pad(both / unit)
         scale = jnp.full(len(frame.ball), design_scale).at[-1].set(total_scale)
         return Program(objective, None, scale, unit, unit)
 
     def _separation(self, frame: Frame, x: Float[Array, "2 columns"]) -> tuple[Array, Array]:
-        difference = x[0] - x[1]
-        distance = jnp.linalg.norm(frame.ball[:-1, 0] @ difference)
-        return self.functional @ difference[: len(self.functional)], distance
+        distance = jnp.linalg.norm(frame.ball[:-1, 0] @ (x[0] - x[1]))
+        return jnp.sum(self.each_way(self.functional) * x[:, : len(self.functional)]), distance
 
     @staticmethod
     def same_total(ball: Float[Array, "ball 2 columns"]) -> Float[Array, "1 2 columns"]:
@@ -93,7 +108,7 @@ class PairProblem(Problem):
     def bias(self, frame: Frame, influence: Float[Array, "... rank"]) -> Array:
         """What the estimator leaves out of the functional at each component, and its negative."""
         bias = self.functional - influence @ frame.ball[:-1, 0, : self.functional.shape[-1]]
-        return jnp.stack([bias, -bias], axis=-2)
+        return self.each_way(bias)
 
     @property
     def subject(self) -> Float[Array, " components"]:

@@ -91,7 +91,7 @@ def _influence_model(held: Any, data: Any) -> Array:
         """The terms of the optimality conditions that the data can move."""
         x, multipliers, _ = solution.point
         price, penalty = fixed.dual_penalty(frame, solution)
-        gain = frame.region.rows.pad(jnp.stack([problem.functional, -problem.functional]))
+        gain = frame.region.rows.pad(problem.each_way(problem.functional))
         on_ball = jnp.tensordot(ball, x) + jax.grad(penalty, 1)(problem, price)
         on_x = gain + multipliers @ matrix + jnp.tensordot(price, ball, 1)
         return Unknowns(on_x, x @ matrix.T, jnp.append(on_ball, 0.0))

@@ -13,6 +13,8 @@ from .form import Frame, Point, Problem, Program, Solution
 
 # A gap that a solver reaches on any problem that it does not fail on.
 _REACHABLE = 1e-5
+# Rounding can spoil a ratio's certificate at a tiny weight. A new start then asks this much less.
+_COLD_STARTS, _RELAXATION = 3, 8.0
 
 
 def each_side(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -112,6 +114,7 @@ class Solver(eqx.Module):
         guess = trivial if known is None else known
         known = better(guess, trivial)
         aim = jnp.maximum(self.aim * tol, 1e-10)
+        most_starts = 1 if len(frame.ball) else _COLD_STARTS
 
         def resume(program: Program, guess: Point) -> Any:
             guess = Point(guess.x, *(dual / program.multiplier_unit for dual in guess[1:]))
@@ -124,17 +127,26 @@ class Solver(eqx.Module):
             return state, problem.certify(frame, point, exact=False), stuck
 
         def iterate(carry: Any) -> Any:
-            steps, state, best, running, warm = carry
+            steps, state, best, running, cold_starts = carry
             yardstick = problems.yardstick(best.attained)
             # Asked for too much at once, a solver may pass by every certificate that it can reach.
             asked = jnp.minimum(0.03 * (best.bound - best.attained), _REACHABLE * yardstick)
-            asked = jnp.maximum(aim * yardstick, asked)
+            asked = jnp.maximum(aim * yardstick, asked) * _RELAXATION ** jnp.maximum(
+                cold_starts - 1, 0
+            )
             state, candidate, stuck = each_side(advance)(problems, programs, state, asked)
             best = better(candidate, best, running)
             excess = (best.bound - best.attained) / yardstick
-            retry = stuck & warm & (excess > jnp.maximum(aim, _REACHABLE))
+            enough = jnp.maximum(jnp.where(cold_starts == 0, aim, tol), _REACHABLE)
+            retry = stuck & (cold_starts < most_starts) & (excess > enough)
             running &= (retry | ~stuck) & (excess > aim)
-            return steps + self.stride, select(retry, cold, state), best, running, warm & ~retry
+            return (
+                steps + self.stride,
+                select(retry, cold, state),
+                best,
+                running,
+                cold_starts + retry,
+            )
 
         cold = each_side(lambda program: self.start(shared, program))(programs)
         warm = guess.allowance.any((-2, -1))
@@ -142,7 +154,7 @@ class Solver(eqx.Module):
         _, _, best, _, _ = jax.lax.while_loop(
             lambda carry: (carry[0] + self.stride <= self.max_steps) & carry[3].any(),
             iterate,
-            (0, first, known, wanted[:, None] & (known.bound > known.attained), warm),
+            (0, first, known, wanted[:, None] & (known.bound > known.attained), 1 - warm),
         )
         exact = each_side(lambda problem, point: problem.certify(frame, point, exact=True))
         return better(exact(problems, best.point), trivial)

@@ -1,0 +1,93 @@
+"""Observed rows that stand for all the rest: one for each narrow range of z and of noise.
+
+Cells say how many units lie between two cuts. These say where, when the cuts are far apart.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeb.priors.defaults import coordinates
+from jaxeb.samples import Sample
+from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
+from jaxeb.summary.passes import BLOCK, SUBSAMPLE
+
+MOST_ROWS = 1 << 20
+_SIZES = (1 << 12, 1 << 16, MOST_ROWS)
+# The ranges: in standard errors, and in log noise.
+_STEP, _LOG_STEP = 0.125, 0.03
+
+
+def noise_class(noise: Numbers) -> Numbers:
+    xp = namespace(noise)
+    return xp.round(xp.log(noise) / _LOG_STEP)
+
+
+def observed_rows(sample: Sample, earlier: Sample | None) -> Sample | None:
+    """Flat rows with counts, for the exact values of a sample and for `earlier` ones."""
+    ranges = sample.ranges()
+    if ranges is not None:
+        counts = (ranges[0] == ranges[1]) * (1.0 if sample.counts is None else sample.counts)
+        sample = sample.unwrapped().replace(counts=counts)  # type: ignore[attr-defined]
+    if namespace(sample) is jnp:
+        # Rows on a device stay there, and only a bounded number are kept.
+        rows, _ = usable_rows(sample)
+        if rows is None or not all(_is_addressable(leaf) for leaf in jax.tree.leaves(rows)):
+            return earlier
+        rows = take_rows(rows, slice(None, None, math.ceil(math.prod(rows.shape) / SUBSAMPLE)))
+        return merged(earlier, flat(jax.lax.stop_gradient(rows)))
+    for rows, _ in usable_blocks(sample, BLOCK):
+        earlier = earlier if rows is None else merged(earlier, _condensed(rows))
+    return earlier
+
+
+def merged(first: Sample | None, second: Sample | None) -> Sample | None:
+    if first is None or second is None:
+        return first or second
+    xp = namespace(first, second)
+    rows = jax.tree.map(lambda a, b: xp.concatenate([a, b]), first, second)
+    return _condensed(rows) if xp is np else rows
+
+
+def padded(rows: Sample) -> Sample:
+    """Known rows, filled out with uncounted ones to one of three sizes."""
+    if namespace(rows) is jnp:
+        return rows
+    count = rows.z.size
+    size = next(size for size in _SIZES if count <= size)
+    rows = take_rows(rows, np.minimum(np.arange(size), count - 1))
+    return rows.replace(counts=rows.counts * (np.arange(size) < count))
+
+
+def _is_addressable(array: Numbers) -> bool:
+    return isinstance(array, np.ndarray | jax.core.Tracer) or array.is_fully_addressable
+
+
+def flat(rows: Sample) -> Sample:
+    rows = rows.replace(counts=1.0) if rows.counts is None else rows
+    return jax.tree.map(lambda leaf: namespace(leaf).broadcast_to(leaf, rows.shape), rows)
+
+
+def _condensed(rows: Sample, coarsening: float = 1.0) -> Sample | None:
+    if rows.counts is not None:
+        rows = take_rows(rows, np.flatnonzero(np.broadcast_to(rows.counts, rows.shape)))
+    if not rows.z.size:
+        return None
+    # With nothing else to keep in step, a plain sort is several times faster than an indirect one.
+    is_plain = sum(map(np.ndim, jax.tree.leaves(rows))) == 1
+    rows = rows.replace(z=np.sort(rows.z)) if is_plain else rows
+    level = noise_class(rows.noise) // coarsening
+    value, spread = coordinates(rows, np.exp(_LOG_STEP * coarsening * level))
+    keys = np.floor(value / (_STEP * coarsening * spread)) * 4096 + level % 4096
+    order = slice(None) if is_plain else np.argsort(keys)
+    keys = keys[order]
+    starts = np.append(0, 1 + np.flatnonzero(keys[1:] != keys[:-1]))
+    if starts.size > MOST_ROWS:
+        return _condensed(rows, 2 * coarsening)
+    rows, sizes = flat(rows), np.diff(starts, append=keys.size)
+    counts = sizes * rows.counts[0] if is_plain else np.add.reduceat(rows.counts[order], starts)
+    middles = starts + sizes // 2
+    return take_rows(rows, middles if is_plain else order[middles]).replace(counts=counts)

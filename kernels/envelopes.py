@@ -1,0 +1,153 @@
+"""From a ratio on a grid of μ to bounds that hold for every μ, between the points and beyond them.
+
+Arrays with an axis of two sides hold the negative of a lower bound, then an upper bound.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+Sides = Float[Array, "*batch 2 points"]
+Logs = Float[Array, "*batch points"]
+
+PROBES = 16
+_PROBE_STEPS = 4.0 ** np.arange(1, PROBES + 1)
+# A point whose weight is below this share of the largest is out of sight.
+_LOG_SIGHT = np.log(1e-16)
+# Out of sight, an unbounded value is put this many visible ranges past the visible ones.
+_OVERSHOOT = 4.0
+# A gap's error grows with the change in log weight across it. Up to the first of these it is well
+# under 1% of an interval, and by the second it is as large as that of moving μ to a neighbour.
+_FINE, _COARSE = 0.5, 6.5
+_BISECTIONS = 26
+
+
+class Envelope(NamedTuple):
+    """Finite `values` and `log_weights` on the grid, whose ratio bounds the true one.
+
+    That holds while the ratio is short of `edges`. Past them it may be as large as `suprema`.
+    """
+
+    values: Sides
+    log_weights: Logs
+    edges: Float[Array, "*batch 2"]
+    suprema: Float[Array, "*batch 2"]
+
+
+def probed(points: Float[Array, " points"], lowest: float, highest: float) -> Array:
+    """Sorted points with `PROBES` more at each end, which go far toward the ends of μ's range."""
+    width = jnp.ptp(points) / 16
+
+    def beyond(end: Array, limit: float) -> Array:
+        if np.isinf(limit):
+            return end + np.sign(limit) * width * _PROBE_STEPS
+        return limit + (end - limit) / _PROBE_STEPS
+
+    return jnp.concatenate([beyond(points[0], lowest)[::-1], points, beyond(points[-1], highest)])
+
+
+def nearby_maximum(values: Array, reach: int) -> Array:
+    padded = jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(reach, reach)], "edge")
+    size = values.shape[-1]
+    for start in {*range(2 * reach + 1)} - {reach}:
+        values = jnp.maximum(values, padded[..., start : start + size])
+    return values
+
+
+def coarseness(log_likelihood: Logs) -> Logs:
+    """From 0 where the grid resolves the likelihood, to 1 where a point may be far from its μ."""
+    steps = jnp.abs(jnp.diff(jnp.maximum(log_likelihood, -1e300), axis=-1))
+    steps = jnp.concatenate([steps[..., :1], steps, steps[..., -1:]], axis=-1)
+    steps = jnp.maximum(steps[..., :-1], steps[..., 1:])
+    return jnp.clip((steps - _FINE) / (_COARSE - _FINE), 0, 1)
+
+
+def is_growing(values: Sides) -> Bool[Array, "*batch 2 2"]:
+    """For each side and each end of the probes, whether the values rise there without limit."""
+    last, before = values[..., [0, -1]], values[..., [1, -2]]
+    return (last == jnp.inf) | (last - before > 1e-6 * (jnp.abs(last) + _span(values[..., 4:-4])))
+
+
+def _span(values: Array) -> Array:
+    return jnp.minimum(jnp.ptp(jnp.nan_to_num(values), axis=-1, keepdims=True), 1e300)
+
+
+def envelope(
+    points: Float[Array, " points"], values: Sides, log_weights: Logs, coarse: Logs
+) -> Envelope:
+    """For `probed` points. `coarse` is for the grid alone, and so is the result."""
+    fixed, logs = jax.lax.stop_gradient((values, log_weights))
+    grid, outermost = slice(PROBES, -PROBES), np.array([PROBES, -PROBES - 1])
+    top = logs[..., grid].max(-1, keepdims=True)
+    logs = (logs - top)[..., None, :]
+    # Overflow far outside the grid is no reason to refuse a target.
+    is_probe = np.abs(np.arange(len(points)) - (len(points) - 1) / 2) > len(points) / 2 - PROBES
+    fixed = jnp.where((is_probe & jnp.isnan(fixed)) | (logs == -jnp.inf), -jnp.inf, fixed)
+    growing, visible = is_growing(fixed), logs[..., grid] > _LOG_SIGHT
+    suprema = jnp.where(growing.any(-1), jnp.inf, fixed.max(-1))
+
+    pole = fixed[..., grid] == jnp.inf
+    finite = jnp.where(jnp.isinf(fixed), -jnp.inf, values)[..., grid]
+    own = jnp.where(finite == -jnp.inf, finite.max(-1, keepdims=True), finite)
+    own += coarse[..., None, :] * (jnp.maximum(nearby_maximum(finite, 2), own) - own)
+    edges = jnp.where(visible, own, -jnp.inf).max(-1, keepdims=True)
+    span = jnp.maximum(edges.sum(-2, keepdims=True), 0)
+    bounded = suprema[..., None] < jnp.inf
+    stand_in = jnp.where(bounded, jnp.maximum(suprema[..., None], edges), edges + _OVERSHOOT * span)
+    stand_in = jax.lax.stop_gradient(stand_in)
+
+    # Each outermost point takes the worst of the probes beyond it.
+    for end, beyond, grows in zip(
+        (0, -1), (slice(PROBES), slice(-PROBES, None)), jnp.moveaxis(growing, -1, 0), strict=True
+    ):
+        worst = jnp.where(grows, stand_in[..., 0], jnp.minimum(fixed[..., beyond].max(-1), 1e300))
+        own = own.at[..., end].max(jnp.minimum(worst, stand_in[..., 0]))
+
+    # Where the weight does not fall away from the grid, a μ beyond it can decide the ratio.
+    at_end, is_open = logs[..., outermost], points[outermost] != points[np.array([0, -1])]
+    rising = at_end > logs[..., outermost + np.array([1, -1])] + 0.01
+    lasting = growing & (logs[..., [0, -1]] > at_end - 5)
+    escapes = (is_open & (at_end > -jnp.inf) & (lasting | rising & (at_end > _LOG_SIGHT))).any(-1)
+    edges = jnp.where(bounded, jnp.inf, jax.lax.stop_gradient(edges))[..., 0]
+    return Envelope(
+        jnp.where(visible, own, stand_in),
+        jnp.where(visible[..., 0, :], log_weights[..., grid], top + _LOG_SIGHT),
+        jnp.where(escapes | (pole & visible).any(-1), -jnp.inf, edges),
+        suprema,
+    )
+
+
+def constrained_maximum(
+    values: Float[Array, "2 points"], log_sizes: Float[Array, " points"], is_credit: Array
+) -> Float[Array, " 2"]:
+    """The largest mean of `values` under any law whose credits outweigh its debits.
+
+    Each point is a credit or a debit, of size e^log_sizes. Every price of a debit gives a bound.
+    """
+    fixed, logs = jax.lax.stop_gradient((values, log_sizes))
+    largest = jnp.where(is_credit, logs, -jnp.inf).max()
+    sizes = jnp.where(is_credit, 1, -1) * jnp.exp(jnp.minimum(logs - largest, 500.0))
+    unit = jnp.ptp(jnp.where(is_credit, fixed, fixed[:, jnp.argmax(sizes), None])) + 1e-100
+
+    def best(log_price: Array) -> Float[Array, "kinds 2 points"]:
+        priced = fixed + unit * jnp.exp(log_price)[:, None] * sizes
+        return jnp.where(jnp.stack([is_credit, ~is_credit])[:, None], priced, -jnp.inf)
+
+    def halve(step: Array, log_price: Array) -> Array:
+        credit, debit = best(log_price).max(-1)
+        return log_price + jnp.where(debit > credit, 32.0, -32.0) * 0.5**step
+
+    priced = best(jax.lax.fori_loop(0, _BISECTIONS, halve, jnp.zeros(2)))
+    bound = jnp.where(jnp.isfinite(largest), priced.max((0, 2)), jnp.inf)
+
+    # The best law has two points, and its mean carries the derivative.
+    pair = priced.argmax(-1)
+    (credit, debit), (log_credit, log_debit) = values[np.arange(2), pair], log_sizes[pair]
+    mixes = (debit > credit) & jnp.isfinite(debit - credit + log_credit - log_debit)
+    share = jax.nn.sigmoid(jnp.where(mixes, log_credit - log_debit, 0))
+    mean = credit + share * jnp.where(mixes, debit - credit, 0)
+    mean = jnp.where(jnp.isfinite(mean), mean, 0)
+    return jnp.where(jnp.isnan(bound), jnp.inf, bound) + (mean - jax.lax.stop_gradient(mean))
