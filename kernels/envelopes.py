@@ -19,10 +19,14 @@ _PROBE_STEPS = 4.0 ** np.arange(1, PROBES + 1)
 _LOG_SIGHT = np.log(1e-16)
 # Out of sight, an unbounded value is put this many visible ranges past the visible ones.
 _OVERSHOOT = 4.0
-# A gap's error grows with the change in log weight across it. Up to the first of these it is well
-# under 1% of an interval, and by the second it is as large as that of moving μ to a neighbour.
-_FINE, _COARSE = 0.5, 6.5
+# So is a value this many spans of the likeliest ones past them, which would blunt the solvers.
+_LOG_LIKELY, _FARTHEST = -5.0, 10.0
+# Mixing a gap's ends misses by about the change in value across it, times an eighth of the change
+# in log weight. Where that change is this large, a point may stand for a μ two points away.
+_COARSE = 6.0
+_RISE = 0.01
 _BISECTIONS = 26
+_GRID, _ENDS = slice(PROBES, -PROBES), np.array([0, -1])
 
 
 class Envelope(NamedTuple):
@@ -62,7 +66,8 @@ def coarseness(log_likelihood: Logs) -> Logs:
     steps = jnp.abs(jnp.diff(jnp.maximum(log_likelihood, -1e300), axis=-1))
     steps = jnp.concatenate([steps[..., :1], steps, steps[..., -1:]], axis=-1)
     steps = jnp.maximum(steps[..., :-1], steps[..., 1:])
-    return jnp.clip((steps - _FINE) / (_COARSE - _FINE), 0, 1)
+    share = jnp.minimum(steps / _COARSE, 1)
+    return share * (1 + share) / 2
 
 
 def is_growing(values: Sides) -> Bool[Array, "*batch 2 2"]:
@@ -80,44 +85,58 @@ def envelope(
 ) -> Envelope:
     """For `probed` points. `coarse` is for the grid alone, and so is the result."""
     fixed, logs = jax.lax.stop_gradient((values, log_weights))
-    grid, outermost = slice(PROBES, -PROBES), np.array([PROBES, -PROBES - 1])
-    top = logs[..., grid].max(-1, keepdims=True)
+    top = logs[..., _GRID].max(-1, keepdims=True)
     logs = (logs - top)[..., None, :]
     # Overflow far outside the grid is no reason to refuse a target.
-    is_probe = np.abs(np.arange(len(points)) - (len(points) - 1) / 2) > len(points) / 2 - PROBES
+    is_probe = np.ones(len(points), bool)
+    is_probe[_GRID] = False
     fixed = jnp.where((is_probe & jnp.isnan(fixed)) | (logs == -jnp.inf), -jnp.inf, fixed)
-    growing, visible = is_growing(fixed), logs[..., grid] > _LOG_SIGHT
+    growing = is_growing(fixed)
     suprema = jnp.where(growing.any(-1), jnp.inf, fixed.max(-1))
+    bounded = suprema[..., None] < jnp.inf
 
-    pole = fixed[..., grid] == jnp.inf
-    finite = jnp.where(jnp.isinf(fixed), -jnp.inf, values)[..., grid]
+    finite = jnp.where(jnp.isinf(fixed), -jnp.inf, values)[..., _GRID]
     own = jnp.where(finite == -jnp.inf, finite.max(-1, keepdims=True), finite)
     own += coarse[..., None, :] * (jnp.maximum(nearby_maximum(finite, 2), own) - own)
-    edges = jnp.where(visible, own, -jnp.inf).max(-1, keepdims=True)
-    span = jnp.maximum(edges.sum(-2, keepdims=True), 0)
-    bounded = suprema[..., None] < jnp.inf
-    stand_in = jnp.where(bounded, jnp.maximum(suprema[..., None], edges), edges + _OVERSHOOT * span)
-    stand_in = jax.lax.stop_gradient(stand_in)
+    held = jax.lax.stop_gradient(own)
+
+    def reach(among: Array, spans: float) -> tuple[Array, Array]:
+        most = jnp.where(among, held, -jnp.inf).max(-1, keepdims=True)
+        return most, most + spans * jnp.maximum(most.sum(-2, keepdims=True), 0)
+
+    is_near = bounded | (held <= reach(logs[..., _GRID] > _LOG_LIKELY, _FARTHEST)[1])
+    visible = (logs[..., _GRID] > _LOG_SIGHT) & is_near.all(-2, keepdims=True)
+    edges, overshoot = reach(visible, _OVERSHOOT)
+    stand_in = jnp.where(bounded, jnp.maximum(suprema[..., None], edges), overshoot)
+    # A point out of sight gets the weight that its value would need at the stand-in's.
+    excess = jnp.where(held > stand_in, (held - edges) / (stand_in - edges + 1e-300), 1.0)
+    raised = jnp.maximum(logs[..., _GRID] + jnp.log(excess), _LOG_SIGHT).max(-2) + top
 
     # Each outermost point takes the worst of the probes beyond it.
-    for end, beyond, grows in zip(
-        (0, -1), (slice(PROBES), slice(-PROBES, None)), jnp.moveaxis(growing, -1, 0), strict=True
-    ):
-        worst = jnp.where(grows, stand_in[..., 0], jnp.minimum(fixed[..., beyond].max(-1), 1e300))
-        own = own.at[..., end].max(jnp.minimum(worst, stand_in[..., 0]))
+    beyond = jnp.stack([fixed[..., :PROBES].max(-1), fixed[..., -PROBES:].max(-1)], axis=-1)
+    beyond = jnp.where(growing, stand_in, jnp.minimum(beyond, stand_in))
+    own = own.at[..., _ENDS].max(beyond)
 
-    # Where the weight does not fall away from the grid, a μ beyond it can decide the ratio.
-    at_end, is_open = logs[..., outermost], points[outermost] != points[np.array([0, -1])]
-    rising = at_end > logs[..., outermost + np.array([1, -1])] + 0.01
-    lasting = growing & (logs[..., [0, -1]] > at_end - 5)
-    escapes = (is_open & (at_end > -jnp.inf) & (lasting | rising & (at_end > _LOG_SIGHT))).any(-1)
-    edges = jnp.where(bounded, jnp.inf, jax.lax.stop_gradient(edges))[..., 0]
+    matters = growing | (jnp.maximum(beyond, held[..., _ENDS]) > held.min(-1, keepdims=True))
+    escapes = _escapes(points, fixed, logs, growing) & matters
+    has_pole = (fixed[..., _GRID] == jnp.inf) & (logs[..., _GRID] > _LOG_SIGHT)
+    edges = jnp.where(bounded, jnp.inf, edges)[..., 0]
     return Envelope(
         jnp.where(visible, own, stand_in),
-        jnp.where(visible[..., 0, :], log_weights[..., grid], top + _LOG_SIGHT),
-        jnp.where(escapes | (pole & visible).any(-1), -jnp.inf, edges),
+        jnp.where(visible[..., 0, :], log_weights[..., _GRID], raised),
+        jnp.where(escapes.any(-1) | has_pole.any(-1), -jnp.inf, edges),
         suprema,
     )
+
+
+def _escapes(points: Array, values: Sides, logs: Array, growing: Array) -> Bool[Array, "*batch 2 2"]:
+    """At which ends a μ beyond the grid can outweigh all of it, however little mass it has."""
+    outermost, inward = np.array([PROBES, -PROBES - 1]), np.array([1, -1])
+    at_end, moments = logs[..., outermost], logs + jnp.log(jnp.abs(values))
+    rising = (at_end > logs[..., outermost + inward] + _RISE) & (at_end > _LOG_SIGHT)
+    lasting = growing & ~(moments[..., _ENDS] <= moments[..., _ENDS + inward] + _RISE)
+    lasting &= logs[..., _ENDS] > 10 * _LOG_SIGHT
+    return (points[outermost] != points[_ENDS]) & (rising | lasting)
 
 
 def constrained_maximum(
@@ -126,6 +145,7 @@ def constrained_maximum(
     """The largest mean of `values` under any law whose credits outweigh its debits.
 
     Each point is a credit or a debit, of size e^log_sizes. Every price of a debit gives a bound.
+    The points are `probed`, and a law that needs the outermost has no bound.
     """
     fixed, logs = jax.lax.stop_gradient((values, log_sizes))
     largest = jnp.where(is_credit, logs, -jnp.inf).max()
@@ -142,9 +162,11 @@ def constrained_maximum(
 
     priced = best(jax.lax.fori_loop(0, _BISECTIONS, halve, jnp.zeros(2)))
     bound = jnp.where(jnp.isfinite(largest), priced.max((0, 2)), jnp.inf)
+    pair = priced.argmax(-1)
+    is_last = jnp.stack([pair < 3, pair >= len(logs) - 3], axis=-1).any(0)
+    bound = jnp.where((is_last & is_growing(fixed)).any(-1), jnp.inf, bound)
 
     # The best law has two points, and its mean carries the derivative.
-    pair = priced.argmax(-1)
     (credit, debit), (log_credit, log_debit) = values[np.arange(2), pair], log_sizes[pair]
     mixes = (debit > credit) & jnp.isfinite(debit - credit + log_credit - log_debit)
     share = jax.nn.sigmoid(jnp.where(mixes, log_credit - log_debit, 0))

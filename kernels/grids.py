@@ -86,7 +86,7 @@ def extended_grid(
     margin = _SIGHT * np.minimum(units.spread, _NOISIEST * typical)
     extra = [np.clip([0.0], lower, upper), np.array([lower, upper])]
     for side, end in ((-1, grid[0]), (1, grid[-1])):
-        reach = max((side * (units.value - end) + margin).max(), 3 * _SIGHT * typical)
+        reach = max((side * (units.value - end) + margin).max(), 2 * _SIGHT * typical)
         extra.append(end + side * np.geomspace(typical, reach, _TAIL_POINTS))
     if is_scarce:
         scores = -ndtri(0.5 / max(units.weight.sum(), 2)) * np.linspace(-1, 1, _QUANTILES)

@@ -14,7 +14,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxeb.kernels.envelopes import (
     constrained_maximum,
-    is_growing,
     nearby_maximum,
     probed,
 )
@@ -31,6 +30,8 @@ from jaxeb.targets.base import PosteriorTarget, Target
 _NEIGHBOURS = np.arange(-4, 4)
 # A unit bounds μ to about this many of its standard errors, so noise that is off costs as many.
 _REACH = 7.0
+# Across a gap where a credit can peak, the target's log likelihood falls by less than this.
+_STEEPEST = 10.0
 _NEAR_UNIT, _AROUND_TARGET = 128, 48
 
 
@@ -70,12 +71,11 @@ class Anchors(NamedTuple):
         possible = log_weights > -jnp.inf
         values = nearby_maximum(jnp.where(possible, values, -jnp.inf), 1)
         least = -nearby_maximum(jnp.where(possible, -log_weights, -jnp.inf), 1)
-        log_weights = jnp.where(is_credit & possible, least, log_weights)
+        log_weights = jnp.where(is_credit & possible, jnp.maximum(least, log_weights - _STEEPEST), log_weights)
         is_void = ~possible & ~is_credit
         log_sizes = jnp.where(is_void, jnp.inf, log_sizes - jnp.where(is_void, 0, log_weights))
         bound = constrained_maximum(values, log_sizes, is_credit)
-        escapes = (is_growing(values) & (bound[:, None] >= values[:, [2, -3]])).any(-1)
-        return jnp.where(escapes | ~(unit.counts > 0), jnp.inf, bound)
+        return jnp.where(unit.counts > 0, bound, jnp.inf)
 
     def _nearest(self, at: Sample) -> Sample:
         """The best of the units beside this z: among those of like noise, and among all."""
