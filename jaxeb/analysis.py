@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ from jaxeb.checks import is_traced, require, require_x64
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
-from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
 from jaxeb.methods import AMARI, Method, linear
 from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
 from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
@@ -30,6 +30,7 @@ from jaxeb.summary.summary import require_grid_size
 from jaxeb.targets import Target
 
 Data = Sample | Iterable[Sample] | Summary
+Found = TypeVar("Found")
 
 _ENDS = {"both": (True, True), "lower": (True, False), "upper": (False, True)}
 
@@ -41,6 +42,8 @@ class Analysis(eqx.Module):
     summary: Summary
     method: Method
     level: Numbers
+    source: Array | None = None
+    """Moves with every traced input, so that a failure's derivative in each can be NaN."""
 
     @property
     def priors(self) -> PriorClass:
@@ -66,6 +69,7 @@ class Analysis(eqx.Module):
             else:
                 found = self._over(_ends, rows, [*rows.sweep()])
             numbers, status = verdicts.of_intervals(engine, _shaped(found, target.shape), valid)
+        numbers = self._undefined(numbers, status, target)
         names = self.method.describe(self.summary), self.method.guarantee(self.summary)
         return ConfidenceInterval(*numbers, status, self.level, target, self.priors, *names)
 
@@ -99,7 +103,7 @@ class Analysis(eqx.Module):
             found, status = verdicts.of_solves(
                 self.engine, _shaped(found, shape), valid & allowed.flag()
             )
-        omega, bias, se, gap, weights = found
+        omega, bias, se, gap, weights = self._undefined(found, status, target, delta)
         return Modulus(omega, se, bias, se, gap, status, delta, target, self.priors, weights)
 
     def estimator(self, target: Target) -> AffineEstimator:
@@ -109,7 +113,7 @@ class Analysis(eqx.Module):
             rows, valid = self._rows(target)
             found = _shaped(self._over(linear.estimator, rows, [*rows.sweep()]), target.shape)
             found, status = verdicts.of_solves(self.engine, found, valid)
-        return found._replace(status=status, cuts=engine.cuts)
+        return self._undefined(found, status, target)._replace(status=status, cuts=engine.cuts)
 
     @property
     def _holds_all_priors(self) -> bool:
@@ -127,7 +131,12 @@ class Analysis(eqx.Module):
 
     def _over(self, function: Any, rows: PyTree, keys: list[Numbers]) -> PyTree:
         chunk = chunk_size(self.engine.numbers_per_target)
-        return over_rows(function, self.engine, rows, keys, chunk, self.engine.settings.mesh)
+        engine, rows = fixed_where(self.engine.status >= verdicts.EMPTY, (self.engine, rows))
+        return over_rows(function, engine, rows, keys, chunk, engine.settings.mesh)
+
+    def _undefined(self, found: Found, status: Array, *arguments: PyTree) -> Found:
+        source = link(self.source, arguments)
+        return found if source is None else undefined_where(status >= verdicts.EMPTY, found, source)
 
 
 def _ends(engine: Engine, targets: Target) -> Ends:
@@ -184,9 +193,13 @@ def prepare(
         summary = _summary(data, method, mesh)
         sample = data if isinstance(data, Sample) else None
         chosen = default_priors(sample or summary) if priors is None else priors
-        engine = method.prepare(Evidence(sample, summary, chosen), settings)
+        inputs = Evidence(sample, summary, chosen), method, settings
+        if (source := link(inputs)) is not None:
+            valid = verdicts.inputs_valid(summary.valid, summary.template, chosen, settings)
+            inputs = fixed_where(~valid, inputs)
+        engine = inputs[1].prepare(inputs[0], inputs[2])
         engine = verdicts.of_engine(engine, summary, method)
-        return Analysis(engine, summary, method, level)
+        return Analysis(engine, summary, method, level, source)
 
 
 def confint(

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxeb.checks import concrete, is_traced, require, require_x64, warn
 from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
-from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
 from jaxeb.models import is_compatible, log_marginal, require_compatible
 from jaxeb.models.identified import fitted_prior
@@ -118,8 +118,11 @@ def npmle(
         fit = _exact_fit(data, rows, priors, tol)
     else:
         fit = _binned_fit(given, priors, tol)
-    prior = fitted_prior(data, priors, fit.prior.weights)
-    fit = dataclasses.replace(fit, prior=with_variances(prior, variances))
+    numbers = fitted_prior(data, priors, fit.prior.weights).weights, fit.log_likelihood
+    if (source := link((data, priors))) is not None:
+        numbers = undefined_where(fit.status == Status.INVALID, numbers, source)
+    prior = with_variances(priors.with_weights(numbers[0]), variances)
+    fit = dataclasses.replace(fit, prior=prior, log_likelihood=numbers[1])
     if concrete(fit.status) == Status.LOOSE:
         warn(
             f"The NPMLE did not reach tol={tol}: its log-likelihood may be up to "
@@ -143,6 +146,9 @@ def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> F
     summary = summarize(data)
     data = moderated(data, summary.variances)
     tails = tail_rows(data, summary) if isinstance(data, Sample) and not data.ranges() else None
+    if link((summary, priors)) is not None:
+        valid = summary.valid & is_compatible(summary.template, priors)
+        summary, tails, priors = fixed_where(~valid, (summary, tails, priors))
     fit, impossible = _fit_cells(summary, summary.cells(priors), tails, priors, tol)
     if units := concrete(impossible):
         raise ValueError(
@@ -155,8 +161,9 @@ def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> F
 @partial(quick_jit, heavy=lambda rows, priors, _: rows.z.size * priors.size > LIGHT_ENTRIES)
 def _fit_rows(rows: Sample, priors: PriorClass, tol: ArrayLike) -> tuple[Fit, Bool[Array, " rows"]]:
     """The fit, and which rows no component can produce."""
-    likelihood, offset, impossible = _row_likelihood(rows, priors)
     valid = rows.is_valid().all() & is_compatible(rows, priors)
+    rows, priors = fixed_where(~valid, (rows, priors))
+    likelihood, offset, impossible = _row_likelihood(rows, priors)
     mixture = mixture_weights(
         likelihood, jnp.where(valid, 1, jnp.nan) * jnp.asarray(rows.counts), tol
     )

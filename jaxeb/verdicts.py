@@ -48,12 +48,14 @@ def of_engine(engine: Engine, summary: Summary, method: Method) -> Engine:
     return dataclasses.replace(engine, status=status)
 
 
+def inputs_valid(valid: Any, template: Sample, priors: PriorClass, settings: Settings) -> Array:
+    valid = valid & (settings.alpha > 0) & (settings.alpha < 1) & (settings.tol > 0)
+    return valid & is_compatible(template, priors)
+
+
 @jax.jit
-def _with_inputs(
-    status: Array, valid: Array, template: Sample, priors: PriorClass, settings: Settings
-) -> Array:
-    valid &= (settings.alpha > 0) & (settings.alpha < 1) & (settings.tol > 0)
-    return jnp.where(valid & is_compatible(template, priors), status, INVALID)
+def _with_inputs(status: Array, *inputs: Any) -> Array:
+    return jnp.where(inputs_valid(*inputs), status, INVALID)
 
 
 def masked(tree: PyTree, shown: Numbers) -> PyTree:

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from jaxeb.checks import is_traced, require_x64
 from jaxeb.display import flat_arguments, varying
 from jaxeb.kernels.blocks import map_rows
+from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
 from jaxeb.kernels.quadrature import weigh
 from jaxeb.models import is_compatible, require_compatible
 from jaxeb.models.limits import component_posteriors
@@ -224,6 +225,11 @@ def _ratio(target: Target, priors: PriorClass) -> Ratio:
 
 @jax.jit
 def _evaluate(target: Target, prior: Prior) -> Array:
+    defined = _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
+    source, valid = link(prior, target), target.is_valid()
+    target, prior = fixed_where(~defined, (target, prior))
+    # Harmless values in place of bad ones keep NaN out of the prior's derivatives.
+    target = jax.tree.map(lambda leaf: jnp.where(valid, leaf, 1.0), target)
     oriented = target._oriented(prior.priors)
     split = eqx.tree_at(lambda prior: prior.priors, prior, oriented).split()
 
@@ -231,5 +237,5 @@ def _evaluate(target: Target, prior: Prior) -> Array:
         return jnp.broadcast_to(rows._value(split), rows.shape)
 
     values = map_rows(of_rows, target.flatten(), rows_per_block(split.priors))
-    valid = target.is_valid() & _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
-    return jnp.where(valid, values.reshape(target.shape), jnp.nan)
+    values = jnp.where(valid & defined, values.reshape(target.shape), jnp.nan)
+    return undefined_where(jnp.isnan(values), values, source)
