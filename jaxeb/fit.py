@@ -24,8 +24,8 @@ from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import as_floats
 from jaxeb.samples.distinct import distinct_rows, padded
-from jaxeb.samples.normal import warn_of_p_values
 from jaxeb.samples.rows import warn_of_missing
+from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary, summarize
 from jaxeb.summary.summary import require_grid_size
@@ -113,7 +113,7 @@ def npmle(
                 f"{math.prod(data.shape):,} × {priors.size:,}. Leave `binned` at its default."
             )
     if isinstance(data, Sample) and isinstance(given, Sample) and rows is not None:
-        warn_of_p_values(given)
+        warn_of_misreading(given)
         warn_of_missing(missing, math.prod(data.shape))
         fit = _exact_fit(data, rows, priors, tol)
     else:

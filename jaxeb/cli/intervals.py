@@ -15,7 +15,7 @@ from jaxeb.cli.catalog import ESTIMATES, EXAMPLES, LOCALIZATIONS, METHODS, TARGE
 from jaxeb.cli.messages import working
 from jaxeb.cli.points import grid_target, row_target, row_tolerance
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
-from jaxeb.cli.source import Source, describe, is_missing, note_selection
+from jaxeb.cli.source import Source, describe, is_missing
 from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
 from jaxeb.display import flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
@@ -118,8 +118,6 @@ def intervals(
     else:
         data = built_in.data() if record is None else saved.typical_rows(record.summary)
     check_outputs(file, out, rows=data.shape[0] * per_row)
-    if record is None:
-        note_selection(data)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
     smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())
     chosen = chosen or eb.default_priors(data, smooth)

@@ -12,7 +12,7 @@ from jaxeb.cli.catalog import FAMILIES, Family
 from jaxeb.cli.messages import counting_from_one, note
 from jaxeb.cli.specs import choose, parse_range
 from jaxeb.samples import CensoredSample, Sample, SelectedSample
-from jaxeb.samples.screening import RATIOS, warn_of_misreading
+from jaxeb.samples.screening import RATIOS
 from jaxeb.samples.weights import design_effect
 
 if TYPE_CHECKING:
@@ -131,9 +131,6 @@ def describe(sample: Sample) -> str:
     censored = f", {np.sum(np.less(*ends)):,} rows censored" if (ends := sample.ranges()) else ""
     selected = ", selected" if sample.selection() else ""
     return f"Data: {units:,.10g} units of a {type(sample.plain()).__name__}{censored}{selected}"
-
-
-note_selection = warn_of_misreading
 
 
 def is_missing(sample: Sample) -> np.ndarray:

@@ -4,9 +4,6 @@ from typing import Any
 
 from jaxeb.samples.arrays import Numbers, Rule, finite
 from jaxeb.samples.base import Sample, standard_error
-from jaxeb.samples.screening import warn_of_misreading
-
-warn_of_p_values = warn_of_misreading
 
 
 class NormalSample(Sample):

@@ -17,8 +17,8 @@ from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.models.moderation import is_estimated, moderated
 from jaxeb.models.variances import VariancePrior, fit_variances
 from jaxeb.samples import Sample
-from jaxeb.samples.normal import warn_of_p_values
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
+from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.summary.censoring import avoiding_ranges, uncensored
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
 from jaxeb.summary.layout import plan_layout
@@ -61,6 +61,7 @@ def summarize(
             require_cuts(on_scale(bins, data.discrete), data.cuts, data.layout.by_rate)
         return data
 
+    is_whole = isinstance(data, Sample) and like is None
     chunks: Iterator[Sample] = map(_checked, data if isinstance(data, Iterable) else [data])
     first = next(chunks, None)
     if first is None:
@@ -73,7 +74,7 @@ def summarize(
     layout = None if like is None else like.layout
     if layout is not None:
         require_cuts(extra, layout.bins, layout.by_rate)
-    warn_of_p_values(first)
+    warn_of_misreading(first, is_whole)
 
     total, observed, read, missing = None, None, 0, 0
     with _progress(math.prod(first.shape) if isinstance(data, Sample) else None) as advance:
@@ -97,7 +98,10 @@ def summarize(
     if template is None or layout is None or total is None:
         raise ValueError(NO_USABLE_ROWS)
     warn_of_missing(missing, read)
-    return Summary(template, layout, total, variances, observed)
+    summary = Summary(template, layout, total, variances, observed)
+    if not (is_whole or like or is_traced(summary)) and summary.equal_noise:
+        warn_of_misreading(summary.as_sample())
+    return summary
 
 
 def _with_variances(

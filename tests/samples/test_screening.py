@@ -133,3 +133,10 @@ def test_ratios_with_the_se_of_their_logarithm_get_a_warning(size, least):
     with pytest.warns(UserWarning, match="odds, risk or hazard ratios"):
         warn_of_misreading(data)
     warn_of_misreading(eb.NormalSample(logs, se))
+
+
+def test_a_stream_is_searched_as_a_whole():
+    with pytest.warns(UserWarning, match=r"--selected-abs 3(\.0\d)?:"):
+        eb.summarize(map(eb.NormalSample, np.array_split(Z[abs(Z) > 3], 50)))
+    for z in Z, NOISE:
+        assert eb.summarize(map(eb.NormalSample, np.array_split(np.sort(z), 5))).n == N

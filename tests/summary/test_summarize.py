@@ -94,7 +94,6 @@ def test_summaries_of_chunks_add_up(se):
         assert total.equal_noise == np.isscalar(se)
 
 
-@pytest.mark.filterwarnings("ignore:The data look cut")
 def test_a_sorted_stream_is_counted_exactly_and_still_cut_finely():
     summary = summarize(NormalSample(z) for z in np.array_split(np.sort(Z), 50))
     cuts = finite(summary.default_cuts)
