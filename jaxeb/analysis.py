@@ -25,6 +25,7 @@ from jaxeb.priors import PriorClass, default_priors
 from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, as_floats, common_shape, namespace, positive
+from jaxeb.samples.weights import in_effective_units
 from jaxeb.summary import Summary, summarize
 from jaxeb.summary.summary import require_grid_size
 from jaxeb.targets import Target
@@ -187,7 +188,7 @@ def prepare(
         raise ValueError(f"method must be one such as AMARI(); got {method!r}.")
     if isinstance(priors, PriorClass):
         require_grid_size(priors)
-    level = as_level(level, "level")
+    data, level = in_effective_units(data), as_level(level, "level")
     settings = _settings(level, as_floats(tol, "tol"), solver, side, rank, mesh)
     with eagerly(isinstance(data, Sample | Summary) and data, priors, method, settings):
         summary = _summary(data, method, mesh)
@@ -212,6 +213,7 @@ def confint(
     """Confidence intervals for a target. The arguments and options are those of `prepare`."""
     verdicts.require_target(target)
     if priors is None and needs_smooth_class(target, method):
+        data = in_effective_units(data)
         data = data if isinstance(data, Sample) else _summary(data, method, options.get("mesh"))
         with eagerly(data):
             priors = default_priors(data, smooth=True)

@@ -26,6 +26,7 @@ from jaxeb.samples.arrays import as_floats
 from jaxeb.samples.distinct import distinct_rows, padded
 from jaxeb.samples.rows import warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
+from jaxeb.samples.weights import in_effective_units
 from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary, summarize
 from jaxeb.summary.summary import require_grid_size
@@ -143,6 +144,7 @@ def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> F
     if isinstance(data, Sample) and is_traced(data.z):
         message = "Cannot differentiate a binned NPMLE in the observations z: pass binned=False."
         data = data.replace(z=refuse_derivative(data.z, message))
+    data = in_effective_units(data)
     summary = summarize(data)
     data = moderated(data, summary.variances)
     tails = tail_rows(data, summary) if isinstance(data, Sample) and not data.ranges() else None

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from jaxeb import models
+from jaxeb.checks import concrete
 from jaxeb.kernels import ranges
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Ratios
@@ -41,6 +42,8 @@ class FLocalization(Method):
         return f"F-localization ({self._localization(summary).describe()})"
 
     def guarantee(self, summary: Summary) -> str:
+        if (counts := concrete(summary.tally.counts)) is not None and (counts % 1).any():
+            return "simultaneous, as far as fractional counts act as numbers of units"
         exact = isinstance(self._localization(summary), DKW)
         return "simultaneous, " + ("for any n" if exact else "asymptotic")
 

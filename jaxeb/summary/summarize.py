@@ -19,6 +19,7 @@ from jaxeb.models.variances import VariancePrior, fit_variances
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
+from jaxeb.samples.weights import in_effective_units
 from jaxeb.summary.censoring import avoiding_ranges, uncensored
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
 from jaxeb.summary.layout import plan_layout
@@ -62,7 +63,10 @@ def summarize(
         return data
 
     is_whole = isinstance(data, Sample) and like is None
-    chunks: Iterator[Sample] = map(_checked, data if isinstance(data, Iterable) else [data])
+    chunks: Iterator[Sample] = (
+        in_effective_units(_checked(chunk), is_whole)
+        for chunk in (data if isinstance(data, Iterable) else [data])
+    )
     first = next(chunks, None)
     if first is None:
         raise ValueError("The sample is empty: data yielded no chunks.")

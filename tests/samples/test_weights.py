@@ -7,6 +7,7 @@ from scipy.stats import norm, poisson
 
 import jaxeb as eb
 from jaxeb.samples.weights import design_effect, in_effective_units
+from tests.methods import small
 
 
 def survey(rng, informative):
@@ -57,3 +58,15 @@ def test_tables_are_left_as_they_are():
         eb.BinomialSample([0, 1], 1, counts=[300.5, 699.5]),
     ]:
         assert in_effective_units(data) is data
+
+
+def test_intervals_take_the_effective_size_and_are_not_called_exact():
+    weights = np.random.default_rng(0).gamma(2, 500, 400)
+    data = eb.NormalSample(small.simulated(400), counts=weights)
+    with pytest.warns(UserWarning, match="survey weights") as caught:
+        analysis = eb.prepare(data, small.PRIORS, small.METHODS["floc"])
+    assert len(caught) == 1
+    assert analysis.summary.n == pytest.approx(weights.sum() ** 2 / (weights @ weights))
+    assert "any n" not in analysis.method.guarantee(analysis.summary)
+    with pytest.raises(ValueError, match="chunk by chunk"):
+        eb.summarize([data, data])
