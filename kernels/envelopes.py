@@ -26,7 +26,7 @@ _LOG_LIKELY, _FARTHEST = -5.0, 10.0
 _COARSE = 6.0
 _RISE = 0.01
 _BISECTIONS = 26
-_GRID, _ENDS = slice(PROBES, -PROBES), np.array([0, -1])
+_GRID, _ENDS, _INWARD = slice(PROBES, -PROBES), np.array([0, -1]), np.array([1, -1])
 
 
 class Envelope(NamedTuple):
@@ -72,12 +72,10 @@ def coarseness(log_likelihood: Logs) -> Logs:
 
 def is_growing(values: Sides) -> Bool[Array, "*batch 2 2"]:
     """For each side and each end of the probes, whether the values rise there without limit."""
-    last, before = values[..., [0, -1]], values[..., [1, -2]]
-    return (last == jnp.inf) | (last - before > 1e-6 * (jnp.abs(last) + _span(values[..., 4:-4])))
-
-
-def _span(values: Array) -> Array:
-    return jnp.minimum(jnp.ptp(jnp.nan_to_num(values), axis=-1, keepdims=True), 1e300)
+    last, before = values[..., _ENDS], values[..., _ENDS + _INWARD]
+    inner = jnp.abs(values[..., _GRID])
+    size = jnp.abs(last) + jnp.where(inner < jnp.inf, inner, 0).max(-1, keepdims=True)
+    return (last == jnp.inf) | ((last - before > 1e-6 * size) & (before > -jnp.inf))
 
 
 def envelope(
@@ -129,12 +127,14 @@ def envelope(
     )
 
 
-def _escapes(points: Array, values: Sides, logs: Array, growing: Array) -> Bool[Array, "*batch 2 2"]:
+def _escapes(
+    points: Array, values: Sides, logs: Array, growing: Array
+) -> Bool[Array, "*batch 2 2"]:
     """At which ends a μ beyond the grid can outweigh all of it, however little mass it has."""
-    outermost, inward = np.array([PROBES, -PROBES - 1]), np.array([1, -1])
+    outermost = _ENDS + PROBES * _INWARD
     at_end, moments = logs[..., outermost], logs + jnp.log(jnp.abs(values))
-    rising = (at_end > logs[..., outermost + inward] + _RISE) & (at_end > _LOG_SIGHT)
-    lasting = growing & ~(moments[..., _ENDS] <= moments[..., _ENDS + inward] + _RISE)
+    rising = (at_end > logs[..., outermost + _INWARD] + _RISE) & (at_end > _LOG_SIGHT)
+    lasting = growing & ~(moments[..., _ENDS] <= moments[..., _ENDS + _INWARD] + _RISE)
     lasting &= logs[..., _ENDS] > 10 * _LOG_SIGHT
     return (points[outermost] != points[_ENDS]) & (rising | lasting)
 

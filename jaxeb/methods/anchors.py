@@ -71,7 +71,9 @@ class Anchors(NamedTuple):
         possible = log_weights > -jnp.inf
         values = nearby_maximum(jnp.where(possible, values, -jnp.inf), 1)
         least = -nearby_maximum(jnp.where(possible, -log_weights, -jnp.inf), 1)
-        log_weights = jnp.where(is_credit & possible, jnp.maximum(least, log_weights - _STEEPEST), log_weights)
+        log_weights = jnp.where(
+            is_credit & possible, jnp.maximum(least, log_weights - _STEEPEST), log_weights
+        )
         is_void = ~possible & ~is_credit
         log_sizes = jnp.where(is_void, jnp.inf, log_sizes - jnp.where(is_void, 0, log_weights))
         bound = constrained_maximum(values, log_sizes, is_credit)

@@ -136,9 +136,9 @@ def default_priors(
     bridges = bridging_widths(grid, units)
     family = data if isinstance(data, Sample) else data.template
     support = scale.backward(extended_grid(grid, units, *limits, bridges.any(), family.folded))
-    everything = AllPriors(
-        np.unique(np.clip(support, *family.parameter_range)), *family.parameter_range
-    )
+    # The stable scale of a variance stops just short of 0.
+    support = np.clip(np.where(np.abs(support) < 1e-299, 0.0, support), *family.parameter_range)
+    everything = AllPriors(np.unique(support), *family.parameter_range)
     if not smooth and not bridges.any():
         return everything
 
