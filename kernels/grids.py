@@ -69,12 +69,13 @@ def adaptive_grid(units: Units, lower: float, upper: float) -> Float[np.ndarray,
 
 
 def extended_grid(
-    grid: Vector, units: Units, lower: float, upper: float, is_scarce: bool, symmetric: bool
+    grid: Vector, units: Units, limits: Vector, is_scarce: bool | np.bool_, symmetric: bool
 ) -> Vector:
     """The grid with points far beyond the data, and more in its widest gaps near a crowd.
 
     Where points are scarce, quantiles of the data give every cell of z some of its own.
     """
+    lower, upper = limits
     size = grid.size + _EXTRA + _QUANTILES * is_scarce
     order, typical = np.argsort(units.value), units.typical_spread()
     shares = np.cumsum(units.weight[order]) / units.weight.sum()
@@ -84,7 +85,7 @@ def extended_grid(
 
     # Even the noisiest unit's z cannot come from the outermost points.
     margin = _SIGHT * np.minimum(units.spread, _NOISIEST * typical)
-    extra = [np.clip([0.0], lower, upper), np.array([lower, upper])]
+    extra = [np.clip([0.0], lower, upper), limits]
     for side, end in ((-1, grid[0]), (1, grid[-1])):
         reach = max((side * (units.value - end) + margin).max(), 2 * _SIGHT * typical)
         extra.append(end + side * np.geomspace(typical, reach, _TAIL_POINTS))

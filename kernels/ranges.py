@@ -125,13 +125,14 @@ def minimum_range(region: Region, pair: list[Ratios], search: Search, guess: Any
     found = found._replace(
         attained=found.attained.at[:, 1].set(_smaller(fixed, found.point.x[:, 1, 0]))
     )
-    found = _as_range(region, problems, found, witness)
-    return found._replace(ends=pair[0]._replace(limits=_least_limits(pair)).released(found.ends))
-
-
-def _least_limits(pair: list[Ratios]) -> Float[Array, "problems 2"] | None:
-    first, second = (one.limits for one in pair)
-    return None if first is None or second is None else jnp.minimum(first, second)
+    smaller = _as_range(region, problems, found, witness)
+    limits = jax.tree.map(jnp.minimum, pair[0].limits, pair[1].limits)
+    edges = jax.tree.map(
+        lambda a, b: jnp.minimum(a * SIGNS, b * SIGNS) * SIGNS, pair[0].edges, pair[1].edges
+    )
+    return smaller._replace(
+        ends=pair[0]._replace(limits=limits, edges=edges).released(smaller.ends)
+    )
 
 
 def _mixed(both: Ratio, mix: Float[Array, " problems"]) -> Ratio:

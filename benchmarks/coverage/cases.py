@@ -1,9 +1,10 @@
-"""The simulated designs: the paper's, hard ones, and one Poisson prior at growing n."""
+"""The simulated designs: the paper's, hard ones, the default class, and one Poisson prior at growing n."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 import jaxeb as eb
 from benchmarks.coverage.truths import Mixture, uniform_poisson_marginal
@@ -24,14 +25,31 @@ class Question(NamedTuple):
     z: np.ndarray
     truth: np.ndarray
 
+    def ask(self, sample: Sample) -> tuple[Target, np.ndarray]:
+        return self.target, self.truth
+
+
+class RowQuestion(NamedTuple):
+    """The posterior mean at the observed rows that have these quantiles of z."""
+
+    prior: Mixture
+    z: np.ndarray
+    name: str = "mean at rows"
+
+    def ask(self, sample: Sample) -> tuple[Target, np.ndarray]:
+        z, noise = np.broadcast_arrays(sample.z, sample.noise)
+        rows = np.argsort(z)[np.rint(self.z * (z.size - 1)).astype(int)]
+        at = sample.plain().replace(z=z[rows], noise=noise[rows])
+        return eb.PosteriorMean(at), self.prior.mean(at)
+
 
 class Case(NamedTuple):
     part: str
     name: str
     n: int
     simulate: Callable[[Rng], Sample]
-    priors: PriorClass
-    questions: list[Question]
+    priors: PriorClass | None
+    questions: list[Question | RowQuestion]
     methods: dict[str, Method]
 
 
@@ -150,6 +168,64 @@ def hard() -> list[Case]:
     ]
 
 
+def default() -> list[Case]:
+    """The default class, under priors that lie on no grid. Each threshold is a hard one for it."""
+    normal, counts = (
+        eb.NormalSample(np.array([-2.0, 0, 1, 2, 3, 5, 7])),
+        np.array([0, 1, 2, 3, 5, 8, 10]),
+    )
+    poisson, binomial = eb.PoissonSample(counts), eb.BinomialSample(counts, 10)
+    levels = (np.arange(2000) + 0.5) / 2000
+    heavy = Mixture(1.0, 0.0, np.sqrt(3 / stats.chi2.ppf(levels, 3)))
+    gamma = Mixture(1.0, stats.gamma.ppf(levels, 2))
+    large = Mixture(1.0, stats.gamma.ppf(levels, 25, scale=4e4))
+    wide, million = (
+        eb.NormalSample(150.0 * np.arange(-3, 4)),
+        eb.PoissonSample(10**5 * np.arange(7, 14)),
+    )
+    table = [
+        ("Normal, bell", 2000, Mixture([1.0], 0.0, 1.0), _normal, normal, 0.48),
+        ("Normal, every μ = 1", 2000, Mixture([1.0], 1.0), _normal, normal, 1.0),
+        ("Normal, t3", 200, heavy, _normal, normal, 12.0),
+        (
+            "Normal, rare far mass",
+            2000,
+            Mixture([1 - 1e-4, 1e-4], [0.0, 12.0]),
+            _normal,
+            normal,
+            12.0,
+        ),
+        ("Normal, sd 300", 2000, Mixture([1.0], 0.0, 300.0), _normal, wide, 150.5),
+        (
+            "Normal, winners",
+            100,
+            Mixture([0.9, 0.1], 0.0, [0.1, 15.0]),
+            _unequal_normal,
+            normal,
+            0.0,
+        ),
+        ("Normal, selected", 2000, Mixture([0.7, 0.3], 0.0, [0.3, 3.0]), _significant, normal, 0.0),
+        ("Poisson, every rate π", 500, Mixture([1.0], np.pi), _poisson, poisson, np.pi),
+        ("Poisson, gamma", 500, gamma, _unequal_poisson, poisson, 1.0),
+        ("Poisson, near a million", 500, large, _poisson, million, 1e6),
+        ("Binomial, fair coin", 500, Mixture([1.0], 0.5), _binomial, binomial, 0.5),
+    ]
+    methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
+    ranks = np.array([0, 0.01, 0.2, 0.5, 0.8, 0.99, 1])
+    return [
+        Case(
+            "default",
+            name,
+            n,
+            _simulator(prior, observe, n),
+            None,
+            [*_questions(prior, *at), RowQuestion(prior, ranks)],
+            methods,
+        )
+        for name, n, prior, observe, *at in table
+    ]
+
+
 def growing() -> list[Case]:
     """Poisson counts with rates uniform on (0, 2), and the posterior mean at z = 3."""
     counts, z = np.arange(30), np.array([3])
@@ -179,4 +255,4 @@ def growing() -> list[Case]:
 
 
 def all_cases() -> list[Case]:
-    return [*paper(), *hard(), *growing()]
+    return [*paper(), *hard(), *default(), *growing()]

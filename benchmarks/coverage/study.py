@@ -27,37 +27,43 @@ def _rejections_pass() -> Iterator[None]:
 
 
 def _one_run(case: Case, method: Method, rng: np.random.Generator) -> np.ndarray:
-    """Lower ends, upper ends and statuses, by question and z."""
-    found = np.full((3, len(case.questions), len(case.questions[0].z)), np.nan)
+    """Lower ends, upper ends, statuses and true values, by question and z."""
+    found = np.full((4, len(case.questions), len(case.questions[0].z)), np.nan)
     found[2] = eb.Status.EMPTY
     sample = case.simulate(rng)
     # A fixed rank keeps the solvers' compiled code from one data set to the next.
     rank = 32 if sample.discrete else 16 if isinstance(method, eb.AMARI) else 24
+    if case.priors is None:
+        rank = None
+    asked = [question.ask(sample) for question in case.questions]
+    found[3] = [truth for _, truth in asked]
     with _rejections_pass():
         analysis = eb.prepare(sample, case.priors, method, level=LEVEL, tol=_TOL, rank=rank)
-        for index, question in enumerate(case.questions):
+        for index, (target, _) in enumerate(asked):
             with _rejections_pass():
-                interval = analysis.confint(question.target)
-                found[:, index] = interval.lower, interval.upper, interval.status
+                interval = analysis.confint(target)
+                found[:3, index] = interval.lower, interval.upper, interval.status
     return found
 
 
 def measure(case: Case, method: str, runs: int, seed: int = 0) -> pd.DataFrame:
-    """A row for each target and z. An empty interval is a miss, and has no part in the length.
+    """A row for each target and z. An empty interval is a miss. Only finite ones have a length.
 
     `together` is the share of runs in which all of the case's intervals held at once. Every method
     sees the same data sets.
     """
     rngs = np.random.default_rng([seed, zlib.crc32(case.name.encode())]).spawn(runs)
-    lower, upper, status = np.stack([_one_run(case, case.methods[method], rng) for rng in rngs], 1)
-    truth = np.stack([question.truth for question in case.questions])
+    found = [_one_run(case, case.methods[method], rng) for rng in rngs]
+    lower, upper, status, truth = np.stack(found, 1)
     held = (lower <= truth + _ROUNDING) & (truth - _ROUNDING <= upper)
+    length = upper - lower
     columns = {
-        "target": np.repeat([question.name for question in case.questions], truth.shape[1]),
+        "target": np.repeat([question.name for question in case.questions], truth.shape[2]),
         "z": [question.z for question in case.questions],
-        "truth": truth,
+        "truth": truth.mean(0),
         "coverage": held.mean(0),
-        "length": pd.DataFrame((upper - lower).reshape(runs, -1)).mean(),
+        "length": pd.DataFrame(np.where(np.isinf(length), np.nan, length).reshape(runs, -1)).mean(),
+        "unbounded": np.isinf(length).mean(0),
         "empty": (status == eb.Status.EMPTY).mean(0),
         "loose": (status == eb.Status.LOOSE).mean(0),
     }

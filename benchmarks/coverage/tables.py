@@ -12,6 +12,7 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
         lowest=("coverage", "min"),
         together=("together", "first"),
         empty=("empty", "mean"),
+        unbounded=("unbounded", "mean"),
         loose=("loose", "mean"),
     )
     lengths = results.groupby([*keys, "target"]).length.mean().unstack()

@@ -33,16 +33,16 @@ class Mixture(NamedTuple):
 
     def _posterior(self, at: Sample) -> "Mixture":
         weights, means, scales = np.broadcast_arrays(*self)
-        z, noise = np.asarray(at.z)[:, None], float(at.noise)
+        z, noise = np.asarray(at.z)[:, None], np.reshape(at.noise, (-1, 1))
         if isinstance(at, eb.PoissonSample):
-            likelihood = stats.poisson.pmf(z, means * noise)
+            logs = stats.poisson.logpmf(z, means * noise)
         elif isinstance(at, eb.BinomialSample):
-            likelihood = stats.binom.pmf(z, noise, means)
+            logs = stats.binom.logpmf(z, noise, means)
         else:
             spread = np.hypot(scales, noise)
-            likelihood = stats.norm.pdf(z, means, spread)
+            logs = stats.norm.logpdf(z, means, spread)
             means, scales = means + (scales / spread) ** 2 * (z - means), scales * noise / spread
-        joint = weights * likelihood
+        joint = weights * np.exp(logs - logs.max(1, keepdims=True))
         return Mixture(joint / joint.sum(1, keepdims=True), means, scales)
 
 

@@ -64,6 +64,7 @@ class CertifiedEngine(Engine):
         return ratios_of(targets, self.priors, self.region, self.log_selection, self.anchors)
 
     def search(self, terms: Ratios) -> Search:
+        assert terms.keys is not None
         return Search(self.settings.solvers, self.settings.tol, terms.keys, self.settings.polish)
 
     def ends(self, targets: Target, guess: Any = None, witness: bool = False) -> Ends:

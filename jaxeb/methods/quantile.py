@@ -80,7 +80,8 @@ def quantile_range(engine: "CertifiedEngine", targets: PosteriorQuantile) -> Ran
         return _updated(state, found, support, targets.q, settings.tol)
 
     last = repeat(_goes_on, step, start, is_traced((engine, targets, start)))
-    return _opened(start, last, engine.priors) if engine.priors.continuum() else last.found
+    priors = engine.priors
+    return _opened(start, last, priors) if isinstance(priors, AllPriors) else last.found
 
 
 @quick_jit

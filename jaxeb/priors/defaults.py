@@ -135,7 +135,7 @@ def default_priors(
         grid = _grid(data, units, limits)
     bridges = bridging_widths(grid, units)
     family = data if isinstance(data, Sample) else data.template
-    support = scale.backward(extended_grid(grid, units, *limits, bridges.any(), family.folded))
+    support = scale.backward(extended_grid(grid, units, limits, bridges.any(), family.folded))
     # The stable scale of a variance stops just short of 0.
     support = np.clip(np.where(np.abs(support) < 1e-299, 0.0, support), *family.parameter_range)
     everything = AllPriors(np.unique(support), *family.parameter_range)

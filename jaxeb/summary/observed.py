@@ -4,6 +4,7 @@ Cells say how many units lie between two cuts. These say where, when the cuts ar
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,9 @@ from jaxeb.samples import Sample
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.passes import BLOCK, SUBSAMPLE
+
+# A sample that has counts, and whose arrays are all vectors of one length.
+Rows = Any
 
 MOST_ROWS = 1 << 20
 _SIZES = (1 << 12, 1 << 16, MOST_ROWS)
@@ -52,7 +56,7 @@ def merged(first: Sample | None, second: Sample | None) -> Sample | None:
     return _condensed(rows) if xp is np else rows
 
 
-def padded(rows: Sample) -> Sample:
+def padded(rows: Rows) -> Sample:
     """Known rows, filled out with uncounted ones to one of three sizes."""
     if namespace(rows) is jnp:
         return rows
@@ -71,7 +75,7 @@ def flat(rows: Sample) -> Sample:
     return jax.tree.map(lambda leaf: namespace(leaf).broadcast_to(leaf, rows.shape), rows)
 
 
-def _condensed(rows: Sample, coarsening: float = 1.0) -> Sample | None:
+def _condensed(rows: Rows, coarsening: float = 1.0) -> Sample | None:
     if rows.counts is not None:
         rows = take_rows(rows, np.flatnonzero(np.broadcast_to(rows.counts, rows.shape)))
     if not rows.z.size:
@@ -82,7 +86,7 @@ def _condensed(rows: Sample, coarsening: float = 1.0) -> Sample | None:
     level = noise_class(rows.noise) // coarsening
     value, spread = coordinates(rows, np.exp(_LOG_STEP * coarsening * level))
     keys = np.floor(value / (_STEP * coarsening * spread)) * 4096 + level % 4096
-    order = slice(None) if is_plain else np.argsort(keys)
+    order: Any = slice(None) if is_plain else np.argsort(keys)
     keys = keys[order]
     starts = np.append(0, 1 + np.flatnonzero(keys[1:] != keys[:-1]))
     if starts.size > MOST_ROWS:

@@ -19,7 +19,7 @@ from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import choose_cuts, keep
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
-from jaxeb.summary.observed import merged, padded
+from jaxeb.summary.observed import Rows, merged, padded
 from jaxeb.summary.t_laws import first_df, with_df
 from jaxeb.summary.tally import Tally, add
 
@@ -42,7 +42,7 @@ class Summary(eqx.Module):
     default_cuts: Numbers
     cuts: Numbers
     variances: VariancePrior | None
-    observed: Sample | None
+    observed: Rows | None
 
     def __init__(
         self,

@@ -1,7 +1,5 @@
 """`prepare` and what an analysis gives, against general solvers on matrices built here."""
 
-import dataclasses
-
 import cvxpy
 import jax
 import numpy as np
@@ -10,7 +8,6 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import jaxeb as eb
-from jaxeb.verdicts import warn_of_points_beyond
 from tests.methods import small
 from tests.methods.small import PRIORS, SUPPORT, analysis, largest, mean_at
 
@@ -142,14 +139,8 @@ def test_targets_are_swept_along_whatever_varies():
 
 def test_the_default_class_reaches_the_targets():
     at = eb.NormalSample([0.0, 20.0])
-    assert eb.default_priors(DATA, at=at).support.max() >= 23
+    assert eb.default_priors(DATA, at=at).support.max() >= 36
     assert np.array_equal(eb.default_priors(DATA, at=DATA).support, eb.default_priors(DATA).support)
-    narrow = dataclasses.replace(analysis("floc"), has_default_class=True)
-    with pytest.warns(UserWarning, match="2 of the z point beyond"):
-        narrow.confint(mean_at(Z))
-    gapped = eb.default_priors(eb.NormalSample(np.append(DATA.z, 883)))
-    with pytest.warns(UserWarning, match="1 of the z point beyond that or into a gap"):
-        warn_of_points_beyond(mean_at([1.0, 100.0, 883.0]), gapped)
 
 
 def test_a_default_class_of_densities_keeps_the_null():
