@@ -21,6 +21,7 @@ from jaxeb.methods import AMARI, Method, linear
 from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
 from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
 from jaxeb.methods.linear import AffineEstimator
+from jaxeb.models.moderation import moderated
 from jaxeb.priors import PriorClass, default_priors
 from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import Sample
@@ -127,6 +128,7 @@ class Analysis(eqx.Module):
         if is_solved:
             target.require_defined(self.priors)
         target = target if is_traced(target) else jax.tree.map(np.asarray, target)
+        target = moderated(target, self.summary.variances)
         valid, xp = target.is_valid(), namespace(target)
         return jax.tree.map(lambda leaf: xp.where(valid, leaf, 1.0), target).flatten(), valid
 
@@ -192,7 +194,7 @@ def prepare(
     settings = _settings(level, as_floats(tol, "tol"), solver, side, rank, mesh)
     with eagerly(isinstance(data, Sample | Summary) and data, priors, method, settings):
         summary = _summary(data, method, mesh)
-        sample = data if isinstance(data, Sample) else None
+        sample = moderated(data, summary.variances) if isinstance(data, Sample) else None
         chosen = default_priors(sample or summary) if priors is None else priors
         inputs = Evidence(sample, summary, chosen), method, settings
         if (source := link(inputs)) is not None:

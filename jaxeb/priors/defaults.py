@@ -128,6 +128,11 @@ def default_priors(
     own. If the data span too many standard errors for points alone, fits also get densities that
     fill the gaps. The grid is made to cover `at` as if those points were data.
     """
+    # The models are built on this package.
+    from jaxeb.models.moderation import moderated, variances_for
+
+    variances = getattr(data, "variances", None) or variances_for(data)
+    data, at = moderated((data, at), variances)
     scale, units, limits = _on_stable_scale(data)
     grid = _grid(data, units, limits)
     if at is not None and (far := _out_of_reach(at, data, grid, units, limits)).value.size:

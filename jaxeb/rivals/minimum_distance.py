@@ -19,6 +19,7 @@ from jaxeb.kernels.sets import Band
 from jaxeb.localizations import DKW
 from jaxeb.methods.certified import compiled, selected
 from jaxeb.methods.regions import localize
+from jaxeb.models.moderation import with_variances
 from jaxeb.priors import Prior, PriorClass, default_priors
 from jaxeb.samples import Sample
 from jaxeb.status import Status
@@ -66,7 +67,7 @@ def minimum_distance(
     region, _ = localize(band, cells, 0.5, None)
     weights, *numbers = _nearest(region, cells.n, summary.valid)
     weights = selected(weights, models.log_selection(summary, priors), undo=True)
-    fit = DistanceFit(priors.with_weights(weights), *numbers)
+    fit = DistanceFit(with_variances(priors.with_weights(weights), summary.variances), *numbers)
     if concrete(fit.status) == Status.LOOSE:
         warn(f"The distance may be up to {concrete(fit.gap):.3g} above the least in the class.")
     return fit

@@ -20,6 +20,7 @@ from jaxeb.kernels.quadrature import weigh
 from jaxeb.models import is_compatible, require_compatible
 from jaxeb.models.limits import component_posteriors
 from jaxeb.models.marginal import by_component, rows_per_block
+from jaxeb.models.moderation import moderated, variances_for
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.combined import symmetrised
 from jaxeb.priors.distribution import Distribution, Values
@@ -75,9 +76,10 @@ class Target(eqx.Module):
                 f"got {type(prior).__name__}."
             )
         self.require_defined(prior.priors)
+        target = moderated(self, variances_for(getattr(self, "at", None), prior))
         if math.prod(self.shape) * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
             prior = prior.thinned()
-        return _evaluate(self, prior)
+        return _evaluate(target, prior)
 
     def ratio(self, priors: PriorClass) -> Ratio:
         """The target over the whole class, as a ratio of two linear functions of the weights."""
