@@ -99,17 +99,17 @@ def shrink(
     require(0 < level < 1, level, "level", "lie strictly between 0 and 1")
     require(0 <= threshold < math.inf, threshold, "threshold", "be non-negative and finite")
     variances = variances_for(data, getattr(priors, "prior", priors))
-    data = moderated(data, variances)
+    given, data = data, moderated(data, variances)
     if priors is None:
         rows, missing = usable_rows(data)
         if rows is None:
             raise ValueError(NO_USABLE_ROWS)
-        warn_of_misreading(data)
+        warn_of_misreading(given)
         warn_of_missing(missing, math.prod(data.shape))
         priors = default_prior(in_effective_units(rows))
         del rows
     elif not isinstance(priors, Fit | Prior):
-        priors = npmle(data, priors)
+        priors = npmle(given, priors)
     prior = priors.prior if isinstance(priors, Fit) else priors
 
     scores, log_likelihood = score_rows(data, prior, (1 - level) / 2, threshold)
