@@ -1,4 +1,4 @@
-"""The simulated designs: the paper's, hard ones, the default class, and one Poisson prior at growing n."""
+"""The simulated designs: the paper's, hard ones, the default class's, and one at growing n."""
 
 from collections.abc import Callable
 from typing import NamedTuple
