@@ -140,12 +140,15 @@ def _escapes(
 
 
 def constrained_maximum(
-    values: Float[Array, "2 points"], log_sizes: Float[Array, " points"], is_credit: Array
+    values: Float[Array, "2 points"],
+    log_sizes: Float[Array, " points"],
+    is_credit: Array,
+    growing: Array,
 ) -> Float[Array, " 2"]:
     """The largest mean of `values` under any law whose credits outweigh its debits.
 
     Each point is a credit or a debit, of size e^log_sizes. Every price of a debit gives a bound.
-    The points are `probed`, and a law that needs the outermost has no bound.
+    The points are `probed`, and there is none where a law needs the outermost and they are `growing`.
     """
     fixed, logs = jax.lax.stop_gradient((values, log_sizes))
     largest = jnp.where(is_credit, logs, -jnp.inf).max()
@@ -164,7 +167,7 @@ def constrained_maximum(
     bound = jnp.where(jnp.isfinite(largest), priced.max((0, 2)), jnp.inf)
     pair = priced.argmax(-1)
     is_last = jnp.stack([pair < 3, pair >= len(logs) - 3], axis=-1).any(0)
-    bound = jnp.where((is_last & is_growing(fixed)).any(-1), jnp.inf, bound)
+    bound = jnp.where((is_last & growing).any(-1), jnp.inf, bound)
 
     # The best law has two points, and its mean carries the derivative.
     (credit, debit), (log_credit, log_debit) = values[np.arange(2), pair], log_sizes[pair]

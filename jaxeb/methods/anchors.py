@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxeb.kernels.envelopes import (
     constrained_maximum,
+    is_growing,
     nearby_maximum,
     probed,
 )
@@ -64,19 +65,20 @@ class Anchors(NamedTuple):
     def limits(self, target: PosteriorTarget, priors: AllPriors) -> Float[Array, " 2"]:
         """For one target: the negative of a lower bound, and an upper bound."""
         unit = self._nearest(target.at)
-        points = jax.lax.stop_gradient(_points(unit, target.at, priors))
-        values, log_weights = on_stretches(target, points)
-        log_sizes, is_credit = self._row(unit, Stretches(points, 1))
+        points = _points(unit, target.at, priors)
+        values, log_weights = on_stretches(target, points, priors)
+        log_sizes, is_credit = self._row(unit, Stretches(jax.lax.stop_gradient(points), priors, 1))
         # Between points a value can be its neighbours', and a credit can be theirs too.
         possible = log_weights > -jnp.inf
-        values = nearby_maximum(jnp.where(possible, values, -jnp.inf), 1)
+        values = jnp.where(possible, values, -jnp.inf)
+        growing, values = is_growing(values), nearby_maximum(values, 1)
         least = -nearby_maximum(jnp.where(possible, -log_weights, -jnp.inf), 1)
         log_weights = jnp.where(
             is_credit & possible, jnp.maximum(least, log_weights - _STEEPEST), log_weights
         )
         is_void = ~possible & ~is_credit
         log_sizes = jnp.where(is_void, jnp.inf, log_sizes - jnp.where(is_void, 0, log_weights))
-        bound = constrained_maximum(values, log_sizes, is_credit)
+        bound = constrained_maximum(values, log_sizes, is_credit, growing)
         return jnp.where(unit.counts > 0, bound, jnp.inf)
 
     def _nearest(self, at: Sample) -> Rows:
@@ -109,9 +111,11 @@ class Anchors(NamedTuple):
         return log_density + difference, (excess < 0) & (log_density > -jnp.inf)
 
 
-def on_stretches(target: Target, points: Array) -> tuple[Float[Array, "*shape 2 points"], Array]:
+def on_stretches(
+    target: Target, points: Array, priors: AllPriors
+) -> tuple[Float[Array, "*shape 2 points"], Array]:
     """The negative of the target's least value around each point, its greatest, and log weights."""
-    low, high = (target.ratio(Stretches(points, side)) for side in (-1, 1))
+    low, high = (target.ratio(Stretches(points, priors, side)) for side in (-1, 1))
     return jnp.stack([-low.values, high.values], axis=-2).astype(float), high.log_weights
 
 

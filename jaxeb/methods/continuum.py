@@ -31,7 +31,7 @@ def bounding_ratios(
 ) -> Ratios:
     """For a flat target."""
     points = probed(jnp.asarray(priors.support), priors.lowest, priors.highest)
-    values, log_weights = on_stretches(targets, points)
+    values, log_weights = on_stretches(targets, points, priors)
     if log_selection is not None:
         log_weights -= jnp.pad(log_selection, PROBES, "edge")
     coarse = coarseness(log_weights[:, PROBES:-PROBES])

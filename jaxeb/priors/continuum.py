@@ -51,8 +51,7 @@ class Stretch(Point):
     side: int = eqx.field(static=True)
 
     def variance(self) -> Values:
-        gap = jnp.maximum(self.location - self.left, self.right - self.location)
-        return min(self.side, 0) * gap**2 / 4
+        return min(self.side, 0) * ((self._neighbours() - self.location) ** 2).max(0) / 4
 
     def atoms(self) -> tuple[bool, Array]:
         # Only a point mass at 0 is ever asked for by name.
@@ -68,7 +67,7 @@ class Stretch(Point):
         return jnp.where(holds, 0.0, -jnp.inf)
 
     def expect(self, h: Function) -> Values:
-        ends = jnp.stack([self.left, self.right])
+        ends = self._neighbours()
         across = _ACROSS.reshape(-1, *(1,) * ends.ndim)
         own, at_ends = self.side * h(self.location), self.side * h(ends)
         sampled = self.side * h(self.location + across * (ends - self.location))
@@ -79,17 +78,22 @@ class Stretch(Point):
     def reflected(self) -> "Stretch":
         return Stretch(-self.location, -self.right, -self.left, self.side)
 
+    def _neighbours(self) -> Values:
+        ends = jnp.stack([self.left, self.right])
+        return jnp.where(jnp.isinf(ends), self.location, ends)
+
 
 class Stretches(DiscretePriors):
     """Sorted points as `Stretch`es. A target over them bounds the target over all priors."""
 
+    limits: tuple[float, float] = eqx.field(static=True)
     side: int = eqx.field(static=True)
 
-    def __init__(self, support: Float[Array, " points"], side: int):
-        self.support, self.side = support, side
+    def __init__(self, support: Float[Array, " points"], priors: AllPriors, side: int):
+        self.support, self.limits, self.side = support, (priors.lowest, priors.highest), side
 
     def components(self) -> Stretch:
-        padded = jnp.pad(self.support, 1, "edge")
+        padded = jnp.pad(self.support, 1, constant_values=self.limits)
         return Stretch(padded[1:-1], padded[:-2], padded[2:], self.side)
 
     def slack(self) -> Float[Array, ""]:

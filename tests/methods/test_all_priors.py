@@ -82,9 +82,7 @@ def test_a_finer_and_wider_grid_moves_no_end_outward(method):
     support = bell(method).priors.support
     fine = np.interp(np.arange(4 * support.size - 3) / 4, np.arange(support.size), support)
     wide = np.union1d(fine, np.outer(support[[0, -1]], np.linspace(1, 2, 9)))
-    finer = eb.prepare(
-        draw(BELL, 2000), AllPriors(wide, -np.inf, np.inf), METHODS[method], tol=1e-3
-    )
+    finer = eb.prepare(draw(BELL, 2000), AllPriors(wide, -np.inf, np.inf), METHODS[method])
     for target in eb.PosteriorMean(AT), eb.PosteriorProbability(AT, lower=0.5):
         ours, theirs = bell(method).confint(target), finer.confint(target)
         outward = np.maximum(ours.lower - theirs.lower, theirs.upper - ours.upper)
@@ -207,9 +205,10 @@ def test_an_outlier_keeps_its_estimate():
 def test_the_one_row_program_agrees_with_highs(seed):
     rng = np.random.default_rng(seed)
     values, logs, is_credit = rng.normal(size=(2, 60)), rng.normal(0, 3, 60), rng.random(60) < 0.2
-    values[:, :3] = values[:, -3:] = -5
     row = np.where(is_credit, -1, 1) * np.exp(logs)
     expected = [-optimize.linprog(-v, [row], [0], [np.ones(60)], [1]).fun for v in values]
-    found = np.asarray(jax.jit(constrained_maximum)(values, logs, is_credit))
+    found = np.asarray(
+        jax.jit(constrained_maximum)(values, logs, is_credit, np.zeros((2, 2), bool))
+    )
     assert np.all(found >= np.array(expected) - 1e-9)
     assert_allclose(found, expected, atol=1e-4)
