@@ -3,6 +3,7 @@
 from jaxeb import examples
 from jaxeb.analysis import Analysis, confint, prepare
 from jaxeb.fit import Fit, npmle
+from jaxeb.kernels.compiling import keep_programs_of
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.localizations import DKW, ChiSquared, DensityBand
@@ -154,3 +155,5 @@ __all__ = [
     "shrink",
     "summarize",
 ]
+
+keep_programs_of(__name__)

@@ -17,6 +17,7 @@ from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
+from jaxeb.kernels.devices import on_cpu
 from jaxeb.methods import AMARI, Method, linear
 from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
 from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
@@ -244,6 +245,6 @@ def _settings(
     if rank is not None and operator.index(rank) < 1:
         raise ValueError(f"rank must be at least 1; got {rank}.")
     solvers: tuple[Solver, ...] = (solver,) if solver else (Projected(max_steps=3000), Newton())
-    if solver is None and jax.default_backend() == "cpu":
+    if solver is None and on_cpu():
         solvers = (Newton(),)
     return Settings(namespace(level).asarray(1 - level), tol, solvers, _ENDS[side], rank, mesh)

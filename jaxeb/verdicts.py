@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxeb.checks import concrete, is_traced, warn
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.localizations.misfit import describe_misfit
 from jaxeb.methods.base import Ends, Engine, Method, Settings
 from jaxeb.models import is_compatible
@@ -53,7 +54,7 @@ def inputs_valid(valid: Any, template: Sample, priors: PriorClass, settings: Set
     return valid & is_compatible(template, priors)
 
 
-@jax.jit
+@quick_jit
 def _with_inputs(status: Array, *inputs: Any) -> Array:
     return jnp.where(inputs_valid(*inputs), status, INVALID)
 

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import gc
 import io
-import os
 import signal
 import sys
 import warnings
@@ -12,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import platformdirs
 import typer
 
 from jaxeb.cli.intervals import intervals
@@ -38,9 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     jax.config.update("jax_enable_x64", True)
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxeb"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Headings have Greek letters, which not every terminal's encoding has.
         sys.stdout.reconfigure(errors="replace")
@@ -59,8 +54,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         contextlib.redirect_stderr(Unheeded(sys.stderr)),
     ):
         warnings.simplefilter("always", UserWarning)
-        # Without its cache the command is slower, and no less right.
-        warnings.filterwarnings("ignore", ".*compilation cache")
         warnings.showwarning = say_once  # type: ignore[assignment]
         try:
             app(arguments, prog_name="jaxeb")

@@ -32,7 +32,7 @@ def describe_misfit(summary: Summary, priors: PriorClass) -> str:
 
 def warn_if_noise_matters(summary: Summary, cells: Cells, weights: Array, status: Array) -> None:
     """A set that pools unequal noise can hold priors although no one prior fits every noise."""
-    if summary.equal_noise or is_traced((summary, cells, status)) or status >= Status.EMPTY:
+    if summary.equal_noise or is_traced((summary, cells, status)) or int(status) >= Status.EMPTY:
         return
     deviance, text = _misfit(summary, jax.tree.map(np.asarray, cells), np.asarray(weights))
     if deviance > _BEYOND_CHANCE:

@@ -102,15 +102,18 @@ def _estimates(targets: Target, plug_in: Prior) -> Float[Array, " targets"]:
     )
 
 
-@functools.cache
 def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """A solver's kernel, compiled once for each shape, whatever the target or the class."""
     return quick_jit(kernel, heavy=lambda *_: True)
 
 
-@functools.cache
 def range_kernel(kernel: Callable[..., Range], witness: bool) -> Callable[..., Range]:
-    return compiled(kernel if witness else lambda *given: kernel(*given)._replace(witness=None))
+    return lambda *given: _range(kernel, witness, given)
+
+
+@functools.partial(quick_jit, heavy=lambda *_: True, static=("kernel", "witness"))
+def _range(kernel: Callable[..., Range], witness: bool, given: tuple) -> Range:
+    return kernel(*given) if witness else kernel(*given)._replace(witness=None)
 
 
 def _floored(log_selection: Array | None) -> Array | float:

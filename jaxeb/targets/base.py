@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from jaxeb.checks import is_traced, require_x64
 from jaxeb.display import flat_arguments, varying
 from jaxeb.kernels.blocks import map_rows
+from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
 from jaxeb.kernels.quadrature import weigh
 from jaxeb.models import is_compatible, require_compatible
@@ -207,7 +208,11 @@ def _is_defined(target: Target, priors: PriorClass) -> Array:
     return defined
 
 
-@jax.jit
+def _is_large(rows: Target, priors: PriorClass) -> bool:
+    return math.prod(rows.shape) * priors.size > LIGHT_ENTRIES
+
+
+@functools.partial(quick_jit, heavy=_is_large)
 def _ratio(target: Target, priors: PriorClass) -> Ratio:
     flat = target.flatten()
     pieces, index = target._oriented(priors).split()
@@ -225,7 +230,7 @@ def _ratio(target: Target, priors: PriorClass) -> Ratio:
     return Ratio(jnp.where(_is_defined(target, priors), values, jnp.nan), log_weights)
 
 
-@jax.jit
+@functools.partial(quick_jit, heavy=lambda target, prior: _is_large(target, prior.priors))
 def _evaluate(target: Target, prior: Prior) -> Array:
     defined = _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
     source, valid = link(prior, target), target.is_valid()
