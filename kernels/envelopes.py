@@ -148,7 +148,7 @@ def constrained_maximum(
     """The largest mean of `values` under any law whose credits outweigh its debits.
 
     Each point is a credit or a debit, of size e^log_sizes. Every price of a debit gives a bound.
-    The points are `probed`, and there is none where a law needs the outermost and they are `growing`.
+    The points are `probed`: where a law needs the outermost, `growing` values have no bound.
     """
     fixed, logs = jax.lax.stop_gradient((values, log_sizes))
     largest = jnp.where(is_credit, logs, -jnp.inf).max()

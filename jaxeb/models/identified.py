@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.models.marginal import by_component
 from jaxeb.models.selection import is_seen, log_selection
 from jaxeb.priors import Prior, PriorClass
@@ -30,8 +31,8 @@ def fitted_prior(data: Any, priors: PriorClass, weights: Numbers) -> Prior:
     return priors.with_weights(weights)
 
 
-@jax.jit
-def _before_selection(weights: Weights, selection: Weights, seen: Array) -> Weights:
+@quick_jit
+def _before_selection(weights: Numbers, selection: Weights, seen: Array) -> Weights:
     kept = seen & ~(weights < _DUST)
     rarest = jax.lax.stop_gradient(jnp.where(kept, selection, 0.0).min())
     # The floor keeps the components that explain the data from underflowing.
@@ -39,8 +40,8 @@ def _before_selection(weights: Weights, selection: Weights, seen: Array) -> Weig
     return weights / weights.sum()
 
 
-@jax.jit
-def _with_random_sign(weights: Weights, priors: PriorClass) -> Weights:
+@quick_jit
+def _with_random_sign(weights: Numbers, priors: PriorClass) -> Weights:
     pieces, index = priors.split()
     laws = pieces.components()
     alike = jnp.array(True)

@@ -4,12 +4,15 @@ The seen units of a prior with weights w are a mixture of the components' condit
 weights proportional to w · P(seen).
 """
 
+import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.quadrature import weigh
 from jaxeb.models import marginal
 from jaxeb.models.likelihood import likelihood_type
@@ -51,26 +54,30 @@ def is_seen(data: Any, priors: PriorClass) -> Bool[Array, " K"]:
     return log_seen(data.template.replace(noise=data.common_noise()), priors) != -jnp.inf
 
 
-@jax.jit
+def _is_large(sample: Sample, priors: PriorClass) -> bool:
+    return math.prod(sample.shape) * priors.size > LIGHT_ENTRIES
+
+
+@functools.partial(quick_jit, heavy=_is_large)
 def log_seen(sample: Sample, priors: PriorClass) -> Float[Array, "... K"]:
     """log P(seen) at each noise of a selected sample."""
     total = _log_seen_up_to(sample, priors, jnp.array(jnp.inf))
     return jnp.where(total < jnp.log(likelihood_type(sample).faintest), -jnp.inf, total)
 
 
-@jax.jit
+@functools.partial(quick_jit, heavy=_is_large)
 def _floored(sample: Sample, priors: PriorClass) -> Array:
     logs = log_seen(sample, priors)
     never = logs == -jnp.inf
     return jnp.where(never, jax.lax.stop_gradient(jnp.where(never, 0, logs).min()) - _NEVER, logs)
 
 
-@jax.jit
+@functools.partial(quick_jit, heavy=_is_large)
 def _log_marginal(sample: Sample, priors: PriorClass) -> Array:
     return _given_seen(marginal.log_density(sample, priors), sample, priors)
 
 
-@jax.jit
+@functools.partial(quick_jit, heavy=_is_large)
 def _marginal_cdf(sample: Sample, priors: PriorClass) -> Array:
     if sample.selection() is None:
         return marginal.cdf(sample, priors)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from jaxeb.display import flat_arguments, varying
 from jaxeb.fit import Fit
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.plots.style import Axes, canvas, colour, finish
 from jaxeb.priors import Prior
 from jaxeb.targets import Target
@@ -95,7 +96,7 @@ def _extent(weights: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> tuple[floa
     return (low, high) if low < high else (low - (abs(low) or 1), high + (abs(low) or 1))
 
 
-@jax.jit
+@quick_jit
 def _layout(prior: Prior) -> list[Array]:
     prior = prior.split()
     laws = prior.priors.components()
@@ -104,8 +105,8 @@ def _layout(prior: Prior) -> list[Array]:
     )
 
 
-@jax.jit
-def _density(prior: Prior, mu: Array, finest: float) -> Array:
+@quick_jit
+def _density(prior: Prior, mu: Any, finest: float) -> Array:
     prior = prior.split()
     laws = prior.priors.components()
     spread_out = (laws.variance() > finest**2) & (prior.weights > 0)

@@ -91,7 +91,7 @@ class _Engine(LocalizedEngine):
         return terms
 
 
-@jax.jit
+@quick_jit
 def _linearised(engine: _Engine, targets: PosteriorTarget, terms: Ratios) -> Ratios:
     """Where the marginal fixes a ratio's denominator it is linear, and so far easier to certify."""
     marginal = MarginalDensity(targets.at)(engine.plug_in)[:, None]

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxeb import models
 from jaxeb.checks import concrete, require, whole_between
+from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.rivals.splines import SplineFit, fit_log_linear, natural_basis, spline_knots
@@ -100,7 +101,7 @@ class LogSpline(Method):
         return basis
 
 
-@functools.partial(jax.jit, static_argnames="df")
+@functools.partial(quick_jit, static=("df",))
 def _spline(priors: PriorClass, df: int) -> tuple[Array, Array]:
     pieces, index = priors.split()
     means, variances = pieces.components().mean(), pieces.components().variance()
@@ -119,9 +120,9 @@ def _row_table(rows: Sample, priors: PriorClass) -> tuple[Array, Any]:
     return jnp.exp(logs - jnp.where(peak > -jnp.inf, peak, 0)), rows.counts
 
 
-@functools.partial(jax.jit, static_argnames="exhaustive")
+@functools.partial(quick_jit, heavy=lambda *_, **__: True, static=("exhaustive",))
 def _fit(
-    likelihood: Array, counts: Array, basis: Array, penalty: Array, exhaustive: bool
+    likelihood: Array, counts: Any, basis: Any, penalty: Any, exhaustive: bool
 ) -> tuple[SplineFit, Array, Array]:
     likelihood, counts = likelihood.reshape(counts.size, -1), counts.ravel()
     fit = fit_log_linear(likelihood, counts, basis, penalty, exhaustive)
