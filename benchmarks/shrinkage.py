@@ -50,6 +50,7 @@ CASES = {
     "normal: 90% zero, N(0, 3²)": _case("normal", _N(0, 3), null=0.9),
     "normal: 80% zero, N(3, 1)": _case("normal", _N(3, 1), null=0.8),
     "normal: 50% zero, N(0, 2²)": _case("normal", _N(0, 2), null=0.5),
+    "poisson: gamma(5), mean 0.02": _case("poisson", _gamma(5, 0.02)),
     "poisson: gamma(2), mean 0.15": _case("poisson", _gamma(2, 0.15)),
     "poisson: gamma(30), mean 3": _case("poisson", _gamma(30, 3)),
     "poisson: gamma(0.5), mean 2": _case("poisson", _gamma(0.5, 2)),
@@ -79,6 +80,8 @@ class Figures(NamedTuple):
     squared_error: float
     false_signs: float
     """Their expected share among `svalue` < 0.05, given z. Any sign is false where μ = 0."""
+    lfdr: float
+    """Its mean, which estimates the share of exact zeros."""
 
 
 def simulated(case: Case, n: int, run: int) -> tuple[Any, np.ndarray]:
@@ -124,7 +127,7 @@ def oracle(case: Case, z: np.ndarray, noise: np.ndarray, sign: np.ndarray) -> li
 
 
 def study(case: Case, n: int, runs: int) -> Figures:
-    totals = np.zeros(7)
+    totals = np.zeros(8)
     for run in range(runs):
         data, mu = simulated(case, n, run)
         found, some = eb.shrink(data), slice(_COMPARED)
@@ -139,18 +142,21 @@ def study(case: Case, n: int, runs: int) -> Figures:
             variance.sum(),
             listed @ false,
             listed.sum(),
+            np.nan if found.lfdr is None else found.lfdr.mean(),
         ]
-    covered, length, best_length, regret, risk, wrong, called = totals
+    covered, length, best_length, regret, risk, wrong, called, lfdr = totals
     # Where there is hardly a discovery, their share says nothing.
     false_signs = wrong / called if called >= runs else np.nan
-    return Figures(covered / runs, length / best_length, 1 + regret / risk, false_signs)
+    return Figures(
+        covered / runs, length / best_length, 1 + regret / risk, false_signs, lfdr / runs
+    )
 
 
 def main(share: str = "1", part: str = "") -> None:
     jax.config.update("jax_enable_x64", True)
     sizes = ", ".join(f"{n:,}" for n in RUNS)
-    print(f"| prior | coverage at n = {sizes} | false signs, % | length | squared error |")
-    print("|---|---|---|--:|--:|")
+    print(f"| prior | coverage at n = {sizes} | false signs, % | length | squared error | lfdr |")
+    print("|---|---|---|--:|--:|--:|")
     for name, case in CASES.items():
         if part in name:
             found = [study(case, n, round(float(share) * runs)) for n, runs in RUNS.items()]
@@ -158,7 +164,8 @@ def main(share: str = "1", part: str = "") -> None:
             signs = ", ".join(f"{100 * each.false_signs:.1f}" for each in found)
             signs = signs.replace("nan, nan, nan", "").replace("nan", "–")
             ratios = f"{found[-1].length:.2f} | {found[-1].squared_error:.3f}"
-            print(f"| {name} | {coverage} | {signs} | {ratios} |", flush=True)
+            lfdr = f"{found[-1].lfdr:.2f}" if case.null else ""
+            print(f"| {name} | {coverage} | {signs} | {ratios} | {lfdr} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -109,7 +109,12 @@ def test_counts_match_the_conjugate_gamma():
 @pytest.mark.parametrize("events", [0, 100])
 def test_rare_events_are_shrunk_to_their_rate(events):
     found = eb.shrink(eb.PoissonSample([0, 1], counts=[100_000, events]))
-    assert found.posterior_mean[0] == pytest.approx(events / 100_000, rel=0.3, abs=1e-5)
+    assert found.posterior_mean[0] == pytest.approx(events / 100_000, rel=0.3, abs=3e-5)
+
+
+def test_a_few_units_with_no_event_leave_room_for_a_rate():
+    # By the rule of three, a common rate could be up to 0.1.
+    assert 0.05 < eb.shrink(eb.PoissonSample(np.zeros(30))).credible_upper[0] < 0.3
 
 
 @pytest.mark.parametrize("shape", [2, 10])
@@ -229,6 +234,13 @@ def test_units_far_apart_keep_their_own_intervals(n):
     assert_allclose(found.credible_upper, z + 1.96, rtol=0, atol=0.5 if n == 1 else 0.1)
 
 
+def test_a_wild_outlier_leaves_the_other_units_alone():
+    z = np.random.default_rng(0).normal(0, 2, 300)
+    plain, wild = eb.shrink(eb.NormalSample(z)), eb.shrink(eb.NormalSample(np.append(z, 1e100)))
+    assert np.abs(wild.credible_upper[:-1] - plain.credible_upper).mean() < 0.1
+    assert wild.posterior_mean[-1] == pytest.approx(1e100)
+
+
 def test_a_saved_default_prior_gives_the_same_columns(tmp_path):
     data = simulated(np.random.default_rng(0).standard_t(2, 300))
     found = eb.shrink(data)
@@ -299,6 +311,18 @@ def test_folded_and_selected_rows_match_the_symmetric_prior():
 
 def laplace(z, mu, noise):
     return -jax.numpy.abs(z - mu) / noise - jax.numpy.log(2 * noise)
+
+
+def test_a_custom_likelihood_need_not_be_defined_at_the_end_of_its_range():
+    def exponential(z, mu, noise):
+        return -z / mu - jax.numpy.log(mu)
+
+    rng = np.random.default_rng(0)
+    mu = rng.gamma(3, 1, 200)
+    found = eb.shrink(
+        eb.CustomSample(rng.exponential(mu), exponential, parameter_range=(0, np.inf))
+    )
+    assert np.mean((found.credible_lower <= mu) & (mu <= found.credible_upper)) > 0.9
 
 
 @pytest.mark.parametrize("family", ["folded", "selected", "censored", "t", "variances", "custom"])

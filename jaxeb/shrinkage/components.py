@@ -17,9 +17,11 @@ from jaxeb.shrinkage.rows import Rows, condensed
 Vector = Float[np.ndarray, " K"]
 
 _RATIO = math.sqrt(2)
-# The Dirichlet prior, in imagined units: on the spike, on each slab at 0, and on all the bumps.
-_ON_SPIKE, _ON_SLAB, _ON_BUMPS, _ON_END = 0.5, 0.2, 0.12, 0.03
-_MOST_BUMPS, _MORE_FOR_EACH_WIDTH = 128, 4
+# The Dirichlet prior, in imagined units: on the spike, on each slab at 0, on all the bumps, and on
+# all the slabs at one end of the range. They and the roughness are set by benchmarks/shrinkage.py.
+_ON_SPIKE, _ON_SLAB, _ON_BUMPS, _ON_END = 0.35, 0.2, 0.12, 0.03
+_ROUGHNESS = 0.04
+_MOST_WIDTHS, _MOST_BUMPS, _MORE_FOR_EACH_WIDTH = 48, 128, 4
 _ROWS = 1 << 11
 
 
@@ -29,7 +31,11 @@ class Components(NamedTuple):
     centres: Vector
     widths: Vector
     imagined: Vector
+    roughness: Vector
+    """The log-likelihood that a component must gain for each unit that it takes."""
     spike: bool
+    narrowest: float
+    """The least width that the data resolve."""
     as_class: Callable[[Vector, Vector], PriorClass]
 
 
@@ -53,24 +59,33 @@ def components(rows: Rows) -> Components:
     centres, widths, shares = _bumps(
         units, _ladder(narrowest * least**0.25, min(span, widest)), least, *ends
     )
-    parts = [(centres, widths, _ON_BUMPS * shares / shares.sum())]
-
     spike = rows.parameter_range[0] < 0 < rows.parameter_range[1]
+    # Slabs at 0 are preferred to narrow bumps that fit alike, or a large sample would give lumps.
+    roughness = spike * _ROUGHNESS * np.log1p((fine / widths) ** 2) / math.sqrt(units.weight.sum())
+    parts = [(centres, widths, _ON_BUMPS * shares / shares.sum(), roughness)]
+
     if spike:
         slabs = _ladder(narrowest, max(np.abs(reached).max(), span))
-        parts = [(0.0, 1e-6 * narrowest, _ON_SPIKE), (0.0, slabs, _ON_SLAB), *parts]
+        parts = [(0.0, 1e-6 * narrowest, _ON_SPIKE, 0.0), (0.0, slabs, _ON_SLAB, 0.0), *parts]
     for end in limits[np.isfinite(limits) & (widest == np.inf)]:
         # Rare events have rates far below what one unit resolves.
         pooled = fine / math.sqrt(units.weight @ relative**2)
         slabs = _ladder(pooled / 8, span, _RATIO**2)
-        parts.append((end, slabs, _ON_END / slabs.size))
-    centres, widths, imagined = np.hstack([np.broadcast_arrays(*p, [0])[:3] for p in parts])
-    return Components(centres, widths, imagined, spike, as_class)
+        # The fewer the events, the less their absence says.
+        events = units.weight @ (units.value != end)
+        parts.append((end, slabs, (_ON_END + 2 / (1 + events)) / slabs.size, 0.0))
+    table = np.hstack([np.broadcast_arrays(*map(np.atleast_1d, part)) for part in parts])
+    return Components(table[0], table[1], table[2], table[3], spike, narrowest, as_class)
 
 
 def _ladder(narrowest: float, widest: float, ratio: float = _RATIO) -> Vector:
     """Rising widths, of which the last is the first to reach `widest`."""
-    return narrowest * ratio ** np.arange(max(math.log(widest / narrowest, ratio), 0) + 1)
+    steps = np.arange(max(math.log(widest / narrowest, ratio), 0) + 1)
+    if steps.size > _MOST_WIDTHS:
+        # A wild outlier needs one width that reaches it, and few on the way.
+        close = 3 * _MOST_WIDTHS // 4
+        steps = np.append(steps[:close], np.geomspace(close, steps[-1], _MOST_WIDTHS - close))
+    return narrowest * ratio**steps
 
 
 def _bumps(
@@ -82,9 +97,10 @@ def _bumps(
     """
     found: list[np.ndarray] = []
     most = _MOST_BUMPS + _MORE_FOR_EACH_WIDTH * widths.size
-    centres = units.value
+    centres, levels = units.value, np.linspace(0.05, 0.95, 10)
+    crowds = np.quantile(centres, levels, weights=units.weight, method="inverted_cdf")
     for width in widths[::-1]:
-        places = np.unique(np.rint(centres / width)[:, None] + [-1, 0, 1])
+        places = np.unique(np.rint(np.append(centres, crowds) / width)[:, None] + [-1, 0, 1])
         centres = np.unique(np.clip(places * width, lower, upper))
         total = np.hypot(width, units.spread)
         near = np.exp(-0.5 * ((units.value - centres[:, None]) / total) ** 2)
@@ -118,7 +134,9 @@ def _on_stable_scale(
 
     def boxes(centres: Vector, widths: Vector) -> PriorClass:
         reach = math.sqrt(3) * widths
-        return UniformMixtures(*np.clip([centres - reach, centres + reach], *limits))
+        # A likelihood need not be defined at the very ends of its range.
+        inner = limits[:, None] + 1e-6 * np.outer([1, -1], widths.min())
+        return UniformMixtures(*np.clip([centres - reach, centres + reach], *inner))
 
     units = Units(*likelihood_peaks(rows, z, noise), counts)
     return units, limits, boxes if np.isfinite(limits).any() else NormalLocationMixtures

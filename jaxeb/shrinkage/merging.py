@@ -61,9 +61,7 @@ def merged(
     return totals, centres, spreads
 
 
-def with_moments(
-    like: PriorClass, means: Vector, variances: Vector, limits: tuple[float, float]
-) -> PriorClass:
+def with_moments(like: PriorClass, means: Vector, variances: Vector) -> PriorClass:
     """Components of the same family as those of `like`."""
     if isinstance(like, GammaMixtures):
         return GammaMixtures(means**2 / variances, variances / means)
@@ -71,6 +69,6 @@ def with_moments(
         size = means * (1 - means) / variances - 1
         return BetaMixtures(size * means, size * (1 - means))
     if isinstance(like, UniformMixtures):
-        reach = np.sqrt(3 * variances)
+        reach, limits = np.sqrt(3 * variances), (like.lower.min(), like.upper.max())
         return UniformMixtures(*np.clip([means - reach, means + reach], *limits))
     return NormalLocationMixtures(means, np.sqrt(variances))

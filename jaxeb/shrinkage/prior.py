@@ -35,11 +35,11 @@ from jaxeb.shrinkage.rows import Rows, condensed
 _MOST_ROWS = 1 << 14
 # Likelihoods are computed in blocks of rows and components, so that one shape serves all data.
 _ROWS, _COLUMNS = 256, 48
-_SIZES = (12, 24, 48, 96)
+_SIZES, _MANY_ROWS = (8, 12, 24, 48, 96), 100_000
 # A component that is seen this much less often than another is left out.
 _UNSEEN = 1e-12
 # What the spike gains where there are discoveries. They are set by benchmarks/shrinkage.py.
-_NULL_UNITS, _NULL_ODDS = 0.5, 5.0
+_NULL_UNITS, _NULL_ODDS = 0.76, 3.6
 
 
 def default_prior(data: Sample) -> Prior:
@@ -53,25 +53,38 @@ def default_prior(data: Sample) -> Prior:
         parts = components(rows)
         priors = parts.as_class(parts.centres, parts.widths)
         logs, seen, means, variances = _table(family, rows, priors)
+        if not (possible := np.isfinite(logs.max(1))).all():
+            raise ValueError(
+                f"z = {rows.z[~possible][0]:g} has no finite likelihood under the default prior's "
+                "components. Check that row, or pass a class as `priors`."
+            )
         weights = _weights(logs, rows.counts, seen, parts)
         fitted = _log_density(logs, weights * seen)
 
         slab = (weights > 0) & (np.arange(weights.size) >= parts.spike)
         spike = weights[: int(parts.spike)]
         moments = weights[slab], means[slab], variances[slab]
-        shapes = weights[slab], parts.centres[slab], parts.widths[slab]
-        for groups in groupings(*shapes, (*_SIZES, weights.size)):
+        shapes = weights[slab], parts.centres[slab], np.hypot(parts.widths[slab], parts.narrowest)
+        for groups in groupings(*shapes, (*_sizes(data, rows), weights.size)):
             shares, centres, spreads = merged(*moments, groups)
-            slabs = with_moments(priors, centres, spreads, data.parameter_range)
+            slabs = with_moments(priors, centres, spreads)
             own_logs, own_seen, *_ = _table(family, rows, slabs)
             found = _log_density(
                 np.hstack([logs[:, : spike.size], own_logs]),
                 np.append(spike * seen[: spike.size], shares * own_seen),
             )
             # Merging undoes what was fitted to chance, about half a unit for each parameter.
-            if rows.counts @ (fitted - found) <= slabs.size / 2 + 1e-5 * rows.counts.sum():
+            loss, allowed = fitted - found, slabs.size / 2
+            if loss.max() <= allowed and rows.counts @ loss <= allowed + 1e-4 * rows.counts.sum():
                 break
     return _assembled(spike, slabs, shares, data.folded)
+
+
+def _sizes(data: Sample, rows: Rows) -> tuple[int, ...]:
+    """The numbers of components to try. The more scoring costs, the fewer they start from."""
+    if data.discrete and rows.shape[0] < _MOST_ROWS // 4:
+        return _SIZES[2:]
+    return _SIZES if math.prod(data.shape) >= _MANY_ROWS else _SIZES[1:]
 
 
 def _weights(
@@ -79,7 +92,7 @@ def _weights(
 ) -> Vector:
     """The prior's weights, before any selection, through which the imagined units pass too."""
     kept = seen > _UNSEEN * seen.max()
-    likelihood = np.exp(logs[:, kept] - logs[:, kept].max(1, keepdims=True))
+    likelihood = np.exp(logs[:, kept] - logs[:, kept].max(1, keepdims=True) - parts.roughness[kept])
 
     def fit(imagined: Vector) -> Vector:
         weights = np.zeros(seen.size)
@@ -93,7 +106,7 @@ def _weights(
     # error rates need the spike, so it is favoured only as far as any unit looks like a discovery.
     log_odds = _log_density(logs, weights * seen) + np.log(weights @ seen / seen[0]) - logs[:, 0]
     discoveries = counts @ -np.expm1(np.minimum(math.log(10) - log_odds, 0))
-    caution = math.sqrt(weights[0]) * discoveries / (discoveries + 1)
+    caution = weights[0] ** 0.35 * discoveries / (discoveries + 1.5)
     resolution = max(counts.sum(), 1) ** 0.25
     is_spike = np.arange(seen.size) == 0
     weights = fit(parts.imagined + is_spike * _NULL_UNITS * caution * resolution)
