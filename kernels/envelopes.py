@@ -72,10 +72,12 @@ def coarseness(log_likelihood: Logs) -> Logs:
 
 def is_growing(values: Sides) -> Bool[Array, "*batch 2 2"]:
     """For each side and each end of the probes, whether the values rise there without limit."""
-    last, before = values[..., _ENDS], values[..., _ENDS + _INWARD]
+    last, before, earlier = (values[..., _ENDS + steps * _INWARD] for steps in range(3))
     inner = jnp.abs(values[..., _GRID])
     size = jnp.abs(last) + jnp.where(inner < jnp.inf, inner, 0).max(-1, keepdims=True)
-    return (last == jnp.inf) | ((last - before > 1e-6 * size) & (before > -jnp.inf))
+    # One rise alone may be a probability's threshold.
+    rises = (last - before > 1e-6 * size) & (before > earlier) & (earlier > -jnp.inf)
+    return (last == jnp.inf) | rises
 
 
 def envelope(
