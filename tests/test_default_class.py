@@ -141,7 +141,7 @@ def test_misfit_names_repeated_values_and_missing_counts(shared_table):
     assert message.startswith("222 observations are exactly 0,")
     words = TABLES["shakespeare"](shared_table("data/shakespeare.csv"))
     message = describe_misfit(eb.summarize(words), eb.default_priors(words))
-    assert "to be 0, and the data have 0. Use a wider" in message
+    assert "to be 0, and the data have 0. The class holds all priors" in message
 
 
 def test_misfit_names_a_range_and_the_noise_that_it_is_confined_to():

@@ -27,19 +27,23 @@ def describe_misfit(summary: Summary, priors: PriorClass) -> str:
     cells = jax.tree.map(np.asarray, summary.cells(priors))
     probabilities = cells.probabilities + _STRAY_UNITS / cells.n / len(cells.counts)
     fit = mixture_weights(probabilities.reshape(-1, priors.size), cells.counts.ravel(), 1e-2)
-    return _misfit(summary, cells, np.asarray(fit.weights))[1]
+    return _misfit(summary, priors, cells, np.asarray(fit.weights))[1]
 
 
-def warn_if_noise_matters(summary: Summary, cells: Cells, weights: Array, status: Array) -> None:
+def warn_if_noise_matters(
+    summary: Summary, priors: PriorClass, cells: Cells, weights: Array, status: Array
+) -> None:
     """A set that pools unequal noise can hold priors although no one prior fits every noise."""
     if summary.equal_noise or is_traced((summary, cells, status)) or int(status) >= Status.EMPTY:
         return
-    deviance, text = _misfit(summary, jax.tree.map(np.asarray, cells), np.asarray(weights))
+    deviance, text = _misfit(summary, priors, jax.tree.map(np.asarray, cells), np.asarray(weights))
     if deviance > _BEYOND_CHANCE:
         warn(f"The model does not fit these data, so the intervals may miss. {text}")
 
 
-def _misfit(summary: Summary, cells: Cells, weights: np.ndarray) -> tuple[float, str]:
+def _misfit(
+    summary: Summary, priors: PriorClass, cells: Cells, weights: np.ndarray
+) -> tuple[float, str]:
     """The largest deviance of a run of cells, and the same in words."""
     expected = np.asarray(
         cells.n * cells.probabilities @ weights + _STRAY_UNITS / len(cells.counts)
@@ -71,6 +75,8 @@ def _misfit(summary: Summary, cells: Cells, weights: np.ndarray) -> tuple[float,
         f"{_place(summary, left, right)}, and the data have {seen:,.0f}."
     )
     advice = "Use a wider or finer class, or check the noise model."
+    if priors.continuum() is not None:
+        advice = "The class holds all priors, so the noise model is at fault."
     if among:
         advice += " If μ depends on the noise, analyse groups of like noise apart."
     return deviance, f"{miss} {advice}" + f" Also, {ties}" * bool(tied)

@@ -146,7 +146,7 @@ class AMARI(Method):
             folds, statuses, _ = zip(*found, strict=True)
             status, basis = _worst(statuses, is_valid), None
         if self.plug_in is None:
-            warn_if_noise_matters(summary, cells, weights, status)
+            warn_if_noise_matters(summary, priors, cells, weights, status)
         cuts, shortest = cells.at_or_default(self.bins).cuts, self.criterion == "length"
         return AmariEngine(
             priors, settings, status, plug_in, log_selection, anchors, folds, basis, cuts, shortest

@@ -53,7 +53,7 @@ class FLocalization(Method):
         cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
         region, status = localize(self._localization(summary), cells, settings.alpha, settings.rank)
         weights = fitted_weights(cells, outer_rows(summary, priors))
-        warn_if_noise_matters(summary, cells, weights, status)
+        warn_if_noise_matters(summary, priors, cells, weights, status)
         plug_in = fitted_prior(summary, priors, weights)
         return LocalizedEngine(priors, settings, status, plug_in, log_selection, anchors, region)
 
