@@ -10,6 +10,7 @@ import numpy as np
 from scipy import stats
 
 import jaxeb as eb
+from jaxeb.models.moderation import moderated
 
 UNITS, DF, NULL, SLAB = 4000, 4, 0.8, 3.0
 _SHARES = (np.arange(UNITS) + 0.5) / UNITS
@@ -21,6 +22,7 @@ VARIANCES = {
     "0.25 or 4": np.resize([0.25, 4.0], UNITS),
 }
 Z, SE = np.array([1.0, 2, 3, 5]), np.array([[0.5], [1.0]])
+CUTS = np.array([1.0, 2, 4])
 
 
 def t_tests(variances: np.ndarray, seed: int) -> tuple[np.ndarray, eb.StudentSample]:
@@ -52,10 +54,24 @@ def signs(variances: np.ndarray, runs: int) -> str:
 
 
 def coverage(variances: np.ndarray, runs: int) -> str:
-    target, truth = eb.PosteriorMean(eb.StudentSample(Z, SE, DF)), true_means(variances)
-    found = [eb.confint(target, t_tests(variances, seed)[1]) for seed in range(runs)]
-    held = np.mean([(ci.lower <= truth) & (truth <= ci.upper) for ci in found], axis=0)
-    return f"coverage {held.mean():.3f}, and {held.min():.3f} at the worst of {held.size} points"
+    means, tails = eb.PosteriorMean(eb.StudentSample(Z, SE, DF)), eb.PriorProbability(lower=CUTS)
+    truth, found = true_means(variances), []
+    for seed in range(runs):
+        analysis = eb.prepare(t_tests(variances, seed)[1], tol=1e-2)
+        # Points that are moderated already get no margin.
+        bare = moderated(means, analysis.summary.variances)
+        found.append([analysis.confint(target) for target in (means, bare, tails)])
+    truths = {
+        "E[μ | z, se]": truth,
+        "without the margin": truth,
+        "P(μ ≥ cut)": (1 - NULL) * stats.norm.sf(CUTS / SLAB),
+    }
+    text = ""
+    for (name, true), intervals in zip(truths.items(), zip(*found, strict=True), strict=True):
+        held = np.mean([(ci.lower <= true) & (true <= ci.upper) for ci in intervals], axis=0)
+        width = np.mean([ci.upper - ci.lower for ci in intervals])
+        text += f"\n  {name}: coverage {held.mean():.3f}, worst {held.min():.3f}, width {width:.3f}"
+    return text
 
 
 if __name__ == "__main__":

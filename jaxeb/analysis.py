@@ -18,11 +18,11 @@ from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
 from jaxeb.kernels.devices import on_cpu
-from jaxeb.methods import AMARI, Method, linear
+from jaxeb.methods import AMARI, Method, linear, margins
 from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
 from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
 from jaxeb.methods.linear import AffineEstimator
-from jaxeb.models.moderation import moderated
+from jaxeb.models.moderation import is_estimated, moderated
 from jaxeb.priors import PriorClass, default_priors
 from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import Sample
@@ -71,6 +71,8 @@ class Analysis(eqx.Module):
                 found = ends_by_atlas(engine, rows, chunk)
             else:
                 found = self._over(_ends, rows, [*rows.sweep()])
+            if not is_open:
+                found = self._widened(found, target, valid)
             numbers, status = verdicts.of_intervals(engine, _shaped(found, target.shape), valid)
         numbers = self._undefined(numbers, status, target)
         names = self.method.describe(self.summary), self.method.guarantee(self.summary)
@@ -130,17 +132,31 @@ class Analysis(eqx.Module):
             target.require_defined(self.priors)
         target = target if is_traced(target) else jax.tree.map(np.asarray, target)
         target = moderated(target, self.summary.variances)
-        valid, xp = target.is_valid(), namespace(target)
-        return jax.tree.map(lambda leaf: xp.where(valid, leaf, 1.0), target).flatten(), valid
+        return _flat(target, valid := target.is_valid()), valid
 
-    def _over(self, function: Any, rows: PyTree, keys: list[Numbers]) -> PyTree:
+    def _widened(self, found: Ends, target: Target, valid: Numbers) -> Ends:
+        """The ends, with the error of having fitted the prior of the variances."""
+        nearby, at = self.summary.nearby_variances, getattr(target, "at", None)
+        if nearby is None or not self.method.is_certified or not is_estimated(at):
+            return found
+        rows, given = _flat(target, valid), (nearby, self.level)
+        ends = self._over(margins.widened, (rows, found.ends), [*rows.sweep()], given)
+        return found._replace(ends=ends)
+
+    def _over(self, function: Any, rows: PyTree, keys: list[Numbers], given: tuple = ()) -> PyTree:
         chunk = chunk_size(self.engine.numbers_per_target)
         engine, rows = fixed_where(self.engine.status >= verdicts.EMPTY, (self.engine, rows))
-        return over_rows(function, engine, rows, keys, chunk, engine.settings.mesh)
+        shared = (engine, *given) if given else engine
+        return over_rows(function, shared, rows, keys, chunk, engine.settings.mesh)
 
     def _undefined(self, found: Found, status: Array, *arguments: PyTree) -> Found:
         source = link(self.source, arguments)
         return found if source is None else undefined_where(status >= verdicts.EMPTY, found, source)
+
+
+def _flat(target: Target, valid: Numbers) -> Target:
+    xp = namespace(target, valid)
+    return jax.tree.map(lambda leaf: xp.where(valid, leaf, 1.0), target).flatten()
 
 
 def _ends(engine: Engine, targets: Target) -> Ends:

@@ -44,7 +44,7 @@ def variances_for(sample: Any, prior: Any = None) -> VariancePrior | None:
     """The prior of the variances that came with `prior`; or else the sample's, if it needs one."""
     if isinstance(prior, ModeratedPrior):
         return prior.variances
-    return fit_variances([sample]) if is_estimated(sample) else None
+    return fit_variances([sample]).prior if is_estimated(sample) else None
 
 
 def moderated(tree: Tree, variances: VariancePrior | None) -> Tree:

@@ -48,32 +48,54 @@ class VariancePrior(NamedTuple):
 FLAT = VariancePrior(np.ones(1), np.zeros(1), np.ones(1))
 
 
-def fit_variances(chunks: list[Any]) -> VariancePrior:
+class VarianceFit(NamedTuple):
+    """`nearby` stacks pairs of priors, if a prior was fitted `for_intervals`.
+
+    The squared changes of a quantity within the pairs sum to its squared error under `prior`.
+    """
+
+    prior: VariancePrior
+    nearby: VariancePrior | None = None
+
+
+def fit_variances(chunks: list[Any], for_intervals: bool = False) -> VarianceFit:
     """The prior of the variances of some Student samples, taken together."""
     chunks = [chunk.plain() for chunk in chunks]
     if len(chunks) == 1 and chunks[0].noise.size == 1:
-        return FLAT
+        return VarianceFit(FLAT)
     # A traced z is never missing, and plays no other part.
     chunks = [
         chunk.replace(z=np.zeros(chunk.z.shape)) if is_traced(chunk.z) else chunk
         for chunk in chunks
     ]
     if not is_traced(chunks):
-        return _fitted(_table(chunks))
+        return _fitted(_table(chunks), for_intervals)
 
-    def on_host(chunks: list[Sample]) -> VariancePrior:
-        # The shapes are fixed beforehand, so components are repeated to fill them.
-        weights, df, scales = _fitted(_table(chunks))
-        index = np.arange(_MOST_COMPONENTS) % weights.size
-        return VariancePrior((weights / np.bincount(index))[index], df[index], scales[index])
+    def filled(prior: VariancePrior, nearby: VariancePrior | None) -> VarianceFit:
+        # The shapes are fixed beforehand, so components and the first prior are repeated.
+        priors = [prior] if nearby is None else [*map(VariancePrior, *nearby)]
+        priors += priors[:1] * (6 * _MOST_COMPONENTS - len(priors))
+        return VarianceFit(_repeated(prior, _MOST_COMPONENTS), _stack(priors, _MOST_COMPONENTS + 1))
+
+    def on_host(chunks: list[Sample]) -> VarianceFit:
+        return filled(*_fitted(_table(chunks), for_intervals))
 
     message = (
         "Cannot differentiate the prior of the variances in the se, df or counts of a "
         "StudentSample. A KnownScaleStudentSample has those derivatives."
     )
-    shapes = VariancePrior(*[jax.ShapeDtypeStruct((_MOST_COMPONENTS,), float)] * 3)  # type: ignore
-    chunks = refuse_derivative(chunks, message)
+    shapes, chunks = filled(FLAT, None), refuse_derivative(chunks, message)
     return jax.pure_callback(on_host, shapes, chunks, vmap_method="sequential")
+
+
+def _repeated(prior: VariancePrior, size: int) -> VariancePrior:
+    """The same law, in `size` components."""
+    index = np.arange(size) % prior.weights.size
+    return VariancePrior(*np.stack([prior.weights / np.bincount(index), *prior[1:]])[:, index])
+
+
+def _stack(priors: list[VariancePrior], size: int) -> VariancePrior:
+    return VariancePrior(*np.stack([_repeated(prior, size) for prior in priors], axis=1))
 
 
 def _table(chunks: Iterable[Sample]) -> Table:
@@ -95,13 +117,13 @@ def _table(chunks: Iterable[Sample]) -> Table:
     return table
 
 
-def _fitted(table: Table) -> VariancePrior:
+def _fitted(table: Table, for_intervals: bool) -> VarianceFit:
     """Smyth's (2004) moment estimate, unless BIC prefers a mixture."""
     from scipy.special import digamma, gammaincinv, logsumexp, polygamma
 
     counts, logs, df = table[0], table[1], 1 / table[2]
     if (n := counts.sum()) <= 1:
-        return FLAT
+        return VarianceFit(FLAT)
 
     def spread(values: np.ndarray) -> float:
         return counts @ (values - counts @ values / n) ** 2 / (n - 1)
@@ -111,7 +133,7 @@ def _fitted(table: Table) -> VariancePrior:
     shape = (n - 1) / (2 + cumulant / chance**2)
     if spread(logs) <= 1e-20 + chance * min(0.5, gammaincinv(shape, 1e-6) / shape):
         # These agree too well to be separate estimates: they are pooled, or moderated already.
-        return FLAT
+        return VarianceFit(FLAT)
 
     def most_df(units: float) -> float:
         """A few units may agree by luck, so their spread is taken as at least its standard error.
@@ -132,14 +154,52 @@ def _fitted(table: Table) -> VariancePrior:
     best = VariancePrior(np.ones(1), np.array([prior_df]), np.exp([log_scale]))
 
     starts = np.exp(np.quantile(logs, _STARTS, weights=counts, method="inverted_cdf") / 2)
-    while best.weights.size < _MOST_COMPONENTS:
+    while best.weights.size < _MOST_COMPONENTS + for_intervals:
         grown = (VariancePrior(*map(np.append, best, (0.1, 10.0, scale))) for scale in starts)
         found = max((_climbed(each, table, most_df(n)) for each in grown), key=log_likelihood)
-        if not log_likelihood(found) - log_likelihood(best) > 1.5 * math.log(max(n, 100)):
+        gain = log_likelihood(found) - log_likelihood(best)
+        if best.weights.size == _MOST_COMPONENTS or not gain > 1.5 * math.log(max(n, 100)):
             break
         best = found
     best = best._replace(df=np.minimum(best.df, [most_df(n * share) for share in best.weights]))
-    return VariancePrior(*np.stack(best)[:, np.argsort(best.scales)])
+    best = VariancePrior(*np.stack(best)[:, np.argsort(best.scales)])
+    if not for_intervals:
+        return VarianceFit(best)
+    # The fit with one more component shows the error of the mixture's form.
+    return VarianceFit(best, _stack([best, found, *_steps(best, table)], found.weights.size))
+
+
+def _steps(prior: VariancePrior, table: Table) -> list[VariancePrior]:
+    """Pairs of priors around this one, a standard error apart on each axis of the information."""
+    from scipy.special import softmax
+
+    # In 1 / df, unlike its logarithm, variances that are all but equal are no special case.
+    centre = np.stack([np.log(prior.weights), 1 / prior.df, np.log(prior.scales)])
+    scores = _scores(prior, table)[1]
+    scores[1] *= -prior.df
+    scores = np.hstack([*scores])[:, 1:]
+    sizes, axes = np.linalg.eigh(scores.T * table[0] @ scores)
+    # What the data leave open moves by at most 1. The first log weight stays, as only ratios count.
+    steps = np.pad(axes / np.sqrt(np.maximum(sizes, 1.0)), [(1, 0), (0, 0)]).T
+    return [
+        VariancePrior(softmax(x[0]), 1 / np.maximum(x[1], 1 / _MOST_DF), np.exp(x[2]))
+        for x in centre + np.hstack([steps / 2, -steps / 2]).reshape(-1, *centre.shape)
+    ]
+
+
+def _scores(prior: VariancePrior, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Each bin's log likelihood, and its slopes in the logarithms of the prior's three arrays."""
+    from scipy.special import digamma, expit
+
+    logs, own = table[1], 1 / table[2, :, None]
+    joint = prior.log_joint(logs, own[:, 0])
+    marginal = np.logaddexp.reduce(joint, axis=1)
+    shares = np.exp(joint - marginal[:, None])
+    odds = np.log(own / prior.df) + logs[:, None] - 2 * np.log(prior.scales)
+    by_scale = (prior.df + own) * expit(odds) - own
+    gammas = digamma((prior.df + own) / 2) - digamma(prior.df / 2)
+    by_df = (prior.df * (gammas - np.logaddexp(0, odds)) + by_scale) / 2
+    return marginal, np.stack([shares - prior.weights, shares * by_df, shares * by_scale])
 
 
 def _df_of_spread(variance: float) -> float:
@@ -155,27 +215,17 @@ def _df_of_spread(variance: float) -> float:
 def _climbed(start: VariancePrior, table: Table, most_df: float) -> VariancePrior:
     """The nearest maximum of the likelihood."""
     from scipy.optimize import minimize
-    from scipy.special import digamma, expit, logsumexp, softmax
+    from scipy.special import softmax
 
-    counts, logs, df = table[0], table[1], 1 / table[2]
-    origin = logsumexp(start.log_joint(logs, df), axis=1)
+    counts, logs, origin = table[0], table[1], _scores(start, table)[0]
 
     def prior_of(x: np.ndarray) -> VariancePrior:
         log_weights, log_df, log_scales = x.reshape(3, -1)
         return VariancePrior(softmax(log_weights), np.exp(log_df), np.exp(log_scales))
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-        prior, own = prior_of(x), df[:, None]
-        joint = prior.log_joint(logs, df)
-        marginal = np.logaddexp.reduce(joint, axis=1)
-        units = counts[:, None] * np.exp(joint - marginal[:, None])
-        odds = np.log(own / prior.df) + logs[:, None] - 2 * np.log(prior.scales)
-        by_scale = (prior.df + own) * expit(odds) - own
-        gammas = digamma((prior.df + own) / 2) - digamma(prior.df / 2)
-        by_df = (prior.df * (gammas - np.logaddexp(0, odds)) + by_scale) / 2
-        slopes = [(units * slope).sum(0) for slope in (1.0, by_df, by_scale)]
-        slopes[0] -= counts.sum() * prior.weights
-        return counts @ (origin - marginal), -np.concatenate(slopes)
+        marginal, scores = _scores(prior_of(x), table)
+        return counts @ (origin - marginal), -(counts @ scores).ravel()
 
     ends = [(-30, 30), (-5, math.log(most_df)), (logs.min() / 2 - 5, logs.max() / 2 + 5)]
     bounds = np.repeat(ends, start.weights.size, axis=0)

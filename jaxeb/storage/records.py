@@ -104,11 +104,12 @@ class SummaryRecord(NamedTuple):
     highest_noise: Any
     reach: Any
     variances: VariancePrior | None
+    nearby_variances: Any
     observed: Any
 
     @classmethod
     def of(cls, summary: Summary) -> "SummaryRecord":
-        layout, tally = summary.layout, summary.tally
+        layout, tally, nearby = summary.layout, summary.tally, summary.nearby_variances
         if not np.all(summary.valid):
             raise ValueError("it was made from invalid data")
         return cls(
@@ -126,6 +127,7 @@ class SummaryRecord(NamedTuple):
             highest_noise=tally.highest,
             reach=tally.reach,
             variances=summary.variances,
+            nearby_variances=None if nearby is None else np.stack(nearby),
             observed=None if summary.observed is None else _as_table(summary.observed),
         )
 
@@ -165,7 +167,10 @@ class SummaryRecord(NamedTuple):
         if tally.counts.min() < 0 or not 0 < tally.counts.sum() < math.inf:
             raise ValueError("the summary's counts are negative, infinite or all zero")
         observed = None if self.observed is None else _as_rows(self.family, self.observed)
-        return Summary(self.family.template, layout, tally, self.variances, observed)
+        if (nearby := self.nearby_variances) is not None:
+            priors = [VariancesRecord(*each).restored() for each in zip(*nearby, strict=True)]
+            nearby = VariancePrior(*np.stack(priors, axis=1))
+        return Summary(self.family.template, layout, tally, self.variances, nearby, observed)
 
 
 def _as_table(rows: Sample) -> np.ndarray:

@@ -27,7 +27,7 @@ from jaxeb.summary import Summary
 
 VERSION = 2
 # By version, the fields that it added to older entries. In earlier files they read as None.
-ADDED = {2: {"Summary": ("variances", "observed")}}
+ADDED = {2: {"Summary": ("variances", "nearby_variances", "observed")}}
 
 
 class Entry(NamedTuple):

@@ -15,7 +15,7 @@ from jaxeb.checks import is_traced, require_x64, warn
 from jaxeb.display import terminal
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.models.moderation import is_estimated, moderated
-from jaxeb.models.variances import VariancePrior, fit_variances
+from jaxeb.models.variances import VarianceFit, fit_variances
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
@@ -70,9 +70,10 @@ def summarize(
     first = next(chunks, None)
     if first is None:
         raise ValueError("The sample is empty: data yielded no chunks.")
-    chunks, variances = itertools.chain([first], chunks), None if like is None else like.variances
+    chunks = itertools.chain([first], chunks)
+    variances, nearby = (None, None) if like is None else (like.variances, like.nearby_variances)
     if like is None and is_estimated(first):
-        chunks, variances = _with_variances(chunks, isinstance(data, Sample | Sequence))
+        chunks, (variances, nearby) = _with_variances(chunks, isinstance(data, Sample | Sequence))
     template = None if like is None else like.template
     extra = _NO_BINS if bins is None else on_scale(bins, first.discrete)
     layout = None if like is None else like.layout
@@ -102,7 +103,7 @@ def summarize(
     if template is None or layout is None or total is None:
         raise ValueError(NO_USABLE_ROWS)
     warn_of_missing(missing, read)
-    summary = Summary(template, layout, total, variances, observed)
+    summary = Summary(template, layout, total, variances, nearby, observed)
     if not (is_whole or like or is_traced(summary)) and summary.equal_noise:
         warn_of_misreading(summary.as_sample())
     return summary
@@ -110,7 +111,7 @@ def summarize(
 
 def _with_variances(
     chunks: Iterator[Sample], in_memory: bool
-) -> tuple[Iterator[Sample], VariancePrior]:
+) -> tuple[Iterator[Sample], VarianceFit]:
     """The same chunks, and the prior of the variances of as many as can be held."""
     held, rows = [], 0
     for chunk in chunks:
@@ -119,7 +120,7 @@ def _with_variances(
         rows += math.prod(chunk.shape)
         if rows >= _HELD_ROWS and not in_memory:
             break
-    variances = fit_variances([*filter(is_estimated, held)])
+    variances = fit_variances([*filter(is_estimated, held)], for_intervals=True)
     return itertools.chain(held, _like_the_first(held, chunks)), variances
 
 

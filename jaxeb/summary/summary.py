@@ -33,6 +33,7 @@ class Summary(eqx.Module):
     The pass counts into about 2,000 fine cells. The default cuts are chosen among those afterwards,
     so they suit all the data and not only the rows that the layout was made from.
     Estimated standard errors were moderated by `variances` before they were counted.
+    `nearby_variances` stand for the error of that prior: see `VarianceFit`.
     `observed` holds a counted row for each narrow range of z and noise that has any.
     """
 
@@ -42,6 +43,7 @@ class Summary(eqx.Module):
     default_cuts: Numbers
     cuts: Numbers
     variances: VariancePrior | None
+    nearby_variances: VariancePrior | None
     observed: Rows | None
 
     def __init__(
@@ -50,10 +52,12 @@ class Summary(eqx.Module):
         layout: Layout,
         tally: Tally,
         variances: VariancePrior | None,
+        nearby_variances: VariancePrior | None,
         observed: Sample | None,
     ):
         self.observed = None if observed is None else padded(observed)
-        self.template, self.layout, self.tally, self.variances = template, layout, tally, variances
+        self.template, self.layout, self.tally = template, layout, tally
+        self.variances, self.nearby_variances = variances, nearby_variances
         lowest, highest = concrete(tally.lowest), concrete(tally.highest)
         if lowest is not None and highest is not None:
             template.require_levels(exact=not (lowest < highest).any())
@@ -130,9 +134,11 @@ class Summary(eqx.Module):
             )
         total = add(self.layout, self.tally, other.tally)
         total = total._replace(valid=total.valid & same)
-        return Summary(
-            self.template, self.layout, total, self.variances, merged(self.observed, other.observed)
+        variances, observed = (
+            (self.variances, self.nearby_variances),
+            merged(self.observed, other.observed),
         )
+        return Summary(self.template, self.layout, total, *variances, observed)
 
     def __radd__(self, other: int) -> "Summary":
         """So that the built-in `sum`, which starts from 0, works."""

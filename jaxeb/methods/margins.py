@@ -1,0 +1,41 @@
+"""What the error of the fitted prior of the variances adds to an interval."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxeb import targets as kinds
+from jaxeb.kernels.compiling import quick_jit
+from jaxeb.methods.certified import CertifiedEngine, _estimates
+from jaxeb.models.moderation import moderated
+from jaxeb.models.variances import VariancePrior
+from jaxeb.samples.arrays import Numbers
+
+_CHANCES = (
+    kinds.PosteriorProbability,
+    kinds.LocalFalseDiscoveryRate,
+    kinds.LocalFalseSignRate,
+    kinds.SignAgreementProbability,
+)
+_NON_NEGATIVE = (*_CHANCES, kinds.PosteriorVariance, kinds.PosteriorDensity, kinds.MarginalDensity)
+Pairs = Float[Array, "targets 2"]
+
+
+@functools.partial(quick_jit, heavy=lambda _, rows: len(rows[1]) > 64)
+def widened(
+    shared: tuple[CertifiedEngine, VariancePrior, Numbers], rows: tuple[kinds.Target, Pairs]
+) -> Pairs:
+    """Each end, moved out by the normal quantile times the error of the plug-in estimate.
+
+    The margins are added, not their squares: a part of the interval's own is a bound on bias.
+    """
+    (engine, nearby, level), (targets, ends) = shared, rows
+    values = jax.lax.map(lambda each: _estimates(moderated(targets, each), engine.plug_in), nearby)
+    squares = jnp.nansum((values[::2] - values[1::2]) ** 2, axis=0)
+    error = jnp.sqrt(jnp.where(squares > 0, squares, 1.0)) * (squares > 0)
+    quantile = jnp.maximum(-jax.scipy.special.ndtri((1 - level) / sum(engine.settings.ends)), 0.0)
+    least = 0.0 if isinstance(targets, _NON_NEGATIVE) else -jnp.inf
+    most = 1.0 if isinstance(targets, _CHANCES) else jnp.inf
+    return jnp.clip(ends + quantile * error[:, None] * jnp.array([-1, 1]), least, most)
