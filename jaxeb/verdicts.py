@@ -136,8 +136,8 @@ def _report(status: np.ndarray, valid: np.ndarray, gap: np.ndarray, engine: Engi
         message = (
             f"The data reject every value of the target at {count(EMPTY)} points, whose ends are "
             "NaN. This happens by chance at the rate 1 − level when the prior is on the edge of "
-            "the class, and more often when the model is wrong. Check the noise model and any class "
-            "that you named, or use FLocalization()."
+            "the class, and more often when the model is wrong. Check the noise model and any "
+            "class that you named, or use FLocalization()."
         )
         if (status >= EMPTY).all():
             raise RejectedError(message)

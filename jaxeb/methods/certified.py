@@ -19,7 +19,7 @@ from jaxeb.methods.continuum import bounding_ratios, estimates
 from jaxeb.methods.probing import without_derivative
 from jaxeb.methods.quantile import quantile_range
 from jaxeb.methods.variance import variance_range
-from jaxeb.priors import AllPriors, Prior, PriorClass
+from jaxeb.priors import AllPriors, DiscretePriors, Prior, PriorClass
 from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance, Target
 
 # A component that is seen less often than e to this power counts as seen that often.
@@ -78,7 +78,13 @@ class CertifiedEngine(Engine):
         return Ends(found.ends, _estimates(targets, self.plug_in), *found[1:])
 
 
-@functools.partial(quick_jit, heavy=lambda targets, *_: targets.shape[0] > 64)
+def _is_many(targets: Target, priors: PriorClass | Prior, *_: Any) -> bool:
+    """Point masses need no quadrature, so optimised code repays its making only for many more."""
+    has_points = isinstance(getattr(priors, "priors", priors), DiscretePriors)
+    return targets.shape[0] > (512 if has_points else 64)
+
+
+@functools.partial(quick_jit, heavy=_is_many)
 def ratios_of(
     targets: Target,
     priors: PriorClass,
@@ -95,7 +101,7 @@ def ratios_of(
     return ratios._replace(keys=jnp.stack(targets.sweep(), axis=-1))
 
 
-@functools.partial(quick_jit, heavy=lambda targets, *_: targets.shape[0] > 64)
+@functools.partial(quick_jit, heavy=_is_many)
 def _estimates(targets: Target, plug_in: Prior) -> Float[Array, " targets"]:
     return (
         estimates(targets, plug_in) if isinstance(plug_in.priors, AllPriors) else targets(plug_in)
