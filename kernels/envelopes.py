@@ -22,7 +22,8 @@ _OVERSHOOT = 4.0
 # So is a value this many spans of the likeliest ones past them, which would blunt the solvers.
 _LOG_LIKELY, _FARTHEST = -5.0, 10.0
 # Mixing a gap's ends misses by about the change in value across it, times an eighth of the change
-# in log weight. Where that change is this large, a point may stand for a μ two points away.
+# in log weight. The slack is some three times that, until at this change it is all of the change
+# in value over two points.
 _COARSE = 6.0
 _RISE = 0.01
 _BISECTIONS = 26
@@ -66,8 +67,7 @@ def coarseness(log_likelihood: Logs) -> Logs:
     steps = jnp.abs(jnp.diff(jnp.maximum(log_likelihood, -1e300), axis=-1))
     steps = jnp.concatenate([steps[..., :1], steps, steps[..., -1:]], axis=-1)
     steps = jnp.maximum(steps[..., :-1], steps[..., 1:])
-    share = jnp.minimum(steps / _COARSE, 1)
-    return share * (1 + share) / 2
+    return jnp.minimum(steps / _COARSE, 1)
 
 
 def is_growing(values: Sides) -> Bool[Array, "*batch 2 2"]:

@@ -121,6 +121,8 @@ def intervals(
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
     smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())
     chosen = chosen or eb.default_priors(data, smooth)
+    if record is not None:
+        saved.note_points_beyond(goal, chosen)
     evidence = data if record is None else record.summary
     tol = row_tolerance(data) if per_row and tol is None else tol
     options = {} if record is None else record.options()

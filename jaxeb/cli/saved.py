@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from jaxeb.cli.catalog import FAMILIES
+from jaxeb.cli.messages import note
 from jaxeb.cli.source import Source
 from jaxeb.fit import Fit
-from jaxeb.priors import Prior
+from jaxeb.methods.anchors import raw_estimate
+from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import KnownScaleStudentSample, Sample, StudentSample
 from jaxeb.storage import archive
 from jaxeb.storage.records import AnalysisRecord
 from jaxeb.summary import Summary
+from jaxeb.targets import PosteriorTarget, Target
 
 
 def check_files(
@@ -65,6 +68,19 @@ def load_analysis(path: Path, source: Source) -> tuple[AnalysisRecord, Source]:
         if value.summary.common_noise() != 1:
             columns["noise"] = [value.summary.template.noise_name]
     return value, source if source.file is None else _as_before(path, source, columns)
+
+
+def note_points_beyond(target: Target, priors: PriorClass) -> None:
+    """A class that was named for other rows may not reach as far as these need."""
+    if not isinstance(target, PosteriorTarget) or priors.continuum() is not None:
+        return
+    (lowest, highest), estimates = priors.extent(), raw_estimate(target.at)
+    low, high = np.min(lowest), np.max(highest)
+    if beyond := np.count_nonzero((estimates < low) | (estimates > high)):
+        note(
+            f"The saved class holds μ between {low:.4g} and {high:.4g}, and {beyond:,} of the z "
+            "point beyond that. Their intervals assume that μ does not."
+        )
 
 
 def typical_rows(summary: Summary) -> Sample:

@@ -86,7 +86,10 @@ def test_a_finer_and_wider_grid_moves_no_end_outward(method):
     for target in eb.PosteriorMean(AT), eb.PosteriorProbability(AT, lower=0.5):
         ours, theirs = bell(method).confint(target), finer.confint(target)
         outward = np.maximum(ours.lower - theirs.lower, theirs.upper - ours.upper)
-        assert np.all(outward <= 0.01 * (ours.upper - ours.lower))
+        width = ours.upper - ours.lower
+        # Another grid gives AMARI another plug-in, and so an estimate that shifts both ends.
+        assert np.all(outward <= (0.01 if method == "floc" else 0.02) * width)
+        assert np.all(theirs.upper - theirs.lower <= 1.005 * width)
 
 
 def test_the_ends_are_those_of_a_linear_program_on_a_fine_grid():
