@@ -44,7 +44,7 @@ class FLocalization(Method):
     def guarantee(self, summary: Summary) -> str:
         if (counts := concrete(summary.tally.counts)) is not None and (counts % 1).any():
             return "simultaneous, as far as fractional counts act as numbers of units"
-        exact = isinstance(self._localization(summary), DKW)
+        exact = isinstance(self._localization(summary), DKW) and summary.nearby_variances is None
         return "simultaneous, " + ("for any n" if exact else "asymptotic")
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
