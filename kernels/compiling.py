@@ -39,6 +39,7 @@ _IDLE_SETTINGS = (
 )
 
 _sources: list[Source] = []
+_finding = threading.Lock()
 
 
 def keep_programs_of(package: str) -> None:
@@ -64,6 +65,17 @@ class _Slot:
     program: Any = None
 
 
+@functools.lru_cache(_MOST_PROGRAMS)
+def _slot(function: Callable, signature: _Signature) -> _Slot:
+    return _Slot()
+
+
+def forget_programs() -> None:
+    """Free every program in memory, JAX's too."""
+    _slot.cache_clear()
+    jax.clear_caches()
+
+
 def quick_jit(
     function: Callable[Arguments, Result],
     heavy: Callable[..., bool] = lambda *_, **__: False,
@@ -76,7 +88,6 @@ def quick_jit(
     arguments as `static_argnames` does. `function` may read nothing that changes but its arguments.
     """
     plain = jax.jit(function, static_argnames=static)
-    slot_of, finding = functools.lru_cache(_MOST_PROGRAMS)(lambda _: _Slot()), threading.Lock()
     bind = inspect.signature(function).bind
 
     def run(level: int | None, places: frozenset[Any], args: tuple, kwargs: dict) -> Result:
@@ -86,8 +97,8 @@ def quick_jit(
         leaves, tree = jax.tree.flatten((args, kwargs))
         types, device = tuple(map(jax.typeof, leaves)), default_device()
         signature = _Signature(tree, types, (*fixed.items(),), level, places, device, _settings())
-        with finding:
-            slot = slot_of(signature)
+        with _finding:
+            slot = _slot(plain, signature)
         with slot.lock:
             if slot.program is None:
                 path = _path(function, signature)

@@ -1,9 +1,12 @@
+import gc
 import os
 from pathlib import Path
 
 import jax
 import pandas as pd
 import pytest
+
+from jaxeb.kernels.compiling import forget_programs
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHARED = CHECKOUT.parent / "shared"
@@ -20,6 +23,15 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 os.environ["JAXEB_CACHE_MB"] = "0"
 os.environ["JAXEB_CACHE_DIR"] = CACHE
 jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Linux allows a process 65,530 memory maps, and the suite's programs together take more."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        forget_programs()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The files in version_1 were written by the first release. Never write them again."""
+"""The files in each version's folder were written by that version. Never write them again."""
 
 import gzip
 import inspect
@@ -39,6 +39,7 @@ EVERY_CLASS = (
 # Simulated rows with no randomness: normal quantiles, and standard errors that cycle.
 SE = np.resize([0.5, 1.0, 2.0], 120)
 Z = stats.norm.ppf((np.arange(120) + 0.5) / 120) * np.hypot(SE, 1.5)
+ESTIMATED_SE = np.sqrt(stats.f.ppf((37 * np.arange(120) % 120 + 0.5) / 120, 4, 6))
 CHANCES = eb.DiscretePriors(np.linspace(0.02, 0.98, 25))
 
 # The data, class, method and options of each kept analysis.
@@ -105,11 +106,22 @@ def claims():
 
 
 def test_the_kept_files_hold_every_type():
-    text = "".join(gzip.decompress(path.read_bytes()).decode() for path in KEPT.iterdir())
-    assert set(re.findall(r'"type":"(\w+)"', text)) == set(ENTRIES) - {
-        "ModeratedPrior",
-        "VariancePrior",
-    }
+    paths = KEPT.parent.glob("version_*/*")
+    text = "".join(gzip.decompress(path.read_bytes()).decode() for path in paths)
+    assert set(re.findall(r'"type":"(\w+)"', text)) == set(ENTRIES)
+
+
+def test_a_kept_analysis_of_t_tests_is_over_all_priors():
+    record = archive.read(KEPT.parent / "version_2" / "t_tests.jaxeb").value
+    assert (record.priors.lowest, record.priors.highest) == (-np.inf, np.inf)
+    rows, (_, df, scale) = record.summary.observed, record.summary.variances
+    assert rows.counts.sum() == 120 and np.isin(rows.z, Z).all()
+    se = ESTIMATED_SE[(rows.z[:, None] == Z).argmax(1)]
+    assert_allclose(rows.noise**2, (df * scale**2 + 4 * se**2) / (df + 4))
+    assert_allclose(rows.df, df[0] + 4)
+    assert record.summary.nearby_variances is not None
+    prior = eb.load(KEPT.parent / "version_2" / "moderated.jaxeb")
+    assert same(prior.variances, record.summary.variances) and same(prior.priors, SCALES)
 
 
 @pytest.mark.parametrize("name", ANALYSES)
