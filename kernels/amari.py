@@ -25,7 +25,7 @@ Sides = Float[Array, "problems sides"]
 _ROUNDING = 1e-12
 # The rounds before the last only place its knots, so their gaps may be this much larger.
 _ROUGH = 16.0
-_COARSE = 0.15
+_FEWEST_POINTS = 1.7
 
 
 class Fold(NamedTuple):
@@ -176,9 +176,8 @@ def ratio_interval(
     pilot = jnp.max(jnp.stack([p.ends for p in pilots]) * -SIGNS, axis=0) * -SIGNS
 
     if ratios.slack is not None:
-        # Where the grid's own slack is a good part of the pilot's range, no estimator can help.
-        centre = folds[0].region.centre[: values.shape[1]]
-        is_coarse = (ratios.slack * weights) @ centre > _COARSE * (pilot[:, 1] - pilot[:, 0])
+        # Where a point or two carry all the weight, the slack leaves an estimator nothing to gain.
+        is_coarse = weights.sum(1) < _FEWEST_POINTS * weights.max(1)
         weights = jnp.where(is_coarse[:, None], 0, weights)
     slack = None if ratios.slack is None else jnp.stack([ratios.slack * weights] * 2, axis=1)
 
