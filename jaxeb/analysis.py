@@ -145,7 +145,9 @@ class Analysis(eqx.Module):
 
     def _over(self, function: Any, rows: PyTree, keys: list[Numbers], given: tuple = ()) -> PyTree:
         chunk = chunk_size(self.engine.numbers_per_target)
-        engine, rows = fixed_where(self.engine.status >= verdicts.EMPTY, (self.engine, rows))
+        engine = self.engine
+        if is_traced((engine, rows)):
+            engine, rows = fixed_where(engine.status >= verdicts.EMPTY, (engine, rows))
         shared = (engine, *given) if given else engine
         return over_rows(function, shared, rows, keys, chunk, engine.settings.mesh)
 

@@ -113,32 +113,40 @@ def envelope(
     raised = jnp.maximum(logs[..., _GRID] + jnp.log(excess), _LOG_SIGHT).max(-2) + top
 
     # Each outermost point takes the worst of the probes beyond it.
-    beyond = jnp.stack([fixed[..., :PROBES].max(-1), fixed[..., -PROBES:].max(-1)], axis=-1)
-    beyond = jnp.where(growing, stand_in, jnp.minimum(beyond, stand_in))
+    beyond = jnp.where(growing, stand_in, jnp.minimum(_each_end(fixed), stand_in))
     own = own.at[..., _ENDS].max(beyond)
 
-    matters = growing | (jnp.maximum(beyond, held[..., _ENDS]) > held.min(-1, keepdims=True))
-    escapes = _escapes(points, fixed, logs, growing) & matters
+    bounds = jnp.where(visible, own, stand_in)
+    seen = jnp.where(visible[..., 0, :], log_weights[..., _GRID], raised)
+
+    # Under a wide likelihood, weight × value peaks among the probes, which can miss it by a third.
+    rising, lasting = _outweighing(points, fixed, logs, growing)
+    pulls = logs + jnp.log(2 * jnp.maximum(fixed - edges, 0))
+    at_ends = jax.lax.stop_gradient(seen[..., None, _ENDS]) - top[..., None]
+    needed = edges + jnp.exp(jnp.minimum(_each_end(pulls) - at_ends, 200.0))
+    bounds = bounds.at[..., _ENDS].max(jnp.where(growing & ~lasting & ~rising, needed, -jnp.inf))
+
+    matters = jnp.maximum(beyond, held[..., _ENDS]) > held.min(-1, keepdims=True)
     has_pole = (fixed[..., _GRID] == jnp.inf) & (logs[..., _GRID] > _LOG_SIGHT)
+    escapes = (lasting | rising & (growing | matters)).any(-1) | has_pole.any(-1)
     edges = jnp.where(bounded, jnp.inf, edges)[..., 0]
-    return Envelope(
-        jnp.where(visible, own, stand_in),
-        jnp.where(visible[..., 0, :], log_weights[..., _GRID], raised),
-        jnp.where(escapes.any(-1) | has_pole.any(-1), -jnp.inf, edges),
-        suprema,
-    )
+    return Envelope(bounds, seen, jnp.where(escapes, -jnp.inf, edges), suprema)
 
 
-def _escapes(
-    points: Array, values: Sides, logs: Array, growing: Array
-) -> Bool[Array, "*batch 2 2"]:
-    """At which ends a μ beyond the grid can outweigh all of it, however little mass it has."""
+def _each_end(values: Sides) -> Float[Array, "*batch 2 2"]:
+    """The largest at the probes of each end."""
+    values = jnp.where(jnp.isnan(values), -jnp.inf, values)
+    return jnp.stack([values[..., :PROBES].max(-1), values[..., -PROBES:].max(-1)], axis=-1)
+
+
+def _outweighing(points: Array, values: Sides, logs: Array, growing: Array) -> tuple[Array, Array]:
+    """At which ends the weight still rises, and at which weight × value never stops rising."""
     outermost = _ENDS + PROBES * _INWARD
     at_end, moments = logs[..., outermost], logs + jnp.log(jnp.abs(values))
     rising = (at_end > logs[..., outermost + _INWARD] + _RISE) & (at_end > _LOG_SIGHT)
     lasting = growing & ~(moments[..., _ENDS] <= moments[..., _ENDS + _INWARD] + _RISE)
-    lasting &= logs[..., _ENDS] > 10 * _LOG_SIGHT
-    return (points[outermost] != points[_ENDS]) & (rising | lasting)
+    is_open = points[outermost] != points[_ENDS]
+    return is_open & rising, is_open & lasting & (logs[..., _ENDS] > 10 * _LOG_SIGHT)
 
 
 def constrained_maximum(

@@ -16,6 +16,7 @@ from jaxeb.priors import AllPriors, DiscretePriors, Prior
 from jaxeb.targets import MarginalDensity, PosteriorTarget, Target
 
 _ROWS_AT_ONCE = 8
+_COARSE = 0.1
 # With this share of the units near a z, and this many √n more, any band sees them.
 _CROWD, _CROWD_ERRORS = 0.05, 5.0
 # The log likelihood falls by this much beside its best point if points are a standard error apart.
@@ -44,7 +45,7 @@ def bounding_ratios(
         peak = weights.argmax(1, keepdims=True)
         nearby = 1 / weights.max(1)
         is_sparse = nearby < _CROWD + _CROWD_ERRORS / jnp.sqrt(anchors.n)
-        is_sparse |= jnp.take_along_axis(coarse, peak, 1)[:, 0] > 0
+        is_sparse |= jnp.take_along_axis(coarse, peak, 1)[:, 0] > _COARSE
         own = _where_needed(lambda row: anchors.limits(row, priors), targets, is_sparse, limits)
         limits = jnp.minimum(limits, own)
     least, most = -found.values[:, 0], found.values[:, 1]

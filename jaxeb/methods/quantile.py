@@ -81,14 +81,18 @@ def quantile_range(engine: "CertifiedEngine", targets: PosteriorQuantile) -> Ran
 
     last = repeat(_goes_on, step, start, is_traced((engine, targets, start)))
     priors = engine.priors
-    return _opened(start, last, priors) if isinstance(priors, AllPriors) else last.found
+    return (
+        _opened(start, last, priors, targets.at.noise)
+        if isinstance(priors, AllPriors)
+        else last.found
+    )
 
 
 @quick_jit
-def _opened(first: _State, last: _State, priors: AllPriors) -> Range:
+def _opened(first: _State, last: _State, priors: AllPriors, noise: Numbers) -> Range:
     """Among all priors the first bracket is only a guess, so an end that stays on it is open."""
     outer = [jnp.where(_IS_LOWER, state.left, state.right) for state in (first, last)]
-    stays = (outer[0] == outer[1]) & ~jnp.isnan(last.found.ends)
+    stays = (outer[0] == outer[1]) & ~jnp.isnan(last.found.ends) & (noise[:, None] > 0)
     ends = jnp.where(stays, jnp.array([priors.lowest, priors.highest]), last.found.ends)
     return last.found._replace(ends=ends)
 

@@ -9,6 +9,8 @@ from jaxtyping import Array, Float
 
 from jaxeb.priors.base import Index, Mask, PriorClass
 from jaxeb.priors.composite import join
+from jaxeb.priors.continuum import AllPriors
+from jaxeb.priors.discrete import DiscretePriors
 from jaxeb.priors.distribution import Distribution
 from jaxeb.samples.arrays import Numbers, Rule, namespace
 
@@ -72,6 +74,9 @@ class TransformedPriors(PriorClass):
     has_density: bool = eqx.field(static=True)
 
     def __init__(self, priors: PriorClass):
+        if isinstance(priors, AllPriors):
+            # What lies between its points has no transform, so only the points remain.
+            priors = DiscretePriors(priors.support)
         self.priors, self.has_density = _checked(priors, "priors"), priors.has_density
 
     @property

@@ -6,12 +6,13 @@ Cells say how many units lie between two cuts. These say where, when the cuts ar
 import math
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.priors.defaults import coordinates
-from jaxeb.samples import Sample
+from jaxeb.samples import CensoredSample, Sample
 from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.passes import BLOCK, SUBSAMPLE
@@ -35,7 +36,7 @@ def observed_rows(sample: Sample, earlier: Sample | None) -> Sample | None:
     ranges = sample.ranges()
     if ranges is not None:
         counts = (ranges[0] == ranges[1]) * (1.0 if sample.counts is None else sample.counts)
-        sample = sample.unwrapped().replace(counts=counts)  # type: ignore[attr-defined]
+        sample = _without_ranges(sample).replace(counts=counts)
     if namespace(sample) is jnp:
         # Rows on a device stay there, and only a bounded number are kept.
         rows, _ = usable_rows(sample)
@@ -48,22 +49,35 @@ def observed_rows(sample: Sample, earlier: Sample | None) -> Sample | None:
     return earlier
 
 
-def merged(first: Sample | None, second: Sample | None) -> Sample | None:
+def merged(first: Rows | None, second: Rows | None) -> Sample | None:
     if first is None or second is None:
         return first or second
     xp = namespace(first, second)
     rows = jax.tree.map(lambda a, b: xp.concatenate([a, b]), first, second)
-    return _condensed(rows) if xp is np else rows
+    if xp is np:
+        return _condensed(rows)
+    # The shape must not grow, and any of the counted rows can stand as observed.
+    size, is_counted = _padded_size(max(first.z.size, second.z.size)), rows.counts > 0
+    places = jnp.arange(size) * jnp.maximum(is_counted.sum(), size) // size
+    rows = take_rows(rows, jnp.argsort(~is_counted)[places])
+    return rows.replace(counts=rows.counts * (places < is_counted.sum()))
+
+
+def _padded_size(count: int) -> int:
+    return next(size for size in _SIZES if count <= size)
 
 
 def padded(rows: Rows) -> Sample:
-    """Known rows, filled out with uncounted ones to one of three sizes."""
-    if namespace(rows) is jnp:
-        return rows
-    count = rows.z.size
-    size = next(size for size in _SIZES if count <= size)
+    """The rows, filled out with uncounted ones to one of three sizes."""
+    count, size = rows.z.size, _padded_size(rows.z.size)
     rows = take_rows(rows, np.minimum(np.arange(size), count - 1))
     return rows.replace(counts=rows.counts * (np.arange(size) < count))
+
+
+def _without_ranges(sample: Any) -> Sample:
+    if isinstance(sample, CensoredSample):
+        return sample.unwrapped()
+    return eqx.tree_at(lambda selected: selected.inner, sample, sample.inner.inner)
 
 
 def _is_addressable(array: Numbers) -> bool:

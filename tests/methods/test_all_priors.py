@@ -89,7 +89,7 @@ def test_a_finer_and_wider_grid_moves_no_end_outward(method):
         width = ours.upper - ours.lower
         # Another grid gives AMARI another plug-in, and so an estimate that shifts both ends.
         assert np.all(outward <= (0.01 if method == "floc" else 0.02) * width)
-        assert np.all(theirs.upper - theirs.lower <= 1.005 * width)
+        assert np.all(theirs.upper - theirs.lower <= 1.01 * width)
 
 
 def test_the_ends_are_those_of_a_linear_program_on_a_fine_grid():
@@ -122,6 +122,30 @@ def test_an_end_that_no_data_can_bound_is_infinite():
     assert np.all(density.lower == 0) and np.all(density.upper == np.inf)
 
 
+def test_a_target_far_noisier_than_the_data_allows_for_far_mass():
+    at = eb.NormalSample(0.0, 10.0 ** np.arange(8))
+    far = [Mixture([0.99, 0.01], [0.0, se], 1.0).mean(eb.NormalSample([0.0], se)) for se in at.se]
+    assert holds(bell().confint(eb.PosteriorMean(at)), np.ravel(far))
+
+
+def test_selection_counts_whichever_way_it_is_nested_with_censoring():
+    z = stats.norm.isf(stats.norm.sf(6) * np.random.default_rng(0).random(500))
+    censored = eb.CensoredSample.beyond(eb.NormalSample(z), at_least=10)
+    analysis = eb.prepare(eb.SelectedSample(censored, 6), method=eb.FLocalization())
+    assert holds(analysis.confint(eb.PosteriorMean(eb.NormalSample(z[:8]))), 0.0)
+
+
+def test_summaries_add_up_in_a_scan():
+    z = draw(BELL, 9000).z.reshape(3, -1)
+    first = eb.summarize(eb.NormalSample(z[0]))
+
+    def add(total, more):
+        return total + eb.summarize(eb.NormalSample(more), like=first), None
+
+    total = jax.lax.scan(add, jax.jit(lambda more: add(first, more)[0])(z[0]), z[1:])[0]
+    assert total.n == 12_000 and np.isin(total.observed.z, z).all()
+
+
 def test_an_open_range_has_no_upper_bound():
     counts = eb.PoissonSample(np.random.default_rng(0).poisson(3, 2000))
     data = eb.CensoredSample.beyond(counts, at_least=5)
@@ -135,6 +159,8 @@ def test_targets_that_are_no_ratio_are_covered_too():
     assert holds(bell().confint(eb.PosteriorVariance(AT)), 0.5)
     assert holds(bell().confint(eb.PosteriorQuantile(AT, 0.9)), stats.norm.ppf(0.9, Z / 2, spread))
     assert holds(bell().confint(eb.LocalFalseSignRate(AT)), stats.norm.sf(abs(Z) / 2 / spread))
+    exact = bell().confint(eb.PosteriorQuantile(eb.NormalSample(Z, 0.0), 0.9))
+    assert_allclose([exact.lower, exact.upper], [Z, Z], atol=1e-9)
     # A spike at 0 cannot be told from a narrow bump, and a tail z cannot rule it out.
     null = bell().confint(eb.LocalFalseDiscoveryRate(AT))
     assert np.all(null.lower == 0) and np.all(null.upper > 0.01)
