@@ -20,6 +20,7 @@ from jaxeb.methods.probing import without_derivative
 from jaxeb.methods.quantile import quantile_range
 from jaxeb.methods.variance import variance_range
 from jaxeb.priors import AllPriors, DiscretePriors, Prior, PriorClass
+from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance, Target
 
 # A component that is seen less often than e to this power counts as seen that often.
@@ -75,7 +76,10 @@ class CertifiedEngine(Engine):
             found = SEARCHED[type(targets)](*without_derivative(self, targets))
         else:
             found = self.ratio_range(self.terms(targets), guess, witness)
-        return Ends(found.ends, _estimates(targets, self.plug_in), *found[1:])
+        n = None if self.anchors is None else self.anchors.n
+        return Ends(
+            found.ends, estimates_of(targets, self.plug_in, self.log_selection, n), *found[1:]
+        )
 
 
 def _is_many(targets: Target, priors: PriorClass | Prior, *_: Any) -> bool:
@@ -102,10 +106,12 @@ def ratios_of(
 
 
 @functools.partial(quick_jit, heavy=_is_many)
-def _estimates(targets: Target, plug_in: Prior) -> Float[Array, " targets"]:
-    return (
-        estimates(targets, plug_in) if isinstance(plug_in.priors, AllPriors) else targets(plug_in)
-    )
+def estimates_of(
+    targets: Target, plug_in: Prior, log_selection: Array | None = None, n: Numbers | None = None
+) -> Float[Array, " targets"]:
+    if not isinstance(plug_in.priors, AllPriors):
+        return targets(plug_in)
+    return estimates(targets, plug_in, log_selection, 1e30 if n is None else n)
 
 
 def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:

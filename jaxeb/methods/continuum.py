@@ -13,6 +13,7 @@ from jaxeb.kernels.ranges import SIGNS, Ratios, scaled_weights
 from jaxeb.methods.anchors import Anchors, landmarks, on_stretches, raw_estimate
 from jaxeb.models import marginal
 from jaxeb.priors import AllPriors, DiscretePriors, Prior
+from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import MarginalDensity, PosteriorTarget, Target
 
 _ROWS_AT_ONCE = 8
@@ -21,6 +22,7 @@ _COARSE = 0.1
 _CROWD, _CROWD_ERRORS = 0.05, 5.0
 # The log likelihood falls by this much beside its best point if points are a standard error apart.
 _UNRESOLVED = 0.75
+_FEW_UNITS = 0.3
 
 
 def bounding_ratios(
@@ -53,8 +55,10 @@ def bounding_ratios(
     return Ratios(middle, weights, slack, limits * SIGNS, found.edges * SIGNS)
 
 
-def estimates(targets: Target, plug_in: Prior) -> Float[Array, " targets"]:
-    """The plug-in's. Where its grid is too coarse for a unit's noise, those of a flat prior."""
+def estimates(
+    targets: Target, plug_in: Prior, log_selection: Array | None, n: Numbers | float
+) -> Float[Array, " targets"]:
+    """The plug-in's. Where it has no unit near a z, or too coarse a grid, those of a flat prior."""
     found = targets(plug_in)
     if not isinstance(targets, PosteriorTarget):
         return found
@@ -67,7 +71,11 @@ def estimates(targets: Target, plug_in: Prior) -> Float[Array, " targets"]:
     logs = jnp.maximum(marginal.log_density(targets.at, plug_in.priors), -1e300)
     beside = -nearby_maximum(jnp.where(logs > -1e300, -logs, -jnp.inf), 1)
     fall = jnp.take_along_axis(logs - beside, logs.argmax(1, keepdims=True), 1)[:, 0]
-    return _where_needed(under_flat_prior, targets, fall > _UNRESOLVED, found)
+    seen = 1.0 if log_selection is None else plug_in.weights @ jnp.exp(log_selection)
+    units = n / seen * jnp.exp(logs - logs.max(1, keepdims=True)) @ plug_in.weights
+    share = jnp.where(fall > _UNRESOLVED, 1, jnp.maximum(1 - units / _FEW_UNITS, 0) ** 2)
+    flat = _where_needed(under_flat_prior, targets, share > 0, found)
+    return jnp.where(share == 1, flat, found + share * (flat - found))
 
 
 def _with_peaks(

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxeb import targets as kinds
 from jaxeb.kernels.compiling import quick_jit
-from jaxeb.methods.certified import CertifiedEngine, _estimates
+from jaxeb.methods.certified import CertifiedEngine, estimates_of
 from jaxeb.models.moderation import moderated
 from jaxeb.models.variances import VariancePrior
 from jaxeb.samples.arrays import Numbers
@@ -32,7 +32,9 @@ def widened(
     The margins are added, not their squares: a part of the interval's own is a bound on bias.
     """
     (engine, nearby, level), (targets, ends) = shared, rows
-    values = jax.lax.map(lambda each: _estimates(moderated(targets, each), engine.plug_in), nearby)
+    values = jax.lax.map(
+        lambda each: estimates_of(moderated(targets, each), engine.plug_in), nearby
+    )
     squares = jnp.nansum((values[::2] - values[1::2]) ** 2, axis=0)
     error = jnp.sqrt(jnp.where(squares > 0, squares, 1.0)) * (squares > 0)
     quantile = jnp.maximum(-jax.scipy.special.ndtri((1 - level) / sum(engine.settings.ends)), 0.0)

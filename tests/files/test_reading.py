@@ -132,7 +132,7 @@ def test_rows_are_counted_across_batches(saved, monkeypatch):
         (CLEAN.encode("cp1252"), "a.csv", "--encoding cp1252"),
         ("effect,se\n", "a.csv", "no rows"),
         ("", "a.csv", "is empty"),
-        (gzip.compress(CLEAN.encode())[:-12], "a.csv.gz", "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "a.csv.gz", "Cannot read"),
         (CLEAN, "a.xlsx", "Cannot read"),
         (CLEAN, "a.parquet", "Cannot read"),
         (CLEAN, "a.xls", "save it as"),

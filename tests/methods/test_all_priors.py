@@ -132,7 +132,8 @@ def test_selection_counts_whichever_way_it_is_nested_with_censoring():
     z = stats.norm.isf(stats.norm.sf(6) * np.random.default_rng(0).random(500))
     censored = eb.CensoredSample.beyond(eb.NormalSample(z), at_least=10)
     analysis = eb.prepare(eb.SelectedSample(censored, 6), method=eb.FLocalization())
-    assert holds(analysis.confint(eb.PosteriorMean(eb.NormalSample(z[:8]))), 0.0)
+    ci = analysis.confint(eb.PosteriorMean(eb.NormalSample(z[:8])))
+    assert holds(ci, 0.0) and np.all(ci.estimate < 2)
 
 
 def test_summaries_add_up_in_a_scan():
@@ -220,6 +221,15 @@ def test_published_z_close_to_the_tolerance(shared_table):
     ci = analysis.confint(eb.PosteriorMean(eb.NormalSample([2.0, 2.1])))
     assert np.all(ci.status == eb.Status.OK)
     assert_allclose([ci.lower[0], ci.upper[0]], [1.67, 2.07], atol=0.04)
+
+
+def test_an_estimate_between_far_units_is_not_snapped_to_one(shared_table):
+    table = shared_table("data/gwas_bmi.csv")
+    z = np.array([13.0, 14, 15, 16, 17, 18, 19, 25])
+    data = eb.NormalSample(table.beta / table.se)
+    ci = eb.confint(eb.PosteriorMean(eb.NormalSample(z)), data, method=eb.FLocalization())
+    assert_allclose(ci.estimate, z, atol=2)
+    assert_allclose(ci.estimate[2], 15, atol=0.5)
 
 
 def test_an_outlier_keeps_its_estimate():
