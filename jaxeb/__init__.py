@@ -1,13 +1,26 @@
 """Nonparametric empirical Bayes with certified confidence intervals."""
 
 from jaxeb import examples
+from jaxeb.alternatives import (
+    Bootstrap,
+    DistanceFit,
+    Fourier,
+    IdentifiedSet,
+    LogSpline,
+    Pensky,
+    Robbins,
+    identified_set,
+    minimum_distance,
+)
 from jaxeb.analysis import Analysis, confint, prepare
-from jaxeb.fit import Fit, npmle
-from jaxeb.kernels.compiling import keep_programs_of
+from jaxeb.core.status import Status
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
+from jaxeb.kernels.staging.compiling import keep_programs_of
 from jaxeb.localizations import DKW, ChiSquared, DensityBand
 from jaxeb.methods import AMARI, FLocalization
+from jaxeb.mixture.defaults import default_priors
+from jaxeb.mixture.fit import Fit, npmle
 from jaxeb.plots import plot_extremes, plot_intervals, plot_marginal, plot_prior, plot_shrinkage
 from jaxeb.priors import (
     BetaMixtures,
@@ -20,20 +33,8 @@ from jaxeb.priors import (
     SymmetricPriors,
     UniformMixtures,
     UnionPriors,
-    default_priors,
 )
 from jaxeb.results import ConfidenceInterval, Modulus
-from jaxeb.rivals import (
-    Bootstrap,
-    DistanceFit,
-    Fourier,
-    IdentifiedSet,
-    LogSpline,
-    Pensky,
-    Robbins,
-    identified_set,
-    minimum_distance,
-)
 from jaxeb.samples import (
     BinomialSample,
     CensoredSample,
@@ -48,7 +49,6 @@ from jaxeb.samples import (
 )
 from jaxeb.sensitivity import Sensitivity, sensitivity
 from jaxeb.shrinkage import Shrinkage, shrink
-from jaxeb.status import Status
 from jaxeb.storage import load, save
 from jaxeb.summary import Summary, summarize
 from jaxeb.targets import (

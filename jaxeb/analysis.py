@@ -10,23 +10,26 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from jaxeb import verdicts
-from jaxeb.batches import chunk_size, eagerly, ends_by_atlas, over_rows
-from jaxeb.checks import is_traced, require, require_x64
+from jaxeb import statuses
+from jaxeb.core.arrays import as_floats, common_shape, positive
+from jaxeb.core.checks import require, require_x64
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
-from jaxeb.kernels.devices import on_cpu
+from jaxeb.kernels.staging.devices import on_cpu
+from jaxeb.kernels.staging.rows import chunk_size, eagerly, over_rows
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.methods import AMARI, Method, linear, margins
 from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
 from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
+from jaxeb.methods.interpolation import interpolated_ends
 from jaxeb.methods.linear import AffineEstimator
+from jaxeb.mixture.defaults import default_priors
 from jaxeb.models.moderation import is_estimated, moderated
-from jaxeb.priors import PriorClass, default_priors
+from jaxeb.priors import PriorClass
 from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, as_floats, common_shape, namespace, positive
 from jaxeb.samples.weights import in_effective_units
 from jaxeb.summary import Summary, summarize
 from jaxeb.summary.summary import require_grid_size
@@ -58,7 +61,7 @@ class Analysis(eqx.Module):
     def confint(self, target: Target) -> ConfidenceInterval:
         """The intervals of a target, in its shape."""
         engine = self.engine
-        verdicts.require_target(target)
+        statuses.require_target(target)
         is_open = target.needs_density and self._holds_all_priors
         with eagerly(self, target):
             rows, valid = self._rows(target, not is_open)
@@ -66,14 +69,14 @@ class Analysis(eqx.Module):
             is_known = engine.settings.mesh is None and not is_traced((engine, rows))
             is_many = rows.shape[0] > chunk and type(rows) not in SEARCHED
             if is_open:
-                found = verdicts.open_density(rows)
+                found = statuses.open_density(rows)
             elif is_known and is_many and isinstance(engine, CertifiedEngine):
-                found = ends_by_atlas(engine, rows, chunk)
+                found = interpolated_ends(engine, rows, chunk)
             else:
                 found = self._over(_ends, rows, [*rows.sweep()])
             if not is_open:
                 found = self._widened(found, target, valid)
-            numbers, status = verdicts.of_intervals(engine, _shaped(found, target.shape), valid)
+            numbers, status = statuses.of_intervals(engine, _shaped(found, target.shape), valid)
         numbers = self._undefined(numbers, status, target)
         names = self.method.describe(self.summary), self.method.guarantee(self.summary)
         return ConfidenceInterval(*numbers, status, self.level, target, self.priors, *names)
@@ -88,7 +91,7 @@ class Analysis(eqx.Module):
         with eagerly(self, target):
             rows, valid = self._rows(target)
             weights = _shaped(self._over(_extremes, rows, [*rows.sweep()]), target.shape)
-            return verdicts.masked(weights, valid)
+            return statuses.masked(weights, valid)
 
     def modulus(self, target: Target, delta: ArrayLike) -> Modulus:
         """How far a linear target can differ between two priors with n Σ (f₁ − f₂)² / f̄ ≤ delta².
@@ -105,7 +108,7 @@ class Analysis(eqx.Module):
             rows, valid = self._rows(spread)
             deltas = xp.broadcast_to(xp.where(allowed.flag(), delta, 1.0), shape).reshape(-1)
             found = self._over(linear.modulus, (rows, deltas), [deltas, *rows.sweep()])
-            found, status = verdicts.of_solves(
+            found, status = statuses.of_solves(
                 self.engine, _shaped(found, shape), valid & allowed.flag()
             )
         omega, bias, se, gap, weights = self._undefined(found, status, target, delta)
@@ -117,7 +120,7 @@ class Analysis(eqx.Module):
         with eagerly(self, target):
             rows, valid = self._rows(target)
             found = _shaped(self._over(linear.estimator, rows, [*rows.sweep()]), target.shape)
-            found, status = verdicts.of_solves(self.engine, found, valid)
+            found, status = statuses.of_solves(self.engine, found, valid)
         return self._undefined(found, status, target)._replace(status=status, cuts=engine.cuts)
 
     @property
@@ -127,7 +130,7 @@ class Analysis(eqx.Module):
     def _rows(self, target: Target, is_solved: bool = True) -> tuple[Target, Numbers]:
         """The flat target, with harmless values in place of bad ones; and which were good."""
         require_x64()
-        verdicts.require_target(target)
+        statuses.require_target(target)
         if is_solved:
             target.require_defined(self.priors)
         target = target if is_traced(target) else jax.tree.map(np.asarray, target)
@@ -147,13 +150,13 @@ class Analysis(eqx.Module):
         chunk = chunk_size(self.engine.numbers_per_target)
         engine = self.engine
         if is_traced((engine, rows)):
-            engine, rows = fixed_where(engine.status >= verdicts.EMPTY, (engine, rows))
+            engine, rows = fixed_where(engine.status >= statuses.EMPTY, (engine, rows))
         shared = (engine, *given) if given else engine
         return over_rows(function, shared, rows, keys, chunk, engine.settings.mesh)
 
     def _undefined(self, found: Found, status: Array, *arguments: PyTree) -> Found:
         source = link(self.source, arguments)
-        return found if source is None else undefined_where(status >= verdicts.EMPTY, found, source)
+        return found if source is None else undefined_where(status >= statuses.EMPTY, found, source)
 
 
 def _flat(target: Target, valid: Numbers) -> Target:
@@ -217,10 +220,10 @@ def prepare(
         chosen = default_priors(sample or summary) if priors is None else priors
         inputs = Evidence(sample, summary, chosen), method, settings
         if (source := link(inputs)) is not None:
-            valid = verdicts.inputs_valid(summary.valid, summary.template, chosen, settings)
+            valid = statuses.inputs_valid(summary.valid, summary.template, chosen, settings)
             inputs = fixed_where(~valid, inputs)
         engine = inputs[1].prepare(inputs[0], inputs[2])
-        engine = verdicts.of_engine(engine, summary, method)
+        engine = statuses.of_engine(engine, summary, method)
         return Analysis(engine, summary, method, level, source)
 
 
@@ -232,7 +235,7 @@ def confint(
     **options: Any,
 ) -> ConfidenceInterval:
     """Confidence intervals for a target. The arguments and options are those of `prepare`."""
-    verdicts.require_target(target)
+    statuses.require_target(target)
     if priors is None and needs_smooth_class(target, method):
         data = in_effective_units(data)
         data = data if isinstance(data, Sample) else _summary(data, method, options.get("mesh"))

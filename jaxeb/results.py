@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxeb.checks import is_traced
-from jaxeb.display import flat_arguments, format_table, percent, status_names, varying
+from jaxeb.core.display import flat_arguments, format_table, percent, status_names, varying
+from jaxeb.core.status import Status
+from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.priors import PriorClass
-from jaxeb.status import Status
 from jaxeb.targets import Target
 
 if TYPE_CHECKING:

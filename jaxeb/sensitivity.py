@@ -10,18 +10,20 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxeb.analysis import Analysis, Data, prepare
-from jaxeb.checks import as_key, is_traced, require_x64
-from jaxeb.display import format_table, percent, status_names, varying
-from jaxeb.likelihood_ratio import log_e_values
+from jaxeb.core.checks import as_key, require_x64
+from jaxeb.core.display import format_table, percent, status_names, varying
+from jaxeb.core.status import Status
+from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.methods import AMARI, Method
 from jaxeb.methods.base import all_bins, as_level
 from jaxeb.methods.splitting import halves
-from jaxeb.priors import PriorClass, default_priors
+from jaxeb.mixture.defaults import default_priors
+from jaxeb.mixture.likelihood_ratio import log_e_values
+from jaxeb.priors import PriorClass
 from jaxeb.results import ConfidenceInterval
-from jaxeb.status import Status
+from jaxeb.statuses import RejectedError, require_target
 from jaxeb.summary import Cells, Summary, summarize
 from jaxeb.targets import Target
-from jaxeb.verdicts import RejectedError, require_target
 
 if TYPE_CHECKING:
     import pandas as pd

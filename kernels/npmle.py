@@ -10,11 +10,11 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .compiling import LIGHT_ENTRIES, quick_jit
 from .derivatives import first_order_only, link, undefined_where
 from .mixture.dense import solve_dense
 from .mixture.objective import masked_cholesky, unit_diagonal
 from .mixture.sparse import WORKING_COLUMNS, solve_sparse
+from .staging.compiling import LIGHT_ENTRIES, quick_jit
 
 DEFAULT_TOL = 1e-6
 # The gap is n times the logarithm of a mean, so it cannot be resolved below n times this.

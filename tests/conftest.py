@@ -6,7 +6,7 @@ import jax
 import pandas as pd
 import pytest
 
-from jaxeb.kernels.compiling import forget_programs
+from jaxeb.kernels.staging.compiling import forget_programs
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHARED = CHECKOUT.parent / "shared"

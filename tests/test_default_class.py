@@ -11,8 +11,8 @@ from scipy import optimize, stats
 import jaxeb as eb
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations import default_localization, default_pilot
-from jaxeb.localizations.misfit import describe_misfit
-from jaxeb.priors.defaults import default_grid
+from jaxeb.mixture.defaults import default_grid
+from jaxeb.mixture.misfit import describe_misfit
 
 N = 2000
 RNG = np.random.default_rng(0)

@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-import jaxeb.fit
-from jaxeb.fit import npmle
+import jaxeb.mixture.fit
+from jaxeb.core.status import Status
+from jaxeb.mixture.fit import npmle
 from jaxeb.priors import DiscretePriors, NormalLocationMixtures, NormalScaleMixtures
 from jaxeb.samples import NormalSample, PoissonSample
-from jaxeb.status import Status
 from jaxeb.summary import summarize
 from jaxeb.targets import PosteriorMean
 
@@ -98,8 +98,8 @@ def test_bad_arguments_are_named(arguments, message):
 
 
 def test_a_loose_fit_warns(monkeypatch):
-    one_step = partial(jaxeb.fit.mixture_weights, max_steps=1)
-    monkeypatch.setattr(jaxeb.fit, "mixture_weights", one_step)
+    one_step = partial(jaxeb.mixture.fit.mixture_weights, max_steps=1)
+    monkeypatch.setattr(jaxeb.mixture.fit, "mixture_weights", one_step)
     with pytest.warns(UserWarning, match="below the maximum"):
         fit = npmle(NormalSample(GRID), DiscretePriors([-9.0, -1.0, 0.0, 1.0]))
     assert fit.status == Status.LOOSE and fit.gap > 1e-6
@@ -108,7 +108,9 @@ def test_a_loose_fit_warns(monkeypatch):
 def test_data_of_a_similar_size_is_not_traced_again(monkeypatch):
     npmle(NormalSample(*simulate(200)), PRIORS)
     traces = []
-    monkeypatch.setattr(jaxeb.fit, "log_marginal", lambda *arguments: traces.append(arguments))
+    monkeypatch.setattr(
+        jaxeb.mixture.fit, "log_marginal", lambda *arguments: traces.append(arguments)
+    )
     npmle(NormalSample(*simulate(231)), NormalLocationMixtures(GRID + 0.1, 0.2), tol=1e-3)
     npmle(NormalSample(np.arange(150) % 3), PRIORS)
     assert not traces
@@ -116,7 +118,7 @@ def test_data_of_a_similar_size_is_not_traced_again(monkeypatch):
 
 def test_a_binned_fit_of_new_data_is_not_traced_again(monkeypatch):
     npmle(NormalSample(*simulate(8000)), PRIORS, binned=True)
-    monkeypatch.setattr(jaxeb.fit, "mixture_weights", None)
+    monkeypatch.setattr(jaxeb.mixture.fit, "mixture_weights", None)
     monkeypatch.setattr("jaxeb.summary.summary.noise_levels", None)
     assert npmle(NormalSample(*simulate(11_000, 1)), PRIORS, binned=True).status == Status.OK
 
@@ -124,7 +126,7 @@ def test_a_binned_fit_of_new_data_is_not_traced_again(monkeypatch):
 def test_binned_fits_are_close_to_the_exact_one(monkeypatch):
     z, se = simulate(8000)
     exact = npmle(NormalSample(z, se), PRIORS)
-    monkeypatch.setattr(jaxeb.fit, "_MOST_ENTRIES", 1000)
+    monkeypatch.setattr(jaxeb.mixture.fit, "_MOST_ENTRIES", 1000)
     chunks = (NormalSample(z[part], se[part]) for part in np.split(np.arange(8000), 2))
     for data in NormalSample(z, se), summarize(NormalSample(z, se)), chunks:
         fit = npmle(data, PRIORS)

@@ -11,7 +11,7 @@ import typer
 from benchmarks.coverage import figures, tables
 from benchmarks.coverage.cases import all_cases
 from benchmarks.coverage.study import measure
-from jaxeb.display import track
+from jaxeb.kernels.staging.progress import track
 
 
 def main(

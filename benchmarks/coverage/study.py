@@ -11,7 +11,7 @@ import pandas as pd
 import jaxeb as eb
 from benchmarks.coverage.cases import Case
 from jaxeb.methods import Method
-from jaxeb.verdicts import RejectedError
+from jaxeb.statuses import RejectedError
 
 LEVEL = 0.95
 _TOL = 1e-2

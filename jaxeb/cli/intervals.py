@@ -17,7 +17,7 @@ from jaxeb.cli.points import grid_target, row_target, row_tolerance
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing
 from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
-from jaxeb.display import flat_arguments, format_table, status_names, varying
+from jaxeb.core.display import flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
 from jaxeb.results import ConfidenceInterval
 

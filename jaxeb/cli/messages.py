@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from jaxeb.display import terminal
+from jaxeb.kernels.staging.progress import terminal
 
 
 class Unheeded:

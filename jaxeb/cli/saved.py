@@ -9,8 +9,8 @@ import numpy as np
 from jaxeb.cli.catalog import FAMILIES
 from jaxeb.cli.messages import note
 from jaxeb.cli.source import Source
-from jaxeb.fit import Fit
 from jaxeb.methods.anchors import raw_estimate
+from jaxeb.mixture.fit import Fit
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import KnownScaleStudentSample, Sample, StudentSample
 from jaxeb.storage import archive

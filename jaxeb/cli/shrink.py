@@ -10,7 +10,7 @@ from jaxeb.cli.messages import counting_from_one, working
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe
 from jaxeb.cli.specs import parse_priors
-from jaxeb.display import format_table
+from jaxeb.core.display import format_table
 from jaxeb.methods.base import as_level
 
 

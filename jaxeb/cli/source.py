@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxeb.checks import warn
 from jaxeb.cli.catalog import FAMILIES, Family
 from jaxeb.cli.messages import counting_from_one, note
 from jaxeb.cli.specs import choose, parse_range
+from jaxeb.core.checks import warn
 from jaxeb.samples import CensoredSample, Sample, SelectedSample
 from jaxeb.samples.screening import RATIOS
 from jaxeb.samples.weights import design_effect

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool
 
 from jaxeb.kernels.sets import Band, ChiSquaredBall
-from jaxeb.samples.arrays import Numbers
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.summary import Cells
 
 

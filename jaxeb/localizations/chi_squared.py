@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.kernels.chi_squared import upper_quantile
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.sets import ChiSquaredBall
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.localizations.base import Localization
-from jaxeb.samples.arrays import Numbers
 from jaxeb.summary import Cells
 from jaxeb.summary.cuts import as_bins
 

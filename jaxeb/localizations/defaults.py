@@ -1,6 +1,6 @@
 """The localization to use when none is named."""
 
-from jaxeb.checks import concrete
+from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.localizations.base import Localization
 from jaxeb.localizations.chi_squared import ChiSquared
 from jaxeb.localizations.density_band import DensityBand

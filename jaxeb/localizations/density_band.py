@@ -9,11 +9,12 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxeb.checks import as_key, concrete, require
-from jaxeb.kernels.compiling import quick_jit
+from jaxeb.core.arrays import as_floats
+from jaxeb.core.checks import as_key, require
 from jaxeb.kernels.sets import Band
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.localizations.base import Localization, padded_band
-from jaxeb.samples.arrays import Numbers, as_floats
 from jaxeb.summary import Cells
 from jaxeb.summary.cuts import DEFAULT_CUTS
 

@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.sets import Band
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.localizations.base import Localization, padded_band
-from jaxeb.samples.arrays import Numbers
 from jaxeb.summary import Cells
 from jaxeb.summary.cuts import as_bins
 

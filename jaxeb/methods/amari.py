@@ -9,15 +9,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeb import models
-from jaxeb.checks import as_key
+from jaxeb.core.checks import as_key
+from jaxeb.core.status import Status
 from jaxeb.kernels.affine import Readings, Table, cell_scales, leading_space
 from jaxeb.kernels.amari import Fold, Rule, ratio_interval
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.interior import spectrum
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Range, Ratios
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.localizations import Localization, default_pilot
-from jaxeb.localizations.misfit import warn_if_noise_matters
 from jaxeb.methods.base import Engine, Evidence, Method, Settings, as_level
 from jaxeb.methods.certified import CertifiedEngine, range_kernel, selected
 from jaxeb.methods.regions import (
@@ -29,10 +30,9 @@ from jaxeb.methods.regions import (
     require_localization,
 )
 from jaxeb.methods.splitting import halves, part
+from jaxeb.mixture.misfit import warn_if_noise_matters
 from jaxeb.models.identified import fitted_prior
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.samples.arrays import Numbers, namespace
-from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary
 from jaxeb.summary.cuts import as_bins
 

@@ -18,12 +18,12 @@ from jaxeb.kernels.envelopes import (
     nearby_maximum,
     probed,
 )
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models import marginal
 from jaxeb.models.likelihood import likelihood_at, likelihood_type
 from jaxeb.models.selection import log_seen
 from jaxeb.priors.continuum import AllPriors, Stretches
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.summary import Summary
 from jaxeb.summary.observed import Rows, noise_class
 from jaxeb.targets.base import PosteriorTarget, Target

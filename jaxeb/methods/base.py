@@ -7,11 +7,12 @@ import equinox as eqx
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxeb.checks import require
+from jaxeb.core.arrays import as_floats
+from jaxeb.core.checks import require
 from jaxeb.kernels.conic.solver import Solver
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, as_floats, namespace
 from jaxeb.summary import Summary
 from jaxeb.targets import Target
 

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.ranges import Range, Ratios, scaled_weights
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Ends, Engine
 from jaxeb.methods.continuum import bounding_ratios, estimates
@@ -20,7 +21,6 @@ from jaxeb.methods.probing import without_derivative
 from jaxeb.methods.quantile import quantile_range
 from jaxeb.methods.variance import variance_range
 from jaxeb.priors import AllPriors, DiscretePriors, Prior, PriorClass
-from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance, Target
 
 # A component that is seen less often than e to this power counts as seen that often.

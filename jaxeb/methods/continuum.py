@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxeb.kernels.blocks import map_rows
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.envelopes import PROBES, coarseness, envelope, nearby_maximum, probed
 from jaxeb.kernels.ranges import SIGNS, Ratios, scaled_weights
+from jaxeb.kernels.staging.blocks import map_rows
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods.anchors import Anchors, landmarks, on_stretches, raw_estimate
 from jaxeb.models import marginal
 from jaxeb.priors import AllPriors, DiscretePriors, Prior
-from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import MarginalDensity, PosteriorTarget, Target
 
 _ROWS_AT_ONCE = 8

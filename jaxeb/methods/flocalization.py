@@ -3,12 +3,11 @@
 from typing import Any, ClassVar
 
 from jaxeb import models
-from jaxeb.checks import concrete
 from jaxeb.kernels import ranges
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Ratios
+from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.localizations import DKW, Localization, default_localization
-from jaxeb.localizations.misfit import warn_if_noise_matters
 from jaxeb.methods.base import Engine, Evidence, Method, Settings
 from jaxeb.methods.certified import CertifiedEngine, range_kernel
 from jaxeb.methods.regions import (
@@ -18,6 +17,7 @@ from jaxeb.methods.regions import (
     outer_rows,
     require_localization,
 )
+from jaxeb.mixture.misfit import warn_if_noise_matters
 from jaxeb.models.identified import fitted_prior
 from jaxeb.summary import Summary
 

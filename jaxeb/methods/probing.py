@@ -1,25 +1,23 @@
 """Searches that ask an engine for one ratio after another, with the solver it has compiled."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxeb.checks import is_traced
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.solver import select
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import is_traced, repeat
 from jaxeb.targets import Target
 
 if TYPE_CHECKING:
     from jaxeb.methods.certified import CertifiedEngine
 
-State = TypeVar("State")
 Rows = Float[Array, " problems"]
 Open = Bool[Array, " problems"]
 Pairs = Float[Array, "problems 2"]
@@ -51,17 +49,6 @@ def without_derivative(engine: "CertifiedEngine", targets: Target) -> tuple[Any,
         return engine, targets
     message = f"Cannot differentiate the interval for a {type(targets).__name__}."
     return jax.lax.stop_gradient(refuse_derivative((engine, targets), message))
-
-
-def repeat(
-    goes_on: Callable[[State], Array], step: Callable[[State], State], state: State, traced: bool
-) -> State:
-    """A `while_loop`; or on known values a plain loop, whose steps reuse their compiled code."""
-    if traced:
-        return jax.lax.while_loop(goes_on, step, state)
-    while goes_on(state):
-        state = step(state)
-    return state
 
 
 def probe(engine: "CertifiedEngine", terms: Ratios, wanted: Open, alpha: ArrayLike) -> Probe:

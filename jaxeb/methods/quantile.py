@@ -11,15 +11,14 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxeb.checks import is_traced
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.solver import select
 from jaxeb.kernels.ranges import Range, Ratios
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
 from jaxeb.methods.anchors import raw_estimate
-from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, probe, repeat
+from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, probe
 from jaxeb.priors import AllPriors, PriorClass
 from jaxeb.priors.base import ROUNDING
-from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import PosteriorProbability, PosteriorQuantile
 
 if TYPE_CHECKING:
@@ -32,10 +31,10 @@ _IS_LOWER = np.array([True, False])
 
 
 class _Support(NamedTuple):
-    """The posteriors' point masses, padded with inf. A `hair` below one, it no longer counts."""
+    """The posteriors' point masses, padded with inf. Points closer than `resolution` are one."""
 
     atoms: Float[Array, "problems pieces"]
-    hair: Float[Array, "problems 1"]
+    resolution: Float[Array, "problems 1"]
     span: Rows
 
     def has_atom(self, x: Pairs) -> Bool[Array, "problems 2"]:
@@ -43,7 +42,9 @@ class _Support(NamedTuple):
 
     def snapped(self, left: Pairs, right: Pairs) -> Pairs:
         """The least quantile in (left, right]."""
-        return jnp.where(self.has_atom(right) & (right - left <= 1.5 * self.hair), right, left)
+        return jnp.where(
+            self.has_atom(right) & (right - left <= 1.5 * self.resolution), right, left
+        )
 
 
 class _State(NamedTuple):
@@ -126,12 +127,12 @@ def _start(
 
     atoms = jnp.where(possible & is_atom, location, jnp.inf)
     largest = jnp.max(jnp.where(atoms < jnp.inf, jnp.abs(atoms), 0), axis=1, keepdims=True)
-    hair = 3 * jnp.maximum(oriented.slack(), ROUNDING * largest) + 1e-280
-    low -= hair * jnp.any(atoms == low, axis=1, keepdims=True)
+    resolution = 3 * jnp.maximum(oriented.slack(), ROUNDING * largest) + 1e-280
+    low -= resolution * jnp.any(atoms == low, axis=1, keepdims=True)
     left, right = jnp.tile(low, 2), jnp.tile(high, 2)
     extremes = jnp.broadcast_to(centre[: priors.size], (len(q), 2, priors.size))
     zeros = jnp.zeros_like(left)
-    support = _Support(atoms, hair, (high - low)[:, 0])
+    support = _Support(atoms, resolution, (high - low)[:, 0])
     state = _State(
         jnp.zeros((), int),
         left,
@@ -234,7 +235,7 @@ def _aimed(state: _State, support: _Support, is_open: Array, tolerance: Numbers)
     atoms = support.atoms[:, None]
     between = (left[..., None] < atoms) & (atoms < right[..., None])
     nearest = jnp.argmin(jnp.where(between, jnp.abs(atoms - x[..., None]), jnp.inf), axis=-1)
-    x = jnp.where(support.has_atom(right), right - support.hair, x)
+    x = jnp.where(support.has_atom(right), right - support.resolution, x)
     x = jnp.where(between.any(-1), jnp.take_along_axis(support.atoms, nearest, 1), x)
 
     # A bracket can close on an x where the solve's own gap hides the sign. One further in may not.

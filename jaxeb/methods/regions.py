@@ -10,20 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxeb.checks import concrete
-from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.core.status import Status
 from jaxeb.kernels.conic.interior import find_region, spectrum
 from jaxeb.kernels.conic.pruning import implied_rows
 from jaxeb.kernels.conic.region import ConeRows, Region, cone_rows
 from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.kernels.sets import Band, ChiSquaredBall
+from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.kernels.staging.tracing import concrete, namespace
 from jaxeb.localizations import Localization
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Settings
 from jaxeb.models import log_marginal
 from jaxeb.priors import AllPriors, PriorClass
-from jaxeb.samples.arrays import namespace
-from jaxeb.status import Status
 from jaxeb.summary import Cells, Summary
 from jaxeb.summary.tails import Tails, summary_tails
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxeb.checks import concrete, is_traced, require
-from jaxeb.kernels.compiling import quick_jit
+from jaxeb.core.checks import require
 from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import concrete, is_traced, namespace
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import namespace
 from jaxeb.summary import Cells, Summary
 
 _FEWEST_IN_A_HALF = 2

@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxeb.checks import is_traced
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.conic.solver import select
 from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
-from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, mean_under, probe, repeat
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
+from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, mean_under, probe
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers
 from jaxeb.targets import PosteriorMean, PosteriorVariance
 from jaxeb.targets.arguments import column
 from jaxeb.targets.base import PosteriorTarget

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeb.kernels.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models.marginal import by_component
 from jaxeb.models.selection import is_seen, log_selection
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers
 
 # A fitted weight below this is a solver's round-off, which undoing a selection could blow up.
-_DUST = 1e-9
+_ROUND_OFF = 1e-9
 
 Weights = Float[Array, " K"]
 
@@ -33,7 +33,7 @@ def fitted_prior(data: Any, priors: PriorClass, weights: Numbers) -> Prior:
 
 @quick_jit
 def _before_selection(weights: Numbers, selection: Weights, seen: Array) -> Weights:
-    kept = seen & ~(weights < _DUST)
+    kept = seen & ~(weights < _ROUND_OFF)
     rarest = jax.lax.stop_gradient(jnp.where(kept, selection, 0.0).min())
     # The floor keeps the components that explain the data from underflowing.
     weights = jnp.where(kept, weights * jnp.exp(jnp.clip(rarest - selection, -600.0, 1.0)), 0.0)

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxeb.checks import concrete, require, require_x64
-from jaxeb.kernels.blocks import map_rows
+from jaxeb.core.checks import require, require_x64
 from jaxeb.kernels.quadrature import weigh
+from jaxeb.kernels.staging.blocks import map_rows
+from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.models.base import Pair, pair_of
 from jaxeb.models.likelihood import Range, as_columns, evidence_of, likelihood_at
 from jaxeb.priors import PriorClass

@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxeb.checks import concrete, is_traced
+from jaxeb.kernels.staging.tracing import concrete, is_traced, namespace
 from jaxeb.models.variances import FLAT, VariancePrior, fit_variances
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import KnownScaleStudentSample, NormalSample, Sample, StudentSample
-from jaxeb.samples.arrays import namespace
 from jaxeb.samples.partial import PartialSample
 from jaxeb.samples.student import Part
 

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.quadrature import weigh
+from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.models import marginal
 from jaxeb.models.likelihood import likelihood_type
 from jaxeb.priors import PriorClass

@@ -18,13 +18,13 @@ from jaxeb.kernels.special import (
     student_log_density,
     student_tail,
 )
+from jaxeb.kernels.staging.tracing import namespace
 from jaxeb.models.base import ClosedPair, Tilted, closed_form
 from jaxeb.models.likelihood import Likelihood, likelihood_of
 from jaxeb.models.normal import NormalLikelihood, NormalNormal
 from jaxeb.priors.distribution import Values
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import StudentSample
-from jaxeb.samples.arrays import namespace
 from jaxeb.samples.student import Part, t_laws
 
 _DISTANCES = np.array([1.5, 5, 20, 80, 400, 2500, 20000])

@@ -8,10 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxeb.checks import is_traced
 from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.samples.rows import usable_blocks
 
 _MOST_COMPONENTS = 3

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxeb.display import percent, varying
+from jaxeb.core.display import percent, varying
 from jaxeb.plots.style import Axes, canvas, colour, finish, tint, whole_ticks
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxeb.core.status import Status
 from jaxeb.kernels import ranges
 from jaxeb.methods.certified import CertifiedEngine, range_kernel
 from jaxeb.methods.regions import fitted_weights
 from jaxeb.plots.style import Axes, canvas, colour, finish, whole_ticks
-from jaxeb.status import Status
 from jaxeb.summary import Cells
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxeb.display import flat_arguments, varying
-from jaxeb.fit import Fit
-from jaxeb.kernels.compiling import quick_jit
+from jaxeb.core.display import flat_arguments, varying
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.mixture.fit import Fit
 from jaxeb.plots.style import Axes, canvas, colour, finish
 from jaxeb.priors import Prior
 from jaxeb.targets import Target

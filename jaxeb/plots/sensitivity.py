@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxeb.display import percent, varying
+from jaxeb.core.display import percent, varying
+from jaxeb.core.status import Status
 from jaxeb.plots.intervals import plot_intervals
 from jaxeb.plots.style import Axes, canvas, colour, finish
-from jaxeb.status import Status
 
 if TYPE_CHECKING:
     from jaxeb.sensitivity import Sensitivity

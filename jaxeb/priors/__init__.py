@@ -4,7 +4,6 @@ from jaxeb.priors.base import Prior, PriorClass
 from jaxeb.priors.beta import BetaMixtures
 from jaxeb.priors.combined import SymmetricPriors, UnionPriors
 from jaxeb.priors.continuum import AllPriors
-from jaxeb.priors.defaults import default_priors
 from jaxeb.priors.discrete import DiscretePriors
 from jaxeb.priors.gamma import GammaMixtures
 from jaxeb.priors.normal import (
@@ -27,5 +26,4 @@ __all__ = [
     "SymmetricPriors",
     "UniformMixtures",
     "UnionPriors",
-    "default_priors",
 ]

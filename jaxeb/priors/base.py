@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxeb.checks import concrete, require, require_x64
+from jaxeb.core.arrays import Rule, as_floats, common_shape, non_negative
+from jaxeb.core.checks import require, require_x64
+from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
 from jaxeb.priors.distribution import Distribution
-from jaxeb.samples.arrays import Numbers, Rule, as_floats, common_shape, namespace, non_negative
 
 # Grids made by linspace or arange are off by up to this share of their largest value.
 ROUNDING = 1e-13

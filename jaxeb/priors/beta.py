@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxeb.core.arrays import Rule, positive
 from jaxeb.kernels import logspace
 from jaxeb.kernels.special import Tail, beta_tail, log_beta
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors.base import PriorClass, parameters, spans
 from jaxeb.priors.distribution import Continuous, Values
-from jaxeb.samples.arrays import Numbers, Rule, positive
 
 
 class Beta(Continuous):

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxeb.core.arrays import Rule
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.priors.base import Index, Mask, PriorClass
 from jaxeb.priors.composite import join
 from jaxeb.priors.continuum import AllPriors
 from jaxeb.priors.discrete import DiscretePriors
 from jaxeb.priors.distribution import Distribution
-from jaxeb.samples.arrays import Numbers, Rule, namespace
 
 
 class UnionPriors(PriorClass):

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxeb.checks import concrete, require
+from jaxeb.core.checks import require
+from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.priors.base import spans
 from jaxeb.priors.discrete import DiscretePriors, Point
 from jaxeb.priors.distribution import Function, Values

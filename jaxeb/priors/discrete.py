@@ -5,9 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxeb.core.arrays import Rule, finite
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors.base import PriorClass, parameters, spans
 from jaxeb.priors.distribution import Distribution, Function, Values
-from jaxeb.samples.arrays import Numbers, Rule, finite
 
 
 class Point(Distribution):

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from jaxtyping import Array
 
+from jaxeb.core.arrays import Rule, positive
 from jaxeb.kernels import logspace
 from jaxeb.kernels.special import Tail, gamma_tail
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors.base import PriorClass, parameters, spans
 from jaxeb.priors.distribution import Continuous, Values
-from jaxeb.samples.arrays import Numbers, Rule, positive
 
 
 class Gamma(Continuous):

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxeb.core.arrays import Rule, finite, non_negative, positive
 from jaxeb.kernels.quadrature import Quadrature, in_front, normal_quadrature
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf, normal_tail
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.priors.base import PriorClass, all_positive, parameters, spans
 from jaxeb.priors.distribution import Continuous, Ends, Values
-from jaxeb.samples.arrays import Numbers, Rule, finite, namespace, non_negative, positive
 
 
 class Normal(Continuous):

@@ -7,11 +7,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxeb.core.arrays import Rule, finite
 from jaxeb.kernels import logspace
 from jaxeb.kernels.special import Tail
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors.base import PriorClass, all_positive, parameters, spans
 from jaxeb.priors.distribution import Continuous, Values
-from jaxeb.samples.arrays import Numbers, Rule, finite
 
 
 class Uniform(Continuous):

@@ -9,18 +9,16 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import numpy as np
 
-from jaxeb.checks import concrete, require_x64
-from jaxeb.samples.arrays import (
-    Numbers,
+from jaxeb.core.arrays import (
     Rule,
     as_columns,
     as_numbers,
     common_shape,
-    known_on_host,
     missing_if_void,
-    namespace,
     non_negative,
 )
+from jaxeb.core.checks import require_x64
+from jaxeb.kernels.staging.tracing import Numbers, concrete, known_on_host, namespace
 
 _KEEP: Any = object()
 

@@ -3,7 +3,8 @@
 import operator
 from typing import Any
 
-from jaxeb.samples.arrays import Numbers, Rule, namespace, non_negative, positive, whole
+from jaxeb.core.arrays import Rule, non_negative, positive, whole
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples.base import Sample
 
 

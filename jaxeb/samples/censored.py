@@ -3,7 +3,8 @@
 import math
 from typing import Any, Self
 
-from jaxeb.samples.arrays import Numbers, Rule, as_floats, common_shape, namespace, positive
+from jaxeb.core.arrays import Rule, as_floats, common_shape, positive
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples.base import Sample
 from jaxeb.samples.partial import PartialSample
 

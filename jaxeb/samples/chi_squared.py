@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from jaxeb.samples.arrays import Numbers, Rule, positive
+from jaxeb.core.arrays import Rule, positive
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.samples.base import Sample
 
 

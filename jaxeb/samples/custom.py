@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxeb.checks import concrete
-from jaxeb.functions import pinned
+from jaxeb.core.arrays import Rule, finite, non_negative, positive, whole
+from jaxeb.core.functions import pinned
 from jaxeb.kernels.quadrature import peak_quadrature
 from jaxeb.kernels.series import Partial, series
-from jaxeb.samples.arrays import Numbers, Rule, finite, non_negative, positive, whole
+from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.samples.base import Sample
 
 # Searches over z or μ stop here.

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.checks import is_traced
+from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.samples.base import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks, usable_rows
 

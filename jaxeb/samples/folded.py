@@ -5,7 +5,8 @@ from typing import Any, Self
 import jax
 import jax.scipy.special
 
-from jaxeb.samples.arrays import Numbers, Rule, as_floats, non_negative
+from jaxeb.core.arrays import Rule, as_floats, non_negative
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.samples.base import Sample, standard_error
 
 

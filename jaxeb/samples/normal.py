@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from jaxeb.samples.arrays import Numbers, Rule, finite
+from jaxeb.core.arrays import Rule, finite
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.samples.base import Sample, standard_error
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import equinox as eqx
 
-from jaxeb.samples.arrays import Numbers, Rule, namespace
+from jaxeb.core.arrays import Rule
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples.base import Sample, Selection
 
 

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.checks import concrete, warn
-from jaxeb.samples.arrays import Numbers, known_on_host
+from jaxeb.core.checks import warn
+from jaxeb.kernels.staging.tracing import Numbers, concrete, known_on_host
 from jaxeb.samples.base import Sample
 
 NO_USABLE_ROWS = (

@@ -5,8 +5,8 @@ import math
 import jax
 import numpy as np
 
-from jaxeb.checks import warn
-from jaxeb.samples.arrays import known_on_host
+from jaxeb.core.checks import warn
+from jaxeb.kernels.staging.tracing import known_on_host
 from jaxeb.samples.base import Sample
 from jaxeb.samples.cuts import Cut, count_cut, normal_cut
 from jaxeb.samples.rows import require_units, take_rows, usable_rows

@@ -6,8 +6,8 @@ from typing import Any, Self
 import equinox as eqx
 import numpy as np
 
-from jaxeb.checks import concrete
-from jaxeb.samples.arrays import Numbers, Rule, as_floats
+from jaxeb.core.arrays import Rule, as_floats
+from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.samples.base import Sample, Selection
 from jaxeb.samples.partial import PartialSample
 

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from jaxeb.samples.arrays import Numbers, Rule, as_columns, as_floats, finite
+from jaxeb.core.arrays import Rule, as_columns, as_floats, finite
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.samples.base import Sample, standard_error
 
 

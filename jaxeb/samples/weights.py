@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxeb.checks import concrete, warn
-from jaxeb.samples.arrays import Numbers, known_on_host, namespace
+from jaxeb.core.checks import warn
+from jaxeb.kernels.staging.tracing import Numbers, concrete, known_on_host, namespace
 from jaxeb.samples.base import Sample
 
 # Counts this near to whole numbers, on average, are a table that was nudged.

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxeb.kernels.grids import Units
+from jaxeb.models.scales import stable_scale
 from jaxeb.priors import NormalLocationMixtures, PriorClass, UniformMixtures
-from jaxeb.priors.defaults import stable_scale
 from jaxeb.priors.peaks import likelihood_peaks
 from jaxeb.samples import CustomSample, ScaledChiSquaredSample
 from jaxeb.shrinkage.rows import Rows, condensed

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxeb.kernels.spike_slabs import Scores
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import Prior
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.combined import symmetrised
@@ -16,7 +17,6 @@ from jaxeb.priors.gamma import Gamma
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.uniform import Uniform
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers
 
 _LAWS = (Normal, Gamma, Beta, Uniform)
 # Components are padded to a multiple of this, so that similar fits share compiled code.

@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import logsumexp
 
-from jaxeb.batches.threads import one_blas_thread
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.dirichlet import dirichlet_weights
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.threads import one_blas_thread
 from jaxeb.models import log_marginal, log_selection
 from jaxeb.priors import (
     NormalLocationMixtures,

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxeb.priors.defaults import stable_scale
+from jaxeb.models.scales import stable_scale
 from jaxeb.samples import CustomSample, PoissonSample, Sample
 from jaxeb.samples.distinct import tabulated
 from jaxeb.samples.rows import take_rows

@@ -12,11 +12,12 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
 from jaxeb import targets
-from jaxeb.batches.threads import in_parallel
-from jaxeb.display import track
 from jaxeb.kernels import spike_slabs
-from jaxeb.kernels.compiling import quick_jit
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.progress import track
+from jaxeb.kernels.staging.threads import in_parallel
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models import require_compatible
 from jaxeb.models.marginal import log_density
 from jaxeb.models.selection import log_seen
@@ -29,7 +30,6 @@ from jaxeb.samples import (
     Sample,
     ScaledChiSquaredSample,
 )
-from jaxeb.samples.arrays import Numbers
 from jaxeb.samples.rows import take_rows
 from jaxeb.shrinkage import conjugate, panels, student
 from jaxeb.shrinkage.mixture import as_mixture, in_blocks

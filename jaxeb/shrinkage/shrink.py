@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 import equinox as eqx
 import numpy as np
 
-from jaxeb.checks import is_traced, require, require_x64
-from jaxeb.display import format_table
-from jaxeb.fit import Fit, npmle
+from jaxeb.core.checks import require, require_x64
+from jaxeb.core.display import format_table
+from jaxeb.kernels.staging.tracing import is_traced
+from jaxeb.mixture.fit import Fit, npmle
 from jaxeb.models.moderation import moderated, variances_for, with_variances
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample

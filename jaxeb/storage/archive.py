@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxeb.alternatives import LogSpline, Pensky, Robbins
 from jaxeb.analysis import Analysis
-from jaxeb.checks import is_traced, require_x64
-from jaxeb.fit import Fit
+from jaxeb.core.checks import require_x64
+from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.methods import Method
+from jaxeb.mixture.fit import Fit
 from jaxeb.priors import Prior
-from jaxeb.rivals import LogSpline, Pensky, Robbins
 from jaxeb.storage.records import AnalysisRecord
 from jaxeb.storage.schema import VERSION, decode, encode
 from jaxeb.summary import Summary

@@ -14,19 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.analysis import Analysis, prepare
-from jaxeb.fit import Fit
+from jaxeb.core.arrays import non_negative, positive
+from jaxeb.core.status import Status
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.methods import Method
 from jaxeb.methods.base import as_level
+from jaxeb.mixture.fit import Fit
 from jaxeb.models.moderation import ModeratedPrior
 from jaxeb.models.variances import VariancePrior
 from jaxeb.priors import NormalLocationScaleMixtures, Prior, PriorClass
 from jaxeb.priors.base import parameters
 from jaxeb.samples import Sample, SelectedSample, StudentSample
-from jaxeb.samples.arrays import non_negative, positive
 from jaxeb.samples.student import Part
-from jaxeb.status import Status
 from jaxeb.summary import Summary
 from jaxeb.summary.layout import STRATA, Layout
 from jaxeb.summary.observed import MOST_ROWS, flat

@@ -14,11 +14,11 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxeb import localizations, methods, priors, rivals, samples
+from jaxeb import alternatives, localizations, methods, priors, samples
 from jaxeb.analysis import Analysis
-from jaxeb.fit import Fit
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
+from jaxeb.mixture.fit import Fit
 from jaxeb.models.moderation import ModeratedPrior
 from jaxeb.models.variances import VariancePrior
 from jaxeb.priors.combined import ReflectedPriors
@@ -98,10 +98,10 @@ ENTRIES = {
     "AMARI": _arguments(
         methods.AMARI, "pilot", "pilot_level", "bins", "plug_in", "criterion", "split", "key"
     ),
-    "Bootstrap": _arguments(rivals.Bootstrap, "draws", "key"),
-    "Fourier": _arguments(rivals.Fourier, "cutoff", "pilot", "pilot_level"),
-    "IdentifiedSet": _arguments(rivals.IdentifiedSet, "prior"),
-    "LogSpline": _arguments(rivals.LogSpline, "df", "penalty", "basis"),
+    "Bootstrap": _arguments(alternatives.Bootstrap, "draws", "key"),
+    "Fourier": _arguments(alternatives.Fourier, "cutoff", "pilot", "pilot_level"),
+    "IdentifiedSet": _arguments(alternatives.IdentifiedSet, "prior"),
+    "LogSpline": _arguments(alternatives.LogSpline, "df", "penalty", "basis"),
     "Newton": _arguments(Newton, "max_steps"),
     "Projected": _arguments(Projected, "max_steps"),
 }

@@ -7,8 +7,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeb.kernels.compiling import quick_jit
-from jaxeb.samples.arrays import Numbers, namespace
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts, take
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jaxeb.checks import concrete, is_traced, require
+from jaxeb.core.checks import require
+from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.summary.cuts import keep, piecewise_constant, take
 from jaxeb.summary.layout import Layout
 

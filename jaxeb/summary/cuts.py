@@ -12,9 +12,10 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxeb.checks import concrete, is_traced, require
+from jaxeb.core.arrays import as_floats
+from jaxeb.core.checks import require
 from jaxeb.kernels.derivatives import refuse_derivative
-from jaxeb.samples.arrays import Numbers, as_floats, namespace
+from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 
 DEFAULT_CUTS = 255
 MOST_BINS = 10_000

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.summary.cuts import keep, normal_score_shares, piecewise_constant, take
 
 STRATA = 16
@@ -16,10 +16,10 @@ _VALUE_QUANTILES = 1280
 _LARGE_COUNT = 40
 _THIN_TAIL = 16
 
-# Rungs reach far beyond the rows that a layout was made from, for the rows that come later.
-_VALUE_RUNGS = np.sinh(np.linspace(-12.0, 12.0, 512))
-_NOISE_RUNGS = np.exp(np.sinh(np.arange(-63, 64) / 16) / 2)
-_WHOLE_RUNGS = np.arange(-256.0, 256.0)
+# These reach far beyond the rows that a layout was made from, for the rows that come later.
+_VALUE_OUTER_CUTS = np.sinh(np.linspace(-12.0, 12.0, 512))
+_NOISE_OUTER_CUTS = np.exp(np.sinh(np.arange(-63, 64) / 16) / 2)
+_WHOLE_OUTER_CUTS = np.arange(-256.0, 256.0)
 
 
 class Layout(NamedTuple):
@@ -59,7 +59,7 @@ def _plan_noise(noise: Numbers, count: int) -> tuple[Numbers, Numbers]:
     narrow = xp.append(take(ordered, xp.searchsorted(length, steps * length[-1])), ordered[-1])
     distinct = take(keep(ordered), np.arange(count + 1))
     own = xp.where(distinct[-1] == np.inf, distinct[:-1], narrow)
-    edges = keep(xp.concatenate([own, ordered[ordered.size // 2] * _NOISE_RUNGS]))
+    edges = keep(xp.concatenate([own, ordered[ordered.size // 2] * _NOISE_OUTER_CUTS]))
 
     rows = xp.searchsorted(ordered, edges, side="right")
     twice_middle = xp.append(xp.zeros(1, int), rows) + xp.append(rows, ordered.size)
@@ -86,9 +86,9 @@ def _plan_values(
         z = z * rescale[xp.searchsorted(edges, noise)]
 
     ordered = xp.sort(z)
-    candidates = xp.concatenate([_midpoints(ordered), _rungs(ordered, partial)])
+    candidates = xp.concatenate([_midpoints(ordered), _outer_cuts(ordered, partial)])
     if discrete:
-        whole = xp.maximum(ordered[z.size // 2], -_WHOLE_RUNGS[0]) + _WHOLE_RUNGS
+        whole = xp.maximum(ordered[z.size // 2], -_WHOLE_OUTER_CUTS[0]) + _WHOLE_OUTER_CUTS
         candidates = xp.concatenate(
             [xp.where(by_rate, candidates, xp.floor(candidates)), xp.where(by_rate, np.inf, whole)]
         )
@@ -117,7 +117,7 @@ def _midpoints(ordered: Numbers) -> Numbers:
     return values / 2 + take(ordered, xp.searchsorted(ordered, values, side="right")) / 2
 
 
-def _rungs(ordered: Numbers, partial: bool) -> Numbers:
+def _outer_cuts(ordered: Numbers, partial: bool) -> Numbers:
     """Points beyond the range in which the rows are a guide, ever further apart."""
     xp = namespace(ordered)
     rows = ordered.size
@@ -125,6 +125,8 @@ def _rungs(ordered: Numbers, partial: bool) -> Numbers:
     spread = ordered[3 * rows // 4] - ordered[rows // 4]
     for fallback in (ordered[-1] - ordered[0], xp.abs(centre), 1.0):
         spread = xp.where(spread > 0, spread, fallback)
-    rungs = centre + spread * _VALUE_RUNGS
+    outer_cuts = centre + spread * _VALUE_OUTER_CUTS
     tail = _THIN_TAIL if partial else 0
-    return xp.where((rungs < ordered[tail]) | (rungs > ordered[-1 - tail]), rungs, np.inf)
+    return xp.where(
+        (outer_cuts < ordered[tail]) | (outer_cuts > ordered[-1 - tail]), outer_cuts, np.inf
+    )

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models import marginal_cdf
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers
 from jaxeb.summary import t_laws
 from jaxeb.summary.layout import STRATA, Layout
 from jaxeb.summary.tally import Tally

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.priors.defaults import coordinates
+from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.models.scales import coordinates
 from jaxeb.samples import CensoredSample, Sample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.passes import BLOCK, SUBSAMPLE
 

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxeb.checks import is_traced
+from jaxeb.kernels.staging.tracing import Numbers, is_traced
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.tally import Tally, tally

@@ -11,9 +11,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxeb.checks import is_traced, require_x64, warn
-from jaxeb.display import terminal
+from jaxeb.core.checks import require_x64, warn
 from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.kernels.staging.progress import terminal
+from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.models.moderation import is_estimated, moderated
 from jaxeb.models.variances import VarianceFit, fit_variances
 from jaxeb.samples import Sample

@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.checks import concrete, is_traced
-from jaxeb.kernels.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.models import require_compatible
 from jaxeb.models.variances import VariancePrior
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.samples.selected import require_common_noise
 from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import choose_cuts, keep

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples import KnownScaleStudentSample, Sample, StudentSample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.samples.student import t_laws
 
 MOMENTS_PER_LAW = 7

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxeb.checks import concrete, is_traced
+from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.cuts import below, piecewise_constant
 from jaxeb.summary.passes import BLOCK

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, namespace
 from jaxeb.summary.layout import STRATA, Layout
 from jaxeb.summary.t_laws import law_terms
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.checks import concrete
+from jaxeb.core.arrays import Rule
+from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.priors.distribution import Function, Values
-from jaxeb.samples.arrays import Numbers, Rule
 
 
 def interval_rules(lower: Numbers, upper: Numbers) -> list[Rule]:

@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxeb.checks import is_traced, require_x64
-from jaxeb.display import flat_arguments, varying
-from jaxeb.kernels.blocks import map_rows
-from jaxeb.kernels.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.core.arrays import Rule, common_shape
+from jaxeb.core.checks import require_x64
+from jaxeb.core.display import flat_arguments, varying
 from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
 from jaxeb.kernels.quadrature import weigh
+from jaxeb.kernels.staging.blocks import map_rows
+from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.models import is_compatible, require_compatible
 from jaxeb.models.limits import component_posteriors
 from jaxeb.models.marginal import by_component, rows_per_block
@@ -26,7 +28,6 @@ from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.combined import symmetrised
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, Rule, common_shape, namespace
 
 # From this many targets × components, leaving out those of weight 0 repays a compilation.
 _WORTH_THINNING = 1 << 22

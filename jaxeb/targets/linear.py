@@ -8,13 +8,14 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.functions import pinned
+from jaxeb.core.arrays import Rule, as_floats, finite
+from jaxeb.core.functions import pinned
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models import log_marginal
 from jaxeb.models.selection import log_seen
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Values
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, Rule, as_floats, finite
 from jaxeb.targets.arguments import (
     column,
     elementwise,

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core.arrays import Rule, as_floats
 from jaxeb.kernels.roots import crossing
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import Prior
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, Rule, as_floats
 from jaxeb.targets.arguments import column, probability
 from jaxeb.targets.base import PosteriorTarget, points, shares
 from jaxeb.targets.posterior import PosteriorProbability

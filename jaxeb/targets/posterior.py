@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxeb.functions import pinned
+from jaxeb.core.arrays import Rule, as_floats, as_numbers, finite, whole
+from jaxeb.core.functions import pinned
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
-from jaxeb.samples.arrays import Numbers, Rule, as_floats, as_numbers, finite, whole
 from jaxeb.targets.arguments import (
     column,
     elementwise,

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxeb.core.arrays import Rule, as_floats, positive
 from jaxeb.kernels.quadrature import bisect
 from jaxeb.kernels.special import normal_cdf
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Values
-from jaxeb.samples.arrays import Numbers, Rule, as_floats, positive
 from jaxeb.targets.arguments import column, event, interval_rules, probability
 from jaxeb.targets.base import LinearTarget
 from jaxeb.targets.replication import critical_value, estimate_within

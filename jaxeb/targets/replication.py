@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
+from jaxeb.core.arrays import Rule, as_floats, positive
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models.base import pair_of
 from jaxeb.models.normal import NormalLikelihood
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import FoldedNormalSample, NormalSample, Sample, StudentSample
-from jaxeb.samples.arrays import Numbers, Rule, as_floats, positive
 from jaxeb.targets.arguments import column, probability
 from jaxeb.targets.base import PosteriorTarget, points
 

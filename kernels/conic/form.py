@@ -72,7 +72,7 @@ class Problem(eqx.Module):
         """A value that nothing feasible exceeds, whatever the multipliers."""
 
     @abc.abstractmethod
-    def yardstick(self, attained: Float[Array, "*batch sides"]) -> Float[Array, "*batch sides"]:
+    def gap_scale(self, attained: Float[Array, "*batch sides"]) -> Float[Array, "*batch sides"]:
         """The size that a gap is measured against. This one is called on the batch."""
 
     def certify(self, frame: Frame, point: Point, exact: bool) -> Solution:
@@ -99,9 +99,9 @@ class Problem(eqx.Module):
     def gap(
         self, attained: Float[Array, "*batch sides"], bound: Float[Array, "*batch sides"]
     ) -> Float[Array, "*batch"]:
-        """The worse side's gap, as a share of the yardstick."""
+        """The worse side's gap, as a share of the gap_scale."""
         excess = jnp.maximum(bound - attained, 0)
-        shares = jnp.where(excess == 0, 0, excess / self.yardstick(attained))
+        shares = jnp.where(excess == 0, 0, excess / self.gap_scale(attained))
         return jnp.where(jnp.isnan(shares).any(-1), jnp.nan, shares.max(-1))
 
 

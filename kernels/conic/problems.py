@@ -63,7 +63,7 @@ class Ratio(Problem):
     ) -> Float[Array, ""]:
         return self.capped(certified_maximum(self.values, allowance[0], self.weights))
 
-    def yardstick(self, attained: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
+    def gap_scale(self, attained: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
         floor = _NARROWEST * jnp.ptp(self.values, axis=-1) + 1e-9 * jnp.abs(attained)
         return jnp.maximum(jnp.sum(attained, axis=-1, keepdims=True), floor)
 
@@ -129,7 +129,7 @@ class PairProblem(Problem):
         extremes = certified_maximum(self.bias(frame, influence[:-1]), allowance)
         return jnp.maximum(jnp.sum(extremes), 0) / 2, jnp.linalg.norm(influence[:-1])
 
-    def yardstick(self, attained: Float[Array, "*batch sides"]) -> Float[Array, "*batch sides"]:
+    def gap_scale(self, attained: Float[Array, "*batch sides"]) -> Float[Array, "*batch sides"]:
         return jnp.maximum(attained, 1e-9 * jnp.max(jnp.abs(self.functional), axis=-1))
 
 

@@ -92,7 +92,7 @@ class Region(eqx.Module):
     right: Float[Array, "columns rank"]
     centre: Float[Array, " columns"]
     # For each row, a bound on the error of any entry: in the full matrix, and in its factors.
-    doubt: Float[Array, "2 rows"]
+    entry_error: Float[Array, "2 rows"]
 
     @classmethod
     def factored(
@@ -117,8 +117,10 @@ class Region(eqx.Module):
         components = self.rows.components
         prices = self.adjoint(multipliers, exact)
         unpaid = jnp.max(prices[..., components:], axis=-1, keepdims=True, initial=0)
-        doubt = jnp.sum(jnp.abs(multipliers) * self.doubt[0 if exact else 1], -1, keepdims=True)
-        return prices[..., :components] + unpaid + doubt
+        entry_error = jnp.sum(
+            jnp.abs(multipliers) * self.entry_error[0 if exact else 1], -1, keepdims=True
+        )
+        return prices[..., :components] + unpaid + entry_error
 
     def restore(self, x: Float[Array, "blocks columns"], exact: bool) -> Vector:
         """Members with weights summing to 1, mixed with as little of the centre as that takes."""

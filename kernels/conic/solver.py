@@ -128,15 +128,15 @@ class Solver(eqx.Module):
 
         def iterate(carry: Any) -> Any:
             steps, state, best, running, cold_starts = carry
-            yardstick = problems.yardstick(best.attained)
+            gap_scale = problems.gap_scale(best.attained)
             # Asked for too much at once, a solver may pass by every certificate that it can reach.
-            asked = jnp.minimum(0.03 * (best.bound - best.attained), _REACHABLE * yardstick)
-            asked = jnp.maximum(aim * yardstick, asked) * _RELAXATION ** jnp.maximum(
+            asked = jnp.minimum(0.03 * (best.bound - best.attained), _REACHABLE * gap_scale)
+            asked = jnp.maximum(aim * gap_scale, asked) * _RELAXATION ** jnp.maximum(
                 cold_starts - 1, 0
             )
             state, candidate, stuck = each_side(advance)(problems, programs, state, asked)
             best = better(candidate, best, running)
-            excess = (best.bound - best.attained) / yardstick
+            excess = (best.bound - best.attained) / gap_scale
             enough = jnp.maximum(jnp.where(cold_starts == 0, aim, tol), _REACHABLE)
             retry = stuck & (cold_starts < most_starts) & (excess > enough)
             running &= (retry | ~stuck) & (excess > aim)

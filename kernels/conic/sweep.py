@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .batching import batched
+from ..staging.batching import batched
 from .form import Frame, Problem, Solution
 from .solver import Solver, better, each_side, trivial_solution
 

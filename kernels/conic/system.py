@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import block_diag, cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
-from .batching import unthreaded
+from ..staging.batching import unthreaded
 from .cones import Lorentz, Orthant
 from .region import Region
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import binom
 
 import jaxeb as eb
-from jaxeb.likelihood_ratio import log_e_values
+from jaxeb.mixture.likelihood_ratio import log_e_values
 from tests.methods import small
 from tests.methods.small import SUPPORT, mean_at
 

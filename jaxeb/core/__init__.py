@@ -1,0 +1,1 @@
+"""Checks of input, statuses and printing, which every other part uses."""

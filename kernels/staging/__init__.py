@@ -1,0 +1,1 @@
+"""How work is padded, compiled, kept and spread over devices. Nothing here changes a result."""

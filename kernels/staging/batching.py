@@ -1,0 +1,92 @@
+"""Batches of a size that suits the device, whatever `vmap` a caller wraps around them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, PyTree
+
+from .devices import on_cpu
+
+_THREADED_WORK = 200_000
+_BATCH_WORK = 4_000_000
+_SIDES = 2
+
+
+def factoring_batch(work: int = 1) -> int:
+    """How many problems to factor together, if each takes this many multiplications."""
+    if not on_cpu():
+        return 1024
+    # A batch shares the cost of each call, but waits for its slowest member and outgrows the cache.
+    return min(_power_of_two(_BATCH_WORK // work), 8)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def in_batches(function: Callable[..., PyTree], arguments: tuple[PyTree, ...], size: int) -> PyTree:
+    """`function(*arguments)`, for `size` rows at a time."""
+    count = len(jax.tree.leaves(arguments)[0])
+    if count <= size:
+        return function(*arguments)
+
+    def grouped(leaf: Array) -> Array:
+        # Repeating the last row, unlike a remainder, compiles `function` once.
+        spare = jnp.broadcast_to(leaf[-1], (-count % size, *leaf.shape[1:]))
+        return jnp.concatenate([leaf, spare]).reshape(groups, size, *leaf.shape[1:])
+
+    groups = -(-count // size)
+    results = jax.lax.map(lambda some: function(*some), jax.tree.map(grouped, arguments))
+    return jax.tree.map(lambda a: a.reshape(groups * size, *a.shape[2:])[:count], results)
+
+
+def unthreaded(function: Callable[..., PyTree], work: int, *arguments: Array) -> PyTree:
+    """One problem's LAPACK calls, which take this many operations for each row of the arguments.
+
+    In jax 0.10.2 a larger batch goes to the thread pool and blocks a thread of that same pool, so
+    two of them at once can deadlock.
+    """
+    size = _power_of_two(_THREADED_WORK // (work + 1))
+    if size >= _SIDES * factoring_batch() * len(arguments[0]):
+        return function(*arguments)
+
+    def guarded(*arguments: Array) -> PyTree:
+        return batched(lambda _, batch: in_batches(function, batch, size))((), arguments)
+
+    if on_cpu():
+        return guarded(*arguments)
+    # A caller's program may yet run on the CPU, which is not known until it is lowered.
+    return jax.lax.platform_dependent(*arguments, cpu=guarded, default=function)
+
+
+def batched(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Make `vmap` of function(shared, batch) lengthen its batch, or loop where `shared` varies.
+
+    A plain `vmap` would run every loop at its slowest member's pace, and lose the interpolation.
+    """
+    wrapped = custom_vmap(function)
+
+    @wrapped.def_vmap
+    def rule(size: int, mapped: Any, shared: PyTree, batch: PyTree) -> Any:
+        def spread(leaf: Array, is_mapped: bool) -> Array:
+            return leaf if is_mapped else jnp.broadcast_to(leaf, (size, *leaf.shape))
+
+        batch = jax.tree.map(spread, batch, mapped[1])
+        if any(jax.tree.leaves(mapped[0])):
+
+            def member(index: Array) -> PyTree:
+                own = jax.tree.map(lambda a, m: a[index] if m else a, shared, mapped[0])
+                return wrapped(own, jax.tree.map(lambda leaf: leaf[index], batch))
+
+            result = jax.lax.map(member, jnp.arange(size))
+        else:
+            length = jax.tree.leaves(batch)[0].shape[1]
+            merged = jax.tree.map(lambda a: a.reshape(size * length, *a.shape[2:]), batch)
+            result = wrapped(shared, merged)
+            result = jax.tree.map(lambda a: a.reshape(size, length, *a.shape[1:]), result)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return wrapped
