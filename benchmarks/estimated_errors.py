@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 import jaxeb as eb
-from jaxeb.models.moderation import moderated
+from jaxeb.families.moderation import moderated
 
 UNITS, DF, NULL, SLAB = 4000, 4, 0.8, 3.0
 _SHARES = (np.arange(UNITS) + 0.5) / UNITS

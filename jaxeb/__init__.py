@@ -14,13 +14,24 @@ from jaxeb.alternatives import (
 )
 from jaxeb.analysis import Analysis, confint, prepare
 from jaxeb.core.status import Status
+from jaxeb.families import (
+    BinomialSample,
+    CustomSample,
+    FoldedNormalSample,
+    KnownScaleStudentSample,
+    NormalSample,
+    PoissonSample,
+    ScaledChiSquaredSample,
+    StudentSample,
+)
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.staging.compiling import keep_programs_of
-from jaxeb.localizations import DKW, ChiSquared, DensityBand
-from jaxeb.methods import AMARI, FLocalization
+from jaxeb.localizations import DKW, ChiSquared, DensityBand, Localization
+from jaxeb.methods import AMARI, FLocalization, Method
 from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.fit import Fit, npmle
+from jaxeb.models import Likelihood, StableScale, closed_form, likelihood_of, stable_scale
 from jaxeb.plots import plot_extremes, plot_intervals, plot_marginal, plot_prior, plot_shrinkage
 from jaxeb.priors import (
     BetaMixtures,
@@ -30,29 +41,20 @@ from jaxeb.priors import (
     NormalLocationScaleMixtures,
     NormalScaleMixtures,
     Prior,
+    PriorClass,
     SymmetricPriors,
     UniformMixtures,
     UnionPriors,
 )
 from jaxeb.results import ConfidenceInterval, Modulus
-from jaxeb.samples import (
-    BinomialSample,
-    CensoredSample,
-    CustomSample,
-    FoldedNormalSample,
-    KnownScaleStudentSample,
-    NormalSample,
-    PoissonSample,
-    ScaledChiSquaredSample,
-    SelectedSample,
-    StudentSample,
-)
+from jaxeb.samples import CensoredSample, Sample, SelectedSample
 from jaxeb.sensitivity import Sensitivity, sensitivity
 from jaxeb.shrinkage import Shrinkage, shrink
 from jaxeb.storage import load, save
 from jaxeb.summary import Summary, summarize
 from jaxeb.targets import (
     FutureCoverageProbability,
+    LinearTarget,
     LocalFalseDiscoveryRate,
     LocalFalseSignRate,
     MarginalDensity,
@@ -64,6 +66,7 @@ from jaxeb.targets import (
     PosteriorPower,
     PosteriorProbability,
     PosteriorQuantile,
+    PosteriorTarget,
     PosteriorVariance,
     PowerShare,
     PriorDensity,
@@ -72,6 +75,7 @@ from jaxeb.targets import (
     ReplicationProbability,
     SelectionProbability,
     SignAgreementProbability,
+    Target,
 )
 
 __all__ = [
@@ -96,11 +100,15 @@ __all__ = [
     "GammaMixtures",
     "IdentifiedSet",
     "KnownScaleStudentSample",
+    "Likelihood",
+    "LinearTarget",
     "LocalFalseDiscoveryRate",
     "LocalFalseSignRate",
+    "Localization",
     "LogSpline",
     "MarginalDensity",
     "MeanPower",
+    "Method",
     "Modulus",
     "Newton",
     "NormalLocationMixtures",
@@ -116,31 +124,38 @@ __all__ = [
     "PosteriorPower",
     "PosteriorProbability",
     "PosteriorQuantile",
+    "PosteriorTarget",
     "PosteriorVariance",
     "PowerShare",
     "Prior",
+    "PriorClass",
     "PriorDensity",
     "PriorExpectation",
     "PriorProbability",
     "Projected",
     "ReplicationProbability",
     "Robbins",
+    "Sample",
     "ScaledChiSquaredSample",
     "SelectedSample",
     "SelectionProbability",
     "Sensitivity",
     "Shrinkage",
     "SignAgreementProbability",
+    "StableScale",
     "Status",
     "StudentSample",
     "Summary",
     "SymmetricPriors",
+    "Target",
     "UniformMixtures",
     "UnionPriors",
+    "closed_form",
     "confint",
     "default_priors",
     "examples",
     "identified_set",
+    "likelihood_of",
     "load",
     "minimum_distance",
     "npmle",
@@ -153,6 +168,7 @@ __all__ = [
     "save",
     "sensitivity",
     "shrink",
+    "stable_scale",
     "summarize",
 ]
 

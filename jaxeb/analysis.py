@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from jaxeb import statuses
 from jaxeb.core.arrays import as_floats, common_shape, positive
 from jaxeb.core.checks import require, require_x64
+from jaxeb.families.moderation import is_estimated, moderated
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
@@ -26,7 +27,6 @@ from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
 from jaxeb.methods.interpolation import interpolated_ends
 from jaxeb.methods.linear import AffineEstimator
 from jaxeb.mixture.defaults import default_priors
-from jaxeb.models.moderation import is_estimated, moderated
 from jaxeb.priors import PriorClass
 from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import Sample

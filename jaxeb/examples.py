@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxeb.samples import BinomialSample, PoissonSample
+from jaxeb.families import BinomialSample, PoissonSample
 
 
 def bichsel() -> PoissonSample:

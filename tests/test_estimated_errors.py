@@ -9,8 +9,8 @@ from scipy import stats
 
 import jaxeb as eb
 from jaxeb.cli import main
-from jaxeb.models.moderation import moderated, with_variances
-from jaxeb.models.variances import VariancePrior, fit_variances
+from jaxeb.families.moderation import moderated, with_variances
+from jaxeb.families.variances import VariancePrior, fit_variances
 
 N = 4000
 PRIORS = eb.NormalScaleMixtures([0.0, 1.5, 3.0, 6.0])

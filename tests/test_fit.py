@@ -10,9 +10,9 @@ from scipy import stats
 
 import jaxeb.mixture.fit
 from jaxeb.core.status import Status
+from jaxeb.families import NormalSample, PoissonSample
 from jaxeb.mixture.fit import npmle
 from jaxeb.priors import DiscretePriors, NormalLocationMixtures, NormalScaleMixtures
-from jaxeb.samples import NormalSample, PoissonSample
 from jaxeb.summary import summarize
 from jaxeb.targets import PosteriorMean
 

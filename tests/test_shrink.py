@@ -7,8 +7,8 @@ from scipy import optimize, special, stats
 
 import jaxeb as eb
 from benchmarks import shrinkage
+from jaxeb.families import KnownScaleStudentSample
 from jaxeb.kernels.dirichlet import dirichlet_weights
-from jaxeb.samples import KnownScaleStudentSample
 from jaxeb.shrinkage import student
 from jaxeb.shrinkage.prior import default_prior
 from jaxeb.shrinkage.rows import condensed

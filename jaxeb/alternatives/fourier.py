@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxeb.alternatives.shared import family_name
 from jaxeb.core.arrays import as_floats, positive
+from jaxeb.families import NormalSample
 from jaxeb.kernels.alternatives.fourier import Deconvolution, deconvolution, highest_cutoff
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
@@ -21,7 +22,6 @@ from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings, as_leve
 from jaxeb.methods.certified import compiled, ratios_of
 from jaxeb.methods.regions import fitted_weights, localize, require_localization
 from jaxeb.priors import NormalLocationMixtures
-from jaxeb.samples import NormalSample
 from jaxeb.summary import Cells, Summary
 from jaxeb.targets import LinearTarget, Target
 

@@ -11,6 +11,7 @@ from jaxeb import models
 from jaxeb.alternatives.shared import MOST_TRIALS, family_name, scores_size
 from jaxeb.analysis import confint
 from jaxeb.core.checks import require
+from jaxeb.families import BinomialSample
 from jaxeb.kernels.ranges import Ratios
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
@@ -21,7 +22,6 @@ from jaxeb.methods.flocalization import LocalizedEngine
 from jaxeb.methods.regions import fitted_weights, localize
 from jaxeb.priors import AllPriors, DiscretePriors, Prior, PriorClass
 from jaxeb.results import ConfidenceInterval
-from jaxeb.samples import BinomialSample
 from jaxeb.statuses import require_target
 from jaxeb.summary import Cells, Summary
 from jaxeb.targets import MarginalDensity, Target

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxeb import models
 from jaxeb.core.checks import require_x64, warn
 from jaxeb.core.status import Status
+from jaxeb.families.moderation import with_variances
 from jaxeb.kernels import ranges
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.region import Region
@@ -22,7 +23,6 @@ from jaxeb.localizations import DKW
 from jaxeb.methods.certified import compiled, selected
 from jaxeb.methods.regions import localize
 from jaxeb.mixture.defaults import default_priors
-from jaxeb.models.moderation import with_variances
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.summary import Cells, Summary, summarize

@@ -12,6 +12,7 @@ from jaxeb.alternatives.shared import MOST_TRIALS, critical, scores_size
 from jaxeb.alternatives.unit_means import Moments, Scalar, UnitEngine, snapped, unit_rows
 from jaxeb.core.checks import require
 from jaxeb.core.status import Status
+from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.kernels.alternatives import moments
 from jaxeb.kernels.alternatives.ratios import (
     Part,
@@ -22,7 +23,6 @@ from jaxeb.kernels.alternatives.ratios import (
 )
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
 from jaxeb.summary import Summary
 from jaxeb.targets import Target
 

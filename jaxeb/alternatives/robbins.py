@@ -9,9 +9,9 @@ from jaxtyping import Array
 from jaxeb.alternatives.shared import critical
 from jaxeb.alternatives.unit_means import Scalar, UnitEngine, unit_rows
 from jaxeb.core.status import Status
+from jaxeb.families import PoissonSample
 from jaxeb.kernels.alternatives import ratios
 from jaxeb.methods.base import Engine, Evidence, Method, Settings
-from jaxeb.samples import PoissonSample
 from jaxeb.summary import Summary
 
 _INTERVALS = {"score": ratios.score_ends, "delta": ratios.delta_ends}

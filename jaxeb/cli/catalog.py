@@ -1,36 +1,16 @@
-"""Everything that the command line can name. A new entry is one line."""
+"""Everything that the command line can name. A new entry is one line; a family names itself."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jaxeb as eb
-from jaxeb.samples import KnownScaleStudentSample, Sample
-
-
-class Family(NamedTuple):
-    """`build` takes the values, then the options in `needs` and `allows` by name."""
-
-    build: Callable[..., Sample]
-    needs: tuple[str, ...] = ()
-    allows: tuple[str, ...] = ()
+from jaxeb.samples import Sample
 
 
 class Example(NamedTuple):
     data: Callable[[], Sample]
     priors: str
 
-
-# Without --family, the first one that takes the given options is used.
-FAMILIES = {
-    "normal": Family(eb.NormalSample, allows=("se",)),
-    "poisson": Family(eb.PoissonSample, allows=("exposure",)),
-    "binomial": Family(eb.BinomialSample, needs=("trials",)),
-    "student": Family(eb.StudentSample, needs=("se", "df")),
-    "known-scale": Family(KnownScaleStudentSample, needs=("se", "df")),
-    "variance": Family(eb.ScaledChiSquaredSample, needs=("df",)),
-    "folded": Family(eb.FoldedNormalSample, allows=("se",)),
-    "p-values": Family(eb.FoldedNormalSample.from_p_values),
-}
 
 CLASSES: dict[str, Any] = {
     "discrete": eb.DiscretePriors,

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxeb.cli.catalog import CLASSES, FAMILIES
+from jaxeb.cli.catalog import CLASSES
+from jaxeb.samples.registry import COMMANDS
 
 
 def option(metavar: str, text: str) -> Any:
@@ -26,7 +27,7 @@ Trials = Annotated[str | None, option("COL", "Trials of binomial counts, or one 
 Df = Annotated[str | None, option("COL", "Degrees of freedom, or one number.")]
 Counts = Annotated[str | None, option("COL", "How many units each row stands for.")]
 Family = Annotated[
-    str | None, option("NAME", f"{', '.join(FAMILIES)}. By default it follows the options above.")
+    str | None, option("NAME", f"{', '.join(COMMANDS)}. By default it follows the options above.")
 ]
 Selected = Annotated[
     str | None, option("LOW:HIGH", "Only units with z in this range were recorded, such as 1: .")

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxeb.cli.catalog import FAMILIES
 from jaxeb.cli.messages import note
 from jaxeb.cli.source import Source
+from jaxeb.families import KnownScaleStudentSample, StudentSample
 from jaxeb.methods.anchors import raw_estimate
 from jaxeb.mixture.fit import Fit
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.samples import KnownScaleStudentSample, Sample, StudentSample
+from jaxeb.samples import Sample
+from jaxeb.samples.registry import COMMANDS
 from jaxeb.storage import archive
 from jaxeb.storage.records import AnalysisRecord
 from jaxeb.summary import Summary
@@ -64,9 +65,11 @@ def load_analysis(path: Path, source: Source) -> tuple[AnalysisRecord, Source]:
         kind = type(value.summary.template.plain())
         if kind is KnownScaleStudentSample and value.summary.variances is not None:
             kind = StudentSample
-        columns = {"family": next(name for name, f in FAMILIES.items() if f.build is kind)}
+        if kind.command_name is None:
+            raise ValueError(f"{path} holds a {kind.__name__}, which has no command_name.")
+        columns = {"family": kind.command_name}
         if value.summary.common_noise() != 1:
-            columns["noise"] = [value.summary.template.noise_name]
+            columns["noise"] = COMMANDS[columns["family"]].options[:1]
     return value, source if source.file is None else _as_before(path, source, columns)
 
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxeb.cli.catalog import FAMILIES, Family
 from jaxeb.cli.messages import counting_from_one, note
 from jaxeb.cli.specs import choose, parse_range
 from jaxeb.core.checks import warn
 from jaxeb.samples import CensoredSample, Sample, SelectedSample
+from jaxeb.samples.registry import COMMANDS, Command
 from jaxeb.samples.screening import RATIOS
 from jaxeb.samples.weights import design_effect
 
@@ -81,7 +81,7 @@ class Source(NamedTuple):
             arguments["counts"] = np.nan_to_num(columns["counts"].values, posinf=np.inf)
         if not (self.family or noise) and _look_like_counts(value.values, arguments.get("counts")):
             note("Every value is a count, so the family is poisson. --family normal overrides it.")
-            family = FAMILIES["poisson"]
+            family = COMMANDS["poisson"]
         with counting_from_one():
             data = self._selected(_sample(family, value, arguments))
         if data.additive_noise and _RATIO_NAME.fullmatch(self.value) and not np.any(data.z <= 0):
@@ -91,21 +91,21 @@ class Source(NamedTuple):
                 "--counts are not whole numbers, and are taken as numbers of units. If they are "
                 "sums of survey weights, the intervals are wrong: give one row for each unit."
             )
-        name = next(name for name, each in FAMILIES.items() if each is family)
+        name = next(name for name, each in COMMANDS.items() if each is family)
         return Reading(data, table, {"family": name, "noise": sorted(noise)})
 
-    def _family(self, given: set[str]) -> Family:
-        def takes_them(family: Family) -> bool:
-            return set(family.needs) <= given <= {*family.needs, *family.allows}
+    def _family(self, given: set[str]) -> Command:
+        def takes_them(family: Command) -> bool:
+            return set(family.needs()) <= given <= set(family.options)
 
         options = " and ".join(f"--{option}" for option in sorted(given))
         if self.family is None:
-            for family in filter(takes_them, FAMILIES.values()):
+            for family in filter(takes_them, COMMANDS.values()):
                 return family
             raise ValueError(f"No family takes {options} together.")
-        family = choose(FAMILIES, self.family, "--family")
+        family = choose(COMMANDS, self.family, "--family")
         if not takes_them(family):
-            takes = [f"--{o}" for o in family.needs] + [f"optionally --{o}" for o in family.allows]
+            takes = ["optionally " * (o not in family.needs()) + f"--{o}" for o in family.options]
             raise ValueError(
                 f"--family {self.family} takes {' and '.join(takes) or 'only --value'}; "
                 f"got {options or 'only --value'}."
@@ -143,15 +143,16 @@ def _look_like_counts(values: np.ndarray, counts: np.ndarray | None) -> bool:
     return units >= _SURELY_COUNTS and bool(np.all((known >= 0) & (known == np.floor(known))))
 
 
-def _sample(family: Family, value: "Column", arguments: dict) -> Sample:
+def _sample(family: Command, value: "Column", arguments: dict) -> Sample:
     """Cells such as "<0.05" or "5+" make the sample a censored one."""
-    sample = family.build(value.values, **arguments)
+    names = {option: argument.name for option, argument in family.arguments().items()}
+    sample = family.build(value.values, **{names.get(k, k): v for k, v in arguments.items()})
     if not value.censored:
         return sample
     z = np.array(sample.z, float)
     lower, upper = z.copy(), z.copy()
     # A smaller p-value is a larger z.
-    reverses = family is FAMILIES["p-values"]
+    reverses = family is COMMANDS["p-values"]
     for sign, rows in value.censored.items():
         above = sign.startswith(">") != reverses
         if sample.discrete and not sign.endswith("="):

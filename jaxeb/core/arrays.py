@@ -70,7 +70,7 @@ def common_shape(**arrays: Any) -> tuple[int, ...]:
         raise ValueError(f"Shapes do not broadcast: {shapes}.") from None
 
 
-class Rule(NamedTuple):
+class Condition(NamedTuple):
     """An elementwise condition on an argument, for both the error and the validity flag."""
 
     name: str
@@ -106,17 +106,19 @@ def _everywhere(holds: Callable[..., Any], arrays: list[np.ndarray]) -> bool:
         return all(holds(*b if len(arrays) > 1 else [b]).all() for b in blocks)
 
 
-def finite(name: str, array: Numbers) -> Rule:
-    return Rule(name, "be finite", lambda x: namespace(x).isfinite(x), (array,))
+def finite(name: str, array: Numbers) -> Condition:
+    return Condition(name, "be finite", lambda x: namespace(x).isfinite(x), (array,))
 
 
-def positive(name: str, array: Numbers) -> Rule:
-    return Rule(name, "be positive and finite", lambda x: (x > 0) & (x < np.inf), (array,))
+def positive(name: str, array: Numbers) -> Condition:
+    return Condition(name, "be positive and finite", lambda x: (x > 0) & (x < np.inf), (array,))
 
 
-def non_negative(name: str, array: Numbers) -> Rule:
-    return Rule(name, "be non-negative and finite", lambda x: (x >= 0) & (x < np.inf), (array,))
+def non_negative(name: str, array: Numbers) -> Condition:
+    return Condition(
+        name, "be non-negative and finite", lambda x: (x >= 0) & (x < np.inf), (array,)
+    )
 
 
-def whole(name: str, array: Numbers) -> Rule:
-    return Rule(name, "be whole numbers", lambda x: namespace(x).floor(x) == x, (array,))
+def whole(name: str, array: Numbers) -> Condition:
+    return Condition(name, "be whole numbers", lambda x: namespace(x).floor(x) == x, (array,))

@@ -25,7 +25,7 @@ from jaxeb.models.selection import log_seen
 from jaxeb.priors.continuum import AllPriors, Stretches
 from jaxeb.samples import Sample
 from jaxeb.summary import Summary
-from jaxeb.summary.observed import Rows, noise_class
+from jaxeb.summary.observed import CountedRows, noise_class
 from jaxeb.targets.base import PosteriorTarget, Target
 
 _NEIGHBOURS = np.arange(-4, 4)
@@ -81,7 +81,7 @@ class Anchors(NamedTuple):
         bound = constrained_maximum(values, log_sizes, is_credit, growing)
         return jnp.where(unit.counts > 0, bound, jnp.inf)
 
-    def _nearest(self, at: Sample) -> Rows:
+    def _nearest(self, at: Sample) -> CountedRows:
         """The best of the units beside this z: among those of like noise, and among all."""
         size, estimate = len(self.keys), raw_estimate(at)
         estimate = jnp.abs(estimate) if self.rows.folded else estimate

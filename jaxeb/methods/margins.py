@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeb import targets as kinds
+from jaxeb.families.moderation import moderated
+from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods.certified import CertifiedEngine, estimates_of
-from jaxeb.models.moderation import moderated
-from jaxeb.models.variances import VariancePrior
 
 _CHANCES = (
     kinds.PosteriorProbability,

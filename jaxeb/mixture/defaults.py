@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import require_x64
+from jaxeb.families import CustomSample
+from jaxeb.families.custom import likelihood_peaks, own_scale
+from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.grids import Units, adaptive_grid, bridging_widths, extended_grid, is_covered
 from jaxeb.kernels.staging.tracing import is_traced
-from jaxeb.models.moderation import moderated, variances_for
-from jaxeb.models.scales import StableScale, own_scale, stable_scale
+from jaxeb.models.scales import StableScale, stable_scale
 from jaxeb.priors.base import PriorClass
 from jaxeb.priors.continuum import AllPriors
-from jaxeb.priors.peaks import likelihood_peaks
-from jaxeb.samples import (
-    CustomSample,
-    Sample,
-)
+from jaxeb.samples import Sample
 from jaxeb.samples.base import Selection
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks
 from jaxeb.summary import Summary

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.status import Status
+from jaxeb.families.moderation import moderated, variances_for, with_variances
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
 from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
@@ -22,7 +23,6 @@ from jaxeb.kernels.staging.tracing import concrete, is_traced
 from jaxeb.mixture.defaults import default_priors
 from jaxeb.models import is_compatible, log_marginal, require_compatible
 from jaxeb.models.identified import fitted_prior
-from jaxeb.models.moderation import moderated, variances_for, with_variances
 from jaxeb.models.selection import is_seen
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample

@@ -1,15 +1,15 @@
-"""How each family of observations combines with each kind of prior component."""
+"""How a likelihood combines with each kind of prior component."""
 
-# Importing a family registers it.
-from jaxeb.models import binomial, chi_squared, custom, normal, poisson, student  # noqa: F401
-from jaxeb.models.base import Pair, closed_form
+from jaxeb.models.base import ComponentPair, closed_form
 from jaxeb.models.likelihood import Likelihood, likelihood_of
 from jaxeb.models.marginal import is_compatible, require_compatible
+from jaxeb.models.scales import StableScale, stable_scale
 from jaxeb.models.selection import log_marginal, log_selection, marginal_cdf
 
 __all__ = [
+    "ComponentPair",
     "Likelihood",
-    "Pair",
+    "StableScale",
     "closed_form",
     "is_compatible",
     "likelihood_of",
@@ -17,4 +17,5 @@ __all__ = [
     "log_selection",
     "marginal_cdf",
     "require_compatible",
+    "stable_scale",
 ]

@@ -14,15 +14,15 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from jaxeb.kernels.quadrature import Quadrature
 from jaxeb.kernels.special import Tail
-from jaxeb.models.likelihood import Censored, Evidence, Likelihood, Range, Registered
+from jaxeb.models.likelihood import Censored, Likelihood, Observation, RangeEvent, Registered
 from jaxeb.priors.composite import Composite, Joined
-from jaxeb.priors.discrete import Point
-from jaxeb.priors.distribution import Distribution, Ends, Function, Integrable, Values
+from jaxeb.priors.discrete import PointMass
+from jaxeb.priors.distribution import Distribution, Function, Integrable, Limits, Values
 
 _PAIRS: dict[tuple[type, type], type] = {}
 
 
-class Pair(eqx.Module):
+class ComponentPair(eqx.Module):
     """A likelihood with a batch of prior components, integrated numerically."""
 
     likelihood: Any
@@ -47,10 +47,12 @@ class Tilted(Integrable):
     likelihood: Any
     prior: Any
 
-    def rule(self, between: Ends | None = None) -> Quadrature:
+    def rule(self, between: Limits | None = None) -> Quadrature:
         return _joint_rule(self.likelihood, self.prior, between)
 
-    def tilted_rule(self, log_tilt: Function, between: Ends | None, landmarks: list) -> Quadrature:
+    def tilted_rule(
+        self, log_tilt: Function, between: Limits | None, landmarks: list
+    ) -> Quadrature:
         """As for a prior component, so that a posterior can be paired with a new observation."""
         own = [] if self.likelihood.log_concave else [self.likelihood.landmarks()]
         rule = self.prior.tilted_rule(
@@ -84,7 +86,7 @@ class Tilted(Integrable):
         return log_joint - jnp.where(total == -jnp.inf, 0.0, total)
 
 
-class ClosedPair(Pair):
+class ClosedPair(ComponentPair):
     """A pair whose marginal has a formula for its tails."""
 
     @abc.abstractmethod
@@ -94,7 +96,7 @@ class ClosedPair(Pair):
         return self.marginal_tail().cdf()
 
 
-class PointPair(Pair):
+class PointPair(ComponentPair):
     def log_marginal(self) -> Values:
         return self.likelihood.log_density(self.prior.location)
 
@@ -105,7 +107,7 @@ class PointPair(Pair):
         return self.likelihood.cdf(self.prior.location)
 
 
-class CompositePair(Pair):
+class CompositePair(ComponentPair):
     def log_marginal(self) -> Values:
         return self.prior.each(lambda law: pair_of(self.likelihood, law).log_marginal())
 
@@ -117,7 +119,7 @@ class CompositePair(Pair):
         return self.prior.each(lambda law: pair_of(self.likelihood, law).marginal_cdf())
 
 
-class RangePair(Pair):
+class RangePair(ComponentPair):
     def log_marginal(self) -> Values:
         closed: Any = type(pair_of(self.likelihood.likelihood, self.prior))
         if not issubclass(closed, ClosedPair):
@@ -125,7 +127,7 @@ class RangePair(Pair):
         return self.likelihood.log_mass(lambda end: closed(end, self.prior).marginal_tail())
 
 
-class CensoredPair(Pair):
+class CensoredPair(ComponentPair):
     def log_marginal(self) -> Values:
         exact, event = self.likelihood.exact, self.likelihood.range
         if not isinstance(pair_of(event.likelihood, self.prior), ClosedPair):
@@ -144,16 +146,16 @@ def closed_form(
     return register
 
 
-def pair_of(evidence: Evidence, prior: Distribution) -> Pair:
+def pair_of(observation: Observation, prior: Distribution) -> ComponentPair:
     """Closed forms go by exact type, because a subclass may change the law."""
     if isinstance(prior, Composite):
-        return CompositePair(evidence, prior)
-    if isinstance(prior, Point):
-        return PointPair(evidence, prior)
-    fallback = {Range: RangePair, Censored: CensoredPair}.get(type(evidence), Pair)
-    return _PAIRS.get((type(evidence), type(prior)), fallback)(evidence, prior)
+        return CompositePair(observation, prior)
+    if isinstance(prior, PointMass):
+        return PointPair(observation, prior)
+    fallback = {RangeEvent: RangePair, Censored: CensoredPair}.get(type(observation), ComponentPair)
+    return _PAIRS.get((type(observation), type(prior)), fallback)(observation, prior)
 
 
-def _joint_rule(evidence: Evidence, prior: Any, between: Ends | None = None) -> Quadrature:
-    landmarks = [] if evidence.log_concave else [evidence.landmarks()]
-    return prior.tilted_rule(evidence.log_density, between, landmarks)
+def _joint_rule(observation: Observation, prior: Any, between: Limits | None = None) -> Quadrature:
+    landmarks = [] if observation.log_concave else [observation.landmarks()]
+    return prior.tilted_rule(observation.log_density, between, landmarks)

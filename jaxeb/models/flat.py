@@ -11,7 +11,7 @@ from jaxtyping import Array
 from jaxeb.kernels import logspace
 from jaxeb.kernels.quadrature import gauss_legendre, in_front, weigh
 from jaxeb.kernels.special import Tail
-from jaxeb.models.base import Pair, Tilted
+from jaxeb.models.base import ComponentPair, Tilted
 from jaxeb.models.likelihood import Likelihood
 from jaxeb.priors.distribution import Values
 from jaxeb.priors.uniform import Uniform
@@ -56,7 +56,7 @@ class Truncated(Tilted):
         return self._normalise(log_share + UniformPair(self.likelihood, part).log_marginal())
 
 
-class UniformPair(Pair):
+class UniformPair(ComponentPair):
     def posterior(self) -> Truncated:
         return Truncated(self.likelihood, self.prior)
 

@@ -19,7 +19,7 @@ Registered = TypeVar("Registered", bound=type)
 _LIKELIHOODS: dict[type, Any] = {}
 
 
-class Evidence(eqx.Module):
+class Observation(eqx.Module):
     """What is known of each unit, as a function of its μ."""
 
     log_concave: ClassVar[bool] = False
@@ -33,7 +33,7 @@ class Evidence(eqx.Module):
         """Values of μ, along a new first axis, between which the functions here are smooth."""
 
 
-class Likelihood(Evidence):
+class Likelihood(Observation):
     """The law of Z given μ, at fixed float64 `z` and `noise`."""
 
     z: Values
@@ -72,7 +72,7 @@ class Likelihood(Evidence):
         return dataclasses.replace(self, z=safe), never, always
 
 
-class Range(Evidence):
+class RangeEvent(Observation):
     """The event lower < Z ≤ upper."""
 
     likelihood: Likelihood
@@ -95,10 +95,10 @@ class Range(Evidence):
         return log_between_tails(tail(self.lower), tail(self.upper))
 
 
-class Censored(Evidence):
+class Censored(Observation):
     """The value of Z where it is `exact`, and otherwise its range."""
 
-    range: Range
+    range: RangeEvent
     exact: Bool[Array, "..."]
 
     def log_density(self, mu: Values) -> Values:
@@ -131,18 +131,18 @@ def as_columns(arrays: Any, ndim: int) -> Any:
 
 def likelihood_at(sample: Sample) -> Likelihood:
     """The likelihood of each unit's z, as if it were exact."""
-    plain = sample.plain().replace(counts=None)
+    plain = sample.plain().replace(counts=None, covariates=None, clusters=None)
     return likelihood_type(sample).of(as_columns(plain, len(sample.shape)))
 
 
-def evidence_of(sample: Sample) -> Evidence:
+def observation_of(sample: Sample) -> Observation:
     """Selection leaves this as it is: given z, it says nothing more about μ."""
     likelihood, ranges = likelihood_at(sample), sample.ranges()
     if ranges is None:
         return likelihood
     lower, upper = as_columns(ranges, len(sample.shape))
     ends = map(jnp.asarray, sample.cuts_around(lower, upper))
-    return Censored(Range(likelihood, *ends), lower == upper)
+    return Censored(RangeEvent(likelihood, *ends), lower == upper)
 
 
 def _together(*landmarks: Values) -> Values:

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool
 from jaxeb.models.marginal import pair
 from jaxeb.priors import PriorClass
 from jaxeb.priors.composite import Composite
-from jaxeb.priors.discrete import Point
+from jaxeb.priors.discrete import PointMass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 
@@ -30,7 +30,7 @@ def component_posteriors(at: Sample, priors: PriorClass) -> tuple[Distribution, 
         z=jnp.where(either, 0.0, at.z), noise=jnp.where(either, _VAST_NOISE, at.noise)
     )
     model = pair(flat, priors)
-    point = Point(jnp.where(exact, at.z, 1.0)[..., None])
+    point = PointMass(jnp.where(exact, at.z, 1.0)[..., None])
     posterior = PointOr(jnp.expand_dims(exact, -1), point, model.posterior())
     return posterior, jnp.where(jnp.expand_dims(either, -1), 0.0, model.log_marginal())
 
@@ -39,7 +39,7 @@ class PointOr(Composite):
     """`point` in the rows that are `exact`, and `other` in the rest."""
 
     exact: Bool[Array, "*rows 1"]
-    point: Point
+    point: PointMass
     other: Distribution
 
     def each(self, feature: Callable[[Any], ArrayLike]) -> Array:

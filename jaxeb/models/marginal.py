@@ -14,8 +14,8 @@ from jaxeb.core.checks import require, require_x64
 from jaxeb.kernels.quadrature import weigh
 from jaxeb.kernels.staging.blocks import map_rows
 from jaxeb.kernels.staging.tracing import concrete
-from jaxeb.models.base import Pair, pair_of
-from jaxeb.models.likelihood import Range, as_columns, evidence_of, likelihood_at
+from jaxeb.models.base import ComponentPair, pair_of
+from jaxeb.models.likelihood import RangeEvent, as_columns, likelihood_at, observation_of
 from jaxeb.priors import PriorClass
 from jaxeb.priors.combined import symmetrised
 from jaxeb.samples import Sample
@@ -45,9 +45,9 @@ def is_compatible(sample: Sample, priors: PriorClass) -> Bool[Array, ""]:
     return jnp.all(lower >= low) & jnp.all(upper <= high) & priors.is_valid()
 
 
-def pair(sample: Sample, priors: PriorClass) -> Pair:
+def pair(sample: Sample, priors: PriorClass) -> ComponentPair:
     """The model for a class that is split already. Results broadcast to (*sample.shape, K)."""
-    return pair_of(evidence_of(sample), priors.components())
+    return pair_of(observation_of(sample), priors.components())
 
 
 def rows_per_block(priors: PriorClass) -> int:
@@ -66,7 +66,7 @@ def log_between(sample: Sample, priors: PriorClass, lower: Any, upper: Any) -> A
 
     def of_rows(rows: Any, pieces: PriorClass) -> Array:
         units, ends = rows
-        event = Range(likelihood_at(units), *as_columns(ends, len(units.shape)))
+        event = RangeEvent(likelihood_at(units), *as_columns(ends, len(units.shape)))
         return pair_of(event, pieces.components()).log_marginal()
 
     if sample.folded:

@@ -26,7 +26,7 @@ _NEVER = 30.0
 def log_marginal(sample: Sample, priors: PriorClass) -> Float[Array, "*shape K"]:
     """The log density (or log probability) of each z under each component, given selection."""
     marginal.require_compatible(sample, priors)
-    return _log_marginal(sample.replace(counts=None), priors)
+    return _log_marginal(sample.replace(counts=None, clusters=None), priors)
 
 
 def marginal_cdf(sample: Sample, priors: PriorClass) -> Float[Array, "*shape K"]:
@@ -35,7 +35,7 @@ def marginal_cdf(sample: Sample, priors: PriorClass) -> Float[Array, "*shape K"]
     A component that is never seen has all its mass at infinity.
     """
     marginal.require_compatible(sample, priors)
-    return _marginal_cdf(sample.replace(counts=None), priors)
+    return _marginal_cdf(sample.replace(counts=None, clusters=None), priors)
 
 
 def log_selection(data: Any, priors: PriorClass) -> Float[Array, " K"] | None:

@@ -1,8 +1,8 @@
 """Classes of priors: all mixtures of a fixed set of components."""
 
-from jaxeb.priors.base import Prior, PriorClass
+from jaxeb.priors.base import Prior, PriorClass, UnionPriors
 from jaxeb.priors.beta import BetaMixtures
-from jaxeb.priors.combined import SymmetricPriors, UnionPriors
+from jaxeb.priors.combined import SymmetricPriors
 from jaxeb.priors.continuum import AllPriors
 from jaxeb.priors.discrete import DiscretePriors
 from jaxeb.priors.gamma import GammaMixtures

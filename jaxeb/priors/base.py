@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxeb.core.arrays import Rule, as_floats, common_shape, non_negative
+from jaxeb.core.arrays import Condition, as_floats, common_shape, non_negative
 from jaxeb.core.checks import require, require_x64
 from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
+from jaxeb.priors.composite import join
 from jaxeb.priors.distribution import Distribution
 
 # Grids made by linspace or arange are off by up to this share of their largest value.
@@ -61,8 +62,6 @@ class PriorClass(eqx.Module):
         return None
 
     def __or__(self, other: "PriorClass") -> "PriorClass":
-        from jaxeb.priors.combined import UnionPriors
-
         return UnionPriors(self, other)
 
     @abc.abstractmethod
@@ -70,7 +69,7 @@ class PriorClass(eqx.Module):
         """The ends of each component's support."""
 
     @abc.abstractmethod
-    def _rules(self) -> list[Rule]: ...
+    def _rules(self) -> list[Condition]: ...
 
     def _details(self) -> str:
         """What follows the size in `describe`."""
@@ -98,6 +97,58 @@ class PriorClass(eqx.Module):
     def with_weights(self, weights: Any) -> "Prior":
         """The prior that mixes the components with these weights."""
         return Prior(self, weights)
+
+
+class UnionPriors(PriorClass):
+    """Mixtures of the components of two classes, in that order. It is also written `a | b`."""
+
+    a: PriorClass
+    b: PriorClass
+    has_density: bool = eqx.field(static=True)
+
+    def __init__(self, a: PriorClass, b: PriorClass):
+        self.a, self.b = as_class(a, "a"), as_class(b, "b")
+        self.has_density = a.has_density and b.has_density
+
+    @property
+    def size(self) -> int:
+        return self.a.size + self.b.size
+
+    def components(self) -> Distribution:
+        a, b = self.a.split()[0], self.b.split()[0]
+        return join(a.components(), b.components(), (a.size, b.size))
+
+    def split(self) -> tuple[PriorClass, Index]:
+        (a, first), (b, second) = self.a.split(), self.b.split()
+        copies = max(len(first), len(second))
+        pieces = [np.tile(index, (copies // len(index), 1)) for index in (first, second + a.size)]
+        return (self if copies == 1 else UnionPriors(a, b)), np.hstack(pieces)
+
+    def thinned(self, needed: Mask) -> tuple[PriorClass, Index]:
+        start = self.a.size
+        (a, first), (b, second) = self.a.thinned(needed[:start]), self.b.thinned(needed[start:])
+        return UnionPriors(a, b), np.append(first, second + start)
+
+    def extent(self) -> tuple[Numbers, Numbers]:
+        (a_low, a_high), (b_low, b_high) = self.a.extent(), self.b.extent()
+        xp = namespace(a_low, a_high, b_low, b_high)
+
+        def both(a: Numbers | float, b: Numbers | float) -> Numbers:
+            return xp.append(xp.broadcast_to(a, self.a.size), xp.broadcast_to(b, self.b.size))
+
+        return both(a_low, b_low), both(a_high, b_high)
+
+    def continuum(self) -> Any:
+        return self.a.continuum() or self.b.continuum()
+
+    def slack(self) -> Float[Array, ""]:
+        return jnp.maximum(self.a.slack(), self.b.slack())
+
+    def describe(self) -> str:
+        return f"{self.a.describe()} | {self.b.describe()}"
+
+    def _rules(self) -> list[Condition]:
+        return self.a._rules() + self.b._rules()
 
 
 class Prior(eqx.Module):
@@ -132,6 +183,12 @@ class Prior(eqx.Module):
         return eqx.tree_at(
             lambda prior: (prior.priors, prior.weights), self, (priors, weights[kept])
         )
+
+
+def as_class(priors: object, name: str) -> PriorClass:
+    if not isinstance(priors, PriorClass):
+        raise ValueError(f"{name} must be a prior class; got {type(priors).__name__}.")
+    return priors
 
 
 def parameters(**given: Any) -> list[Numbers]:

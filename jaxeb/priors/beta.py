@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxeb.core.arrays import Rule, positive
+from jaxeb.core.arrays import Condition, positive
 from jaxeb.kernels import logspace
 from jaxeb.kernels.special import Tail, beta_tail, log_beta
 from jaxeb.kernels.staging.tracing import Numbers
@@ -71,7 +71,7 @@ class BetaMixtures(PriorClass):
     def extent(self) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [positive("a", self.a), positive("b", self.b)]
 
     def _details(self) -> str:

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxeb.core.checks import require
 from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.priors.base import spans
-from jaxeb.priors.discrete import DiscretePriors, Point
+from jaxeb.priors.discrete import DiscretePriors, PointMass
 from jaxeb.priors.distribution import Function, Values
 
 # Where h is sampled across a gap. The outermost places see a jump that lies on a grid point.
@@ -40,7 +40,7 @@ class AllPriors(DiscretePriors):
         return f"all priors (solved on {self.size} points{spans(μ=self.support)})"
 
 
-class Stretch(Point):
+class Stretch(PointMass):
     """A point that stands for all μ strictly between its neighbours.
 
     A μ in a gap gives nearly the data of a mix of the gap's ends. Each feature here is such that

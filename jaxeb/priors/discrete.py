@@ -1,17 +1,17 @@
-"""Point masses on a grid."""
+"""PointMass masses on a grid."""
 
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxeb.core.arrays import Rule, finite
+from jaxeb.core.arrays import Condition, finite
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors.base import PriorClass, parameters, spans
 from jaxeb.priors.distribution import Distribution, Function, Values
 
 
-class Point(Distribution):
+class PointMass(Distribution):
     location: Values
 
     def mean(self) -> Values:
@@ -38,8 +38,8 @@ class Point(Distribution):
     def cdf(self, x: Values) -> Values:
         return jnp.where(self.location <= x, 1.0, 0.0)
 
-    def reflected(self) -> "Point":
-        return Point(-self.location)
+    def reflected(self) -> "PointMass":
+        return PointMass(-self.location)
 
 
 class DiscretePriors(PriorClass):
@@ -51,13 +51,13 @@ class DiscretePriors(PriorClass):
     def __init__(self, support: Any):
         (self.support,) = parameters(support=support)
 
-    def components(self) -> Point:
-        return Point(self._without_strays(self.support))
+    def components(self) -> PointMass:
+        return PointMass(self._without_strays(self.support))
 
     def extent(self) -> tuple[Numbers, Numbers]:
         return self.support, self.support
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [finite("support", self.support)]
 
     def _details(self) -> str:

@@ -22,7 +22,7 @@ from jaxeb.kernels.special import Tail, log_between_tails
 
 Values = Float[Array, "..."]
 Function = Callable[[Values], Values]
-Ends = tuple[Values, Values]
+Limits = tuple[Values, Values]
 
 _BREAKS = 4
 
@@ -73,7 +73,7 @@ class Integrable(Distribution):
     """Laws whose expectations come from a quadrature rule."""
 
     @abc.abstractmethod
-    def rule(self, between: Ends | None = None) -> Quadrature:
+    def rule(self, between: Limits | None = None) -> Quadrature:
         """Nodes in μ for this law, or its part between two ends, up to a constant factor."""
 
     def moment(self, order: Array) -> Values:
@@ -114,7 +114,7 @@ class Continuous(Integrable):
     def tail(self, x: Values) -> Tail:
         """For any finite `x`."""
 
-    def rule(self, between: Ends | None = None) -> Quadrature:
+    def rule(self, between: Limits | None = None) -> Quadrature:
         return self.tilted_rule(jnp.zeros_like, between, [])
 
     def log_between(self, lower: Values, upper: Values) -> Values:
@@ -123,7 +123,9 @@ class Continuous(Integrable):
     def reflected(self) -> "Continuous":
         return Reflected(self)
 
-    def tilted_rule(self, log_tilt: Function, between: Ends | None, landmarks: list) -> Quadrature:
+    def tilted_rule(
+        self, log_tilt: Function, between: Limits | None, landmarks: list
+    ) -> Quadrature:
         """A rule in μ for this density times e^log_tilt(μ): log-concave, or with landmarks."""
 
         def log_integrand(t: Values) -> Values:
@@ -138,7 +140,7 @@ class Continuous(Integrable):
             rule = peak_quadrature(log_integrand, lower, upper)
         return rule._replace(nodes=self.from_coordinate(rule.nodes))
 
-    def coordinate_ends(self, between: Ends | None) -> list[Values]:
+    def coordinate_ends(self, between: Limits | None) -> list[Values]:
         def end(x: Values) -> Values:
             t = jnp.where(jnp.isinf(x), x, self.to_coordinate(jnp.where(jnp.isinf(x), 0.0, x)))
             return jnp.clip(t, *self.coordinate_range)

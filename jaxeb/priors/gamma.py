@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from jaxtyping import Array
 
-from jaxeb.core.arrays import Rule, positive
+from jaxeb.core.arrays import Condition, positive
 from jaxeb.kernels import logspace
 from jaxeb.kernels.special import Tail, gamma_tail
 from jaxeb.kernels.staging.tracing import Numbers
@@ -70,7 +70,7 @@ class GammaMixtures(PriorClass):
     def extent(self) -> tuple[float, float]:
         return 0.0, math.inf
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [positive("shape", self.shape), positive("scales", self.scales)]
 
     def _details(self) -> str:

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxeb.core.arrays import Rule, finite, non_negative, positive
+from jaxeb.core.arrays import Condition, finite, non_negative, positive
 from jaxeb.kernels.quadrature import Quadrature, in_front, normal_quadrature
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf, normal_tail
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.priors.base import PriorClass, all_positive, parameters, spans
-from jaxeb.priors.distribution import Continuous, Ends, Values
+from jaxeb.priors.distribution import Continuous, Limits, Values
 
 
 class Normal(Continuous):
@@ -34,7 +34,7 @@ class Normal(Continuous):
         powers = self.from_coordinate(jnp.asarray(in_front(points, ndim))) ** order
         return (in_front(weights / weights.sum(), ndim) * powers).sum(0)
 
-    def rule(self, between: Ends | None = None) -> Quadrature:
+    def rule(self, between: Limits | None = None) -> Quadrature:
         lower, upper = self.coordinate_ends(between or (jnp.array(-jnp.inf), jnp.array(jnp.inf)))
         # The long reach serves an h that grows like e^μ.
         rule = normal_quadrature(lower, upper, count=56, fall=90.0)
@@ -88,7 +88,7 @@ class NormalLocationMixtures(PriorClass):
     def extent(self) -> tuple[float, float]:
         return -math.inf, math.inf
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [finite("locations", self.locations), positive("scale", self.scale)]
 
     def _details(self) -> str:
@@ -112,7 +112,7 @@ class NormalScaleMixtures(PriorClass):
     def extent(self) -> tuple[float, float]:
         return -math.inf, math.inf
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [non_negative("scales", self.scales)]
 
     def _details(self) -> str:
@@ -141,7 +141,7 @@ class NormalLocationScaleMixtures(PriorClass):
     def extent(self) -> tuple[float, float]:
         return -math.inf, math.inf
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [finite("locations", self.locations), non_negative("scales", self.scales)]
 
     def _details(self) -> str:

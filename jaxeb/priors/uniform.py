@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxeb.core.arrays import Rule, finite
+from jaxeb.core.arrays import Condition, finite
 from jaxeb.kernels import logspace
 from jaxeb.kernels.special import Tail
 from jaxeb.kernels.staging.tracing import Numbers
@@ -75,11 +75,11 @@ class UniformMixtures(PriorClass):
     def extent(self) -> tuple[Numbers, Numbers]:
         return self.lower, self.upper
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [
             finite("lower", self.lower),
             finite("upper", self.upper),
-            Rule("lower", "not exceed upper", operator.le, (self.lower, self.upper)),
+            Condition("lower", "not exceed upper", operator.le, (self.lower, self.upper)),
         ]
 
     def _details(self) -> str:

@@ -4,13 +4,13 @@ import abc
 import functools
 import math
 import operator
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
 
 from jaxeb.core.arrays import (
-    Rule,
+    Condition,
     as_columns,
     as_numbers,
     common_shape,
@@ -19,8 +19,12 @@ from jaxeb.core.arrays import (
 )
 from jaxeb.core.checks import require_x64
 from jaxeb.kernels.staging.tracing import Numbers, concrete, known_on_host, namespace
+from jaxeb.samples.clusters import MISSING, as_clusters
+from jaxeb.samples.covariates import Covariates, as_covariates
+from jaxeb.samples.registry import Command, register
 
 _KEEP: Any = object()
+_OF_ROWS = ("z", "noise", "counts", "covariates", "clusters")
 
 
 class Selection(NamedTuple):
@@ -37,11 +41,15 @@ class Sample(eqx.Module):
     A sample is both the data of an analysis and the points `at` which a target is taken.
     Arrays are kept as they came, whatever their dtype, so a memory map stays one.
     A row with NaN in `z` or `noise` is missing: fits leave it out, and targets are NaN there.
+    `covariates` hold a row of numbers or labels for each unit, and `clusters` one label: units
+    with the same label may depend on each other.
     """
 
     z: Numbers
     noise: Numbers
     counts: Numbers | None
+    covariates: Covariates | None
+    clusters: Numbers | None
 
     discrete: eqx.AbstractVar[bool]
     noise_name: eqx.AbstractVar[str]
@@ -55,12 +63,35 @@ class Sample(eqx.Module):
     folded = False
     """Whether z is the absolute value of what the likelihood describes."""
 
-    def __init__(self, z: Any, noise: Any, counts: Any = None):
+    saved_name: ClassVar[str | None] = None
+    """The family's name in saved files. Neither this nor `command_name` is inherited."""
+    saved_fields: ClassVar[tuple[str, ...]] = ()
+    """The attributes that a file keeps, which the constructor takes by name after z and noise."""
+    command_name: ClassVar[str | None] = None
+    command_options: ClassVar[tuple[str, ...]] = ()
+    """The command line's options that give the constructor's arguments after z, in order."""
+
+    def __init_subclass__(cls, **options: Any):
+        super().__init_subclass__(**options)
+        register(
+            cls, vars(cls).get("saved_name"), cls.commands() if "command_name" in vars(cls) else {}
+        )
+
+    @classmethod
+    def commands(cls) -> dict[str, Command]:
+        """The values of --family that make this sample."""
+        return {cls.command_name: Command(cls, cls.command_options)} if cls.command_name else {}
+
+    def __init__(
+        self, z: Any, noise: Any, counts: Any = None, covariates: Any = None, clusters: Any = None
+    ):
         require_x64()
         z, noise, counts = as_columns(z, noise, counts)
         self.z = as_numbers(z, "z")
         self.noise = as_numbers(noise, self.noise_name)
         self.counts = None if counts is None else as_numbers(counts, "counts")
+        self.covariates = as_covariates(covariates, max(self.z.ndim, self.noise.ndim))
+        self.clusters = as_clusters(clusters)
         if self.void_at_zero:
             self.z = missing_if_void(self.z, getattr(self, self.void_at_zero))
         self._check()
@@ -73,13 +104,17 @@ class Sample(eqx.Module):
     def template(self) -> "Sample":
         """The family with no rows, as a summary keeps it. Only z and the noise may vary by unit."""
         self.require_cdf()
-        template = self.replace(z=0.0, noise=1.0, counts=None)
+        template = self.bare().replace(z=0.0, noise=1.0)
         vars(template).update({name: self._shared(x, name) for name, x in self.settings().items()})
         return template
 
     def columns(self) -> dict[str, Numbers]:
         """Every array that describes a unit, by the name that the user knows."""
-        return {"z": self.z, self.noise_name: self.noise} | self.settings()
+        columns = {"z": self.z, self.noise_name: self.noise} | self.settings()
+        if self.covariates is not None:
+            for name, column in zip(self.covariates.names, self.covariates.columns, strict=True):
+                columns[f"covariate {name}" if name in columns else name] = column
+        return columns
 
     def settings(self) -> dict[str, Numbers]:
         """The arrays of the family beside z and the noise."""
@@ -119,16 +154,39 @@ class Sample(eqx.Module):
         flags = [rule.flag() for rule in self._all_rules()]
         return namespace(flags).broadcast_to(functools.reduce(operator.and_, flags), self.shape)
 
-    def replace(self, *, z: Any = _KEEP, noise: Any = _KEEP, counts: Any = _KEEP) -> Self:
-        """A sample of the same family with some arrays swapped, unchecked."""
+    def replace(
+        self,
+        *,
+        z: Any = _KEEP,
+        noise: Any = _KEEP,
+        counts: Any = _KEEP,
+        covariates: Any = _KEEP,
+        clusters: Any = _KEEP,
+    ) -> Self:
+        """A sample of the same family with some arrays swapped, or dropped by None; unchecked."""
         given = {"z": z, "noise": noise, "counts": counts}
-        changes = {
+        fields: dict[str, Any] = vars(self) | {
             name: None if value is None else as_numbers(value, name)
             for name, value in given.items()
             if value is not _KEEP
         }
+        if covariates is not _KEEP:
+            ndim = max(np.ndim(fields["z"]), np.ndim(fields["noise"]))
+            fields["covariates"] = as_covariates(covariates, ndim)
+        if clusters is not _KEEP:
+            fields["clusters"] = as_clusters(clusters)
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self) | changes)
+        vars(copy).update(fields)
+        return copy
+
+    def bare(self) -> Self:
+        """The family and its settings, with none of the other arrays."""
+        return self.with_rows(None)
+
+    def with_rows(self, rows: "Sample | None") -> Self:
+        """This family and its settings, with the other arrays of `rows` just as they are."""
+        copy = self.replace()
+        vars(copy).update({name: getattr(rows, name, None) for name in _OF_ROWS})
         return copy
 
     @abc.abstractmethod
@@ -139,7 +197,7 @@ class Sample(eqx.Module):
         """
 
     @abc.abstractmethod
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         """The family's conditions on `z` and `noise`."""
 
     def _shared(self, setting: Numbers, name: str) -> Numbers:
@@ -151,9 +209,15 @@ class Sample(eqx.Module):
             )
         return namespace(setting).asarray(namespace(setting).nanmax(setting))
 
-    def _all_rules(self) -> list[Rule]:
-        on_counts = [] if self.counts is None else [non_negative("counts", self.counts)]
-        return self._rules() + on_counts
+    def _all_rules(self) -> list[Condition]:
+        rules = [*self._rules(), *(self.covariates.conditions() if self.covariates else [])]
+        if self.counts is not None:
+            rules.append(non_negative("counts", self.counts))
+        if self.clusters is not None:
+            labels = namespace(self.clusters).where(self.clusters == MISSING, np.nan, 0.0)
+            wording = "have a label for every unit (give a lone unit one of its own)"
+            rules.append(Condition("clusters", wording, lambda x: x == 0, (labels,)))
+        return rules
 
     def _check(self) -> None:
         shape = common_shape(**self.columns())
@@ -164,6 +228,11 @@ class Sample(eqx.Module):
                 f"counts must have one value for each z: counts has shape {self.counts.shape} "
                 f"and z has shape {shape}."
             )
+        if self.clusters is not None and common_shape(z=self, clusters=self.clusters) != shape:
+            raise ValueError(
+                f"clusters must have one label for each z: clusters has shape "
+                f"{self.clusters.shape} and z has shape {shape}."
+            )
         for rule in self._all_rules():
             rule.enforce(unless_nan=(self.z, self.noise))
         counts = None if self.counts is None else known_on_host(self.counts)
@@ -171,5 +240,5 @@ class Sample(eqx.Module):
             raise ValueError("The sample is empty: counts are all zero.")
 
 
-def standard_error(se: Numbers) -> Rule:
-    return Rule("The standard error se", "not be negative", lambda se: se >= 0, (se,))
+def standard_error(se: Numbers) -> Condition:
+    return Condition("The standard error se", "not be negative", lambda se: se >= 0, (se,))

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Self
 
-from jaxeb.core.arrays import Rule, as_floats, common_shape, positive
+from jaxeb.core.arrays import Condition, as_floats, common_shape, positive
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples.base import Sample
 from jaxeb.samples.partial import PartialSample
@@ -19,8 +19,16 @@ class CensoredSample(PartialSample):
     lower: Numbers
     upper: Numbers
 
-    def __init__(self, sample: Sample, lower: Any = None, upper: Any = None):
-        super().__init__(sample)
+    def __init__(
+        self,
+        sample: Sample,
+        lower: Any = None,
+        upper: Any = None,
+        *,
+        covariates: Any = None,
+        clusters: Any = None,
+    ):
+        super().__init__(sample, covariates, clusters)
         if sample.ranges() is not None:
             raise ValueError("The sample is censored already: give both ends in one call.")
         self.lower = as_floats(sample.z if lower is None else lower, "lower")
@@ -30,15 +38,23 @@ class CensoredSample(PartialSample):
         self._check()
 
     @classmethod
-    def beyond(cls, sample: Sample, *, at_most: Any = -math.inf, at_least: Any = math.inf) -> Self:
+    def beyond(
+        cls,
+        sample: Sample,
+        *,
+        at_most: Any = -math.inf,
+        at_least: Any = math.inf,
+        covariates: Any = None,
+        clusters: Any = None,
+    ) -> Self:
         """Values up to `at_most`, or from `at_least` on, are known only to be so ("5 or more")."""
         z, low, high = sample.z, as_floats(at_most, "at_most"), as_floats(at_least, "at_least")
         common_shape(z=z, at_most=low, at_least=high)
-        Rule("at_most", "be below at_least", lambda a, b: a < b, (low, high)).enforce()
+        Condition("at_most", "be below at_least", lambda a, b: a < b, (low, high)).enforce()
         xp = namespace(z, low, high)
         lower = xp.where(z >= high, high, xp.where(z <= low, -math.inf, z))
         upper = xp.where(z >= high, math.inf, xp.where(z <= low, low, z))
-        return cls(sample, lower, upper)
+        return cls(sample, lower, upper, covariates=covariates, clusters=clusters)
 
     @property
     def template(self) -> Sample:
@@ -59,9 +75,11 @@ class CensoredSample(PartialSample):
         end = xp.where(xp.isfinite(self.lower), self.lower, self.upper)
         return xp.where(gaps & xp.isfinite(end), end, self.z)
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         def holds(z: Numbers, lower: Numbers, upper: Numbers) -> Numbers:
             return (lower <= z) & (z <= upper)
 
-        inside = Rule("z", "lie between lower and upper", holds, (self.z, self.lower, self.upper))
+        inside = Condition(
+            "z", "lie between lower and upper", holds, (self.z, self.lower, self.upper)
+        )
         return [inside, positive(self.noise_name, self.noise), *super()._rules()]

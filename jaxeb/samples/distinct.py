@@ -16,7 +16,9 @@ _BLOCK = 1 << 20
 
 def distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
     """The usable rows, or None if there are too many distinct ones; and how many are missing."""
-    if data.discrete and not is_traced(data) and not any(map(np.ndim, data.settings().values())):
+    data = data.replace(clusters=None)
+    can_repeat = data.covariates is None and not any(map(np.ndim, data.settings().values()))
+    if data.discrete and can_repeat and not is_traced(data):
         rows, missing = tabulated(data, most_rows)
     elif math.prod(data.shape) <= most_rows:
         rows, missing = usable_rows(data)
@@ -28,7 +30,10 @@ def distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
 
 
 def tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
-    """`usable_rows` with repeats counted; or `data`, once the distinct rows prove too many."""
+    """`usable_rows` with repeats counted; or `data`, once the distinct rows prove too many.
+
+    The table has no covariates and no clusters.
+    """
     table: Any = np.zeros((3, 0))
     missing = 0
     for rows, gaps in usable_blocks(data, _BLOCK):
@@ -44,9 +49,8 @@ def tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
             return data, missing
         value, level = np.divmod(codes, levels.size)
         table = values[value], levels[level], np.bincount(np.searchsorted(codes, code), counts)
-    return data.replace(z=table[0], noise=table[1], counts=table[2]) if table[
-        2
-    ].any() else None, missing
+    rows = data.bare().replace(z=table[0], noise=table[1], counts=table[2])
+    return rows if table[2].any() else None, missing
 
 
 def padded(data: Sample) -> Sample:

@@ -4,7 +4,7 @@ from typing import Any
 
 import equinox as eqx
 
-from jaxeb.core.arrays import Rule
+from jaxeb.core.arrays import Condition
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples.base import Sample, Selection
 
@@ -12,7 +12,7 @@ from jaxeb.samples.base import Sample, Selection
 class PartialSample(Sample):
     """Another sample's rows, with what is known of how they came to be recorded.
 
-    `inner` is that sample without its z, noise and counts, so that each array is held once.
+    `inner` is that sample without the arrays of its rows, so that each array is held once.
     """
 
     inner: Sample
@@ -23,22 +23,25 @@ class PartialSample(Sample):
     whole_noise: bool = eqx.field(static=True)
     folded: bool = eqx.field(static=True)
 
-    def __init__(self, sample: Any):
+    def __init__(self, sample: Sample, covariates: Any, clusters: Any):
         if not isinstance(sample, Sample):
             raise ValueError(
                 f"{type(self).__name__} takes a sample, such as NormalSample(z); "
                 f"got {type(sample).__name__}."
             )
         sample.require_cdf()
-        self.inner = sample.replace(z=None, noise=None, counts=None)
+        self.inner = sample.bare()
         self.z, self.noise, self.counts = sample.z, sample.noise, sample.counts
+        given = sample.replace(covariates=covariates, clusters=clusters)
+        self.covariates = sample.covariates if covariates is None else given.covariates
+        self.clusters = sample.clusters if clusters is None else given.clusters
         self.discrete, self.folded = sample.discrete, sample.folded
         self.noise_name, self.whole_noise = sample.noise_name, sample.whole_noise
         self.parameter_name, self.parameter_range = sample.parameter_name, sample.parameter_range
 
     def unwrapped(self) -> Sample:
         """The sample that this one was made from."""
-        return self.inner.replace(z=self.z, noise=self.noise, counts=self.counts)
+        return self.inner.with_rows(self)
 
     def plain(self) -> Sample:
         return self.unwrapped().plain()
@@ -58,7 +61,7 @@ class PartialSample(Sample):
     def cdf_curvature(self, lowest_noise: Numbers) -> Numbers | float:
         return self.unwrapped().cdf_curvature(lowest_noise)
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         rules, selection, ranges = self.unwrapped()._rules(), self.selection(), self.ranges()
         if selection is None:
             return rules
@@ -74,4 +77,4 @@ class PartialSample(Sample):
         size = "in absolute value " if selection.absolute else ""
         arrays = (*(ranges or (self.z, self.z)), selection.lower, selection.upper)
         wording = f"lie {size}between the lower and upper ends of the selection; drop the others"
-        return [*rules, Rule(name, wording, seen, arrays)]
+        return [*rules, Condition(name, wording, seen, arrays)]

@@ -34,7 +34,7 @@ def require_units(data: Sample) -> None:
 
 
 def take_rows(sample: Sample, index: Any) -> Sample:
-    """Some rows of the flattened sample, in float64. Scalar noise and counts stay scalars."""
+    """Some rows of the flattened sample, in float64 but for clusters. Scalars stay scalars."""
 
     def rows(array: Numbers) -> Numbers:
         if array.ndim == 0:
@@ -45,7 +45,8 @@ def take_rows(sample: Sample, index: Any) -> Sample:
         flat = full.reshape(-1) if full.ndim == 1 or full.flags.c_contiguous else full.flat
         return np.asarray(flat[index], float)
 
-    return jax.tree.map(rows, sample)
+    taken = jax.tree.map(rows, sample)
+    return taken if taken.clusters is None else taken.replace(clusters=taken.clusters.astype(int))
 
 
 def usable_rows(sample: Sample) -> tuple[Sample | None, int]:

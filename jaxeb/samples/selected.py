@@ -6,7 +6,7 @@ from typing import Any, Self
 import equinox as eqx
 import numpy as np
 
-from jaxeb.core.arrays import Rule, as_floats
+from jaxeb.core.arrays import Condition, as_floats
 from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.samples.base import Sample, Selection
 from jaxeb.samples.partial import PartialSample
@@ -30,8 +30,10 @@ class SelectedSample(PartialSample):
         upper: Any = math.inf,
         *,
         absolute: bool = False,
+        covariates: Any = None,
+        clusters: Any = None,
     ):
-        super().__init__(sample)
+        super().__init__(sample, covariates, clusters)
         if sample.selection() is not None:
             raise ValueError("The sample is selected already: give both ends in one call.")
         self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")
@@ -44,9 +46,9 @@ class SelectedSample(PartialSample):
         self.common_noise()
         return eqx.tree_at(
             lambda sample: (sample.inner, sample.lower, sample.upper),
-            self.replace(z=0.0, noise=1.0, counts=None),
+            self.bare().replace(z=0.0, noise=1.0),
             (
-                self.unwrapped().template.replace(z=None, noise=None),
+                self.unwrapped().template.bare(),
                 self._shared(self.lower, "lower end of the selection"),
                 self._shared(self.upper, "upper end of the selection"),
             ),
@@ -64,9 +66,9 @@ class SelectedSample(PartialSample):
     def selection(self) -> Selection:
         return Selection(self.lower, self.upper, self.absolute)
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         wording = "be below upper, and neither may be NaN"
-        ends = Rule(
+        ends = Condition(
             "lower",
             wording,
             lambda a, b: (a < b) | (a == b) & self.discrete,

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import logsumexp
 
+from jaxeb.families import BinomialSample, PoissonSample
 from jaxeb.kernels.spike_slabs import Scores
 from jaxeb.models.base import pair_of
-from jaxeb.models.likelihood import evidence_of
+from jaxeb.models.likelihood import observation_of
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.gamma import Gamma
-from jaxeb.samples import BinomialSample, PoissonSample, Sample
+from jaxeb.samples import Sample
 from jaxeb.shrinkage.mixture import Mixture, coordinate_of, in_blocks
 
 PAIRS = ((PoissonSample, Gamma), (BinomialSample, Beta))
@@ -25,7 +26,7 @@ def scores(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Score
 
 
 def _of_block(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Scores:
-    pair, coordinate = pair_of(evidence_of(rows), prior.laws), coordinate_of(prior.laws)
+    pair, coordinate = pair_of(observation_of(rows), prior.laws), coordinate_of(prior.laws)
     logs = jnp.log(prior.weights) + pair.log_marginal()
     laws: Gamma | Beta = pair.posterior()  # type: ignore[assignment]
     weights = jax.nn.softmax(logs)

@@ -11,7 +11,7 @@ from scipy import special
 
 from jaxeb.kernels.quadrature import bisect, gauss_legendre
 from jaxeb.kernels.spike_slabs import Scores
-from jaxeb.models.likelihood import evidence_of
+from jaxeb.models.likelihood import observation_of
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.gamma import Gamma
 from jaxeb.priors.normal import Normal
@@ -81,7 +81,7 @@ def _of_block(prior: Mixture, cuts: Array, rows: Sample, tail: float, threshold:
 
 def _posterior(prior: Mixture, cuts: Array, rows: Sample) -> tuple[Array, ...]:
     """Each row's panel edges, the masses of their nodes and of the spike, and its log marginal."""
-    evidence, coordinate = evidence_of(rows), coordinate_of(prior.laws)
+    evidence, coordinate = observation_of(rows), coordinate_of(prior.laws)
     marks = jnp.hstack([jnp.tile(cuts, (_BLOCK, 1)), evidence.landmarks()[..., 0].T])
     marks = coordinate.forward(jnp.where(jnp.isfinite(marks), marks, 0.0))
 

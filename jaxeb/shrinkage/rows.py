@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxeb.families import CustomSample, PoissonSample
 from jaxeb.models.scales import stable_scale
-from jaxeb.samples import CustomSample, PoissonSample, Sample
+from jaxeb.samples import Sample
 from jaxeb.samples.distinct import tabulated
 from jaxeb.samples.rows import take_rows
 

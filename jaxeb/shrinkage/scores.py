@@ -12,6 +12,7 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
 from jaxeb import targets
+from jaxeb.families import CustomSample, FoldedNormalSample, NormalSample, ScaledChiSquaredSample
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
 from jaxeb.kernels.staging.compiling import quick_jit
@@ -23,13 +24,7 @@ from jaxeb.models.marginal import log_density
 from jaxeb.models.selection import log_seen
 from jaxeb.priors import Prior
 from jaxeb.priors.normal import Normal
-from jaxeb.samples import (
-    CustomSample,
-    FoldedNormalSample,
-    NormalSample,
-    Sample,
-    ScaledChiSquaredSample,
-)
+from jaxeb.samples import Sample
 from jaxeb.samples.rows import take_rows
 from jaxeb.shrinkage import conjugate, panels, student
 from jaxeb.shrinkage.mixture import as_mixture, in_blocks

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxeb.core.checks import require, require_x64
 from jaxeb.core.display import format_table
+from jaxeb.families.moderation import moderated, variances_for, with_variances
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.mixture.fit import Fit, npmle
-from jaxeb.models.moderation import moderated, variances_for, with_variances
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
@@ -100,7 +100,7 @@ def shrink(
     require(0 < level < 1, level, "level", "lie strictly between 0 and 1")
     require(0 <= threshold < math.inf, threshold, "threshold", "be non-negative and finite")
     variances = variances_for(data, getattr(priors, "prior", priors))
-    given, data = data, moderated(data, variances)
+    given, data = data, moderated(data, variances).replace(covariates=None, clusters=None)
     if priors is None:
         rows, missing = usable_rows(data)
         if rows is None:

@@ -9,12 +9,12 @@ import numpy as np
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
+from jaxeb.families import StudentSample
+from jaxeb.families.student import log_precision_density, log_precision_nodes, t_laws
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
-from jaxeb.models.student import log_precision_density, log_precision_nodes
-from jaxeb.samples import Sample, StudentSample
-from jaxeb.samples.student import t_laws
+from jaxeb.samples import Sample
 
 # Counts are multiples of the first, so that similar data share compiled code.
 _NODE_STEP, _MOST_NODES = 32, 512

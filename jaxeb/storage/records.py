@@ -16,22 +16,26 @@ import numpy as np
 from jaxeb.analysis import Analysis, prepare
 from jaxeb.core.arrays import non_negative, positive
 from jaxeb.core.status import Status
+from jaxeb.families import StudentSample
+from jaxeb.families.moderation import ModeratedPrior
+from jaxeb.families.student import Part
+from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.methods import Method
 from jaxeb.methods.base import as_level
 from jaxeb.mixture.fit import Fit
-from jaxeb.models.moderation import ModeratedPrior
-from jaxeb.models.variances import VariancePrior
 from jaxeb.priors import NormalLocationScaleMixtures, Prior, PriorClass
 from jaxeb.priors.base import parameters
-from jaxeb.samples import Sample, SelectedSample, StudentSample
-from jaxeb.samples.student import Part
+from jaxeb.samples import Sample, SelectedSample
 from jaxeb.summary import Summary
-from jaxeb.summary.layout import STRATA, Layout
+from jaxeb.summary.layout import Layout
 from jaxeb.summary.observed import MOST_ROWS, flat
 from jaxeb.summary.t_laws import MOMENTS_PER_LAW
 from jaxeb.summary.tally import Tally
+
+# A file does not say how many strata of noise it has, so this number is part of the format.
+STRATA = 16
 
 
 class AnalysisRecord(NamedTuple):
@@ -188,7 +192,7 @@ def _as_rows(family: Sample, table: np.ndarray) -> Sample:
         parts = tuple(Part(*laws[start : start + 3]) for start in range(1, len(laws), 3))
         student = copy.copy(rows.plain())
         vars(student).update(df=laws[0], parts=parts)
-        bare = student.replace(z=None, noise=None, counts=None)
+        bare = student.bare()
         rows = student if rows.selection() is None else eqx.tree_at(lambda s: s.inner, rows, bare)
     if table.ndim != 2 or z.size > MOST_ROWS or not np.all(rows.is_valid()):
         raise ValueError("the summary's observed rows are not valid")

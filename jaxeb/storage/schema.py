@@ -4,6 +4,7 @@ A file's names only select entries of this table. Entries and fields may be adde
 `VERSION`; none may be renamed, removed or given another meaning.
 """
 
+import dataclasses
 import functools
 import inspect
 import math
@@ -16,12 +17,14 @@ import numpy as np
 
 from jaxeb import alternatives, localizations, methods, priors, samples
 from jaxeb.analysis import Analysis
+from jaxeb.families import CustomSample
+from jaxeb.families.moderation import ModeratedPrior
+from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.mixture.fit import Fit
-from jaxeb.models.moderation import ModeratedPrior
-from jaxeb.models.variances import VariancePrior
 from jaxeb.priors.combined import ReflectedPriors
+from jaxeb.samples.registry import SAVED
 from jaxeb.storage import records
 from jaxeb.summary import Summary
 
@@ -44,9 +47,17 @@ def _arguments(kind: type, *fields: str) -> Entry:
     return Entry(kind, fields, functools.partial(_with_no_others, fields), kind)
 
 
-def _family(kind: type, *fields: str) -> Entry:
+def _family(kind: type[samples.Sample]) -> Entry:
     """A family holds no data, so it is built around one missing row."""
-    return Entry(kind, fields, lambda sample: sample, functools.partial(kind, math.nan, 1))
+
+    def take(sample: samples.Sample) -> samples.Sample:
+        kept = {*kind.saved_fields, *(field.name for field in dataclasses.fields(samples.Sample))}
+        for name, value in vars(sample).items():
+            if name not in kept and jax.tree.leaves(value):
+                raise ValueError(f"the saved_fields of {kind.__name__} lack its {name}")
+        return sample
+
+    return Entry(kind, kind.saved_fields, take, functools.partial(kind, math.nan, 1))
 
 
 def _record(kind: type, record: Any) -> Entry:
@@ -70,13 +81,6 @@ ENTRIES = {
     "ModeratedPrior": _record(ModeratedPrior, records.ModeratedPriorRecord),
     "VariancePrior": _record(VariancePrior, records.VariancesRecord),
     "Key": _record(jax.Array, records.KeyRecord),
-    "NormalSample": _family(samples.NormalSample),
-    "PoissonSample": _family(samples.PoissonSample),
-    "BinomialSample": _family(samples.BinomialSample),
-    "FoldedNormalSample": _family(samples.FoldedNormalSample),
-    "ScaledChiSquaredSample": _family(samples.ScaledChiSquaredSample),
-    # A summary holds moderated rows, so its Student family is always that of a known scale.
-    "StudentSample": _family(samples.KnownScaleStudentSample, "df"),
     "SelectedSample": _record(samples.SelectedSample, records.SelectionRecord),
     "AllPriors": _arguments(priors.AllPriors, "support", "lowest", "highest"),
     "DiscretePriors": _arguments(priors.DiscretePriors, "support"),
@@ -105,7 +109,11 @@ ENTRIES = {
     "Newton": _arguments(Newton, "max_steps"),
     "Projected": _arguments(Projected, "max_steps"),
 }
-_NAMES = {entry.kind: name for name, entry in ENTRIES.items()}
+
+
+def entries() -> dict[str, Entry]:
+    """With the families that are defined by now, each under its `saved_name`."""
+    return {name: _family(kind) for name, kind in SAVED.items()} | ENTRIES
 
 
 def encode(value: Any) -> Any:
@@ -116,21 +124,24 @@ def encode(value: Any) -> Any:
         return _fields("Key", value)
     if eqx.is_array_like(value):
         return np.asarray(value).tolist()
-    if isinstance(value, samples.CustomSample):
+    if isinstance(value, CustomSample):
         raise ValueError("a CustomSample holds functions, and a file holds no code")
-    if type(value) not in _NAMES:
-        raise ValueError(f"the format has no place for a {type(value).__name__}")
-    return _fields(_NAMES[type(value)], value)
+    for name, entry in entries().items():
+        if entry.kind is type(value):
+            return _fields(name, value)
+    advice = ": give it a saved_name" if isinstance(value, samples.Sample) else ""
+    raise ValueError(f"the format has no place for a {type(value).__name__}{advice}")
 
 
 def decode(stored: Any, version: int = VERSION) -> Any:
     """The inverse of `encode`, except that an analysis comes back as its record."""
     if not isinstance(stored, dict):
         return np.asarray(stored, float) if isinstance(stored, list) else stored
-    name = stored.get("type")
-    if name not in ENTRIES:
-        raise ValueError(f"it names an unknown type, {name!r:.60}")
-    entry = ENTRIES[name]
+    name = stored.get("type", "")
+    if (entry := entries().get(name)) is None:
+        raise ValueError(
+            f"it names an unknown type, {name!r:.60}. Import any family of your own first"
+        )
     for later in (added for since, added in ADDED.items() if since > version):
         stored = dict.fromkeys(later.get(name, ())) | stored
     if odd := set(stored) ^ {"type", *entry.fields}:
@@ -139,7 +150,7 @@ def decode(stored: Any, version: int = VERSION) -> Any:
 
 
 def _fields(name: str, value: Any) -> dict[str, Any]:
-    entry = ENTRIES[name]
+    entry = entries()[name]
     kept = entry.take(value)
     fields = {field: getattr(kept, field) for field in entry.fields}
     if fields.get("key") is not None and not _is_key(fields["key"]):

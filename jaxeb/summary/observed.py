@@ -18,7 +18,7 @@ from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.passes import BLOCK, SUBSAMPLE
 
 # A sample that has counts, and whose arrays are all vectors of one length.
-Rows = Any
+CountedRows = Any
 
 MOST_ROWS = 1 << 20
 _SIZES = (1 << 12, 1 << 16, MOST_ROWS)
@@ -38,7 +38,7 @@ def observed_rows(sample: Sample, earlier: Sample | None) -> Sample | None:
         counts = (ranges[0] == ranges[1]) * (1.0 if sample.counts is None else sample.counts)
         sample = _without_ranges(sample).replace(counts=counts)
     if namespace(sample) is jnp:
-        # Rows on a device stay there, and only a bounded number are kept.
+        # CountedRows on a device stay there, and only a bounded number are kept.
         rows, _ = usable_rows(sample)
         if rows is None or not all(_is_addressable(leaf) for leaf in jax.tree.leaves(rows)):
             return earlier
@@ -49,7 +49,7 @@ def observed_rows(sample: Sample, earlier: Sample | None) -> Sample | None:
     return earlier
 
 
-def merged(first: Rows | None, second: Rows | None) -> Sample | None:
+def merged(first: CountedRows | None, second: CountedRows | None) -> Sample | None:
     if first is None or second is None:
         return first or second
     xp = namespace(first, second)
@@ -67,7 +67,7 @@ def _padded_size(count: int) -> int:
     return next(size for size in _SIZES if count <= size)
 
 
-def padded(rows: Rows) -> Sample:
+def padded(rows: CountedRows) -> Sample:
     """The rows, filled out with uncounted ones to one of three sizes."""
     count, size = rows.z.size, _padded_size(rows.z.size)
     rows = take_rows(rows, np.minimum(np.arange(size), count - 1))
@@ -89,7 +89,7 @@ def flat(rows: Sample) -> Sample:
     return jax.tree.map(lambda leaf: namespace(leaf).broadcast_to(leaf, rows.shape), rows)
 
 
-def _condensed(rows: Rows, coarsening: float = 1.0) -> Sample | None:
+def _condensed(rows: CountedRows, coarsening: float = 1.0) -> Sample | None:
     if rows.counts is not None:
         rows = take_rows(rows, np.flatnonzero(np.broadcast_to(rows.counts, rows.shape)))
     if not rows.z.size:

@@ -12,11 +12,11 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxeb.core.checks import require_x64, warn
+from jaxeb.families.moderation import is_estimated, moderated
+from jaxeb.families.variances import VarianceFit, fit_variances
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.staging.progress import terminal
 from jaxeb.kernels.staging.tracing import is_traced
-from jaxeb.models.moderation import is_estimated, moderated
-from jaxeb.models.variances import VarianceFit, fit_variances
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
@@ -162,7 +162,7 @@ def _checked(sample: Any) -> Sample:
     if sample.whole_noise and is_traced(sample.noise):
         message = f"Cannot differentiate in {sample.noise_name}, which are whole numbers."
         sample = sample.replace(noise=refuse_derivative(sample.noise, message))
-    return placed(sample)
+    return placed(sample.replace(covariates=None, clusters=None))
 
 
 @contextlib.contextmanager

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.models import require_compatible
-from jaxeb.models.variances import VariancePrior
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.selected import require_common_noise
@@ -18,7 +18,7 @@ from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import choose_cuts, keep
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
-from jaxeb.summary.observed import Rows, merged, padded
+from jaxeb.summary.observed import CountedRows, merged, padded
 from jaxeb.summary.t_laws import first_df, with_df
 from jaxeb.summary.tally import Tally, add
 
@@ -43,7 +43,7 @@ class Summary(eqx.Module):
     cuts: Numbers
     variances: VariancePrior | None
     nearby_variances: VariancePrior | None
-    observed: Rows | None
+    observed: CountedRows | None
 
     def __init__(
         self,

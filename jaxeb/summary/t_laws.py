@@ -4,16 +4,17 @@ Each level keeps moments of x = log scale and τ = 1 / df for each t law of the 
 are replaced by the two values of τ that match three moments (Gauss's rule), at the mean x.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxeb.families import KnownScaleStudentSample, StudentSample
+from jaxeb.families.student import t_laws
 from jaxeb.kernels.staging.tracing import Numbers, namespace
-from jaxeb.samples import KnownScaleStudentSample, Sample, StudentSample
-from jaxeb.samples.student import t_laws
+from jaxeb.samples import Sample
 
 MOMENTS_PER_LAW = 7
 # Bounds on derivatives of the t distribution function, whose peaks are at τ = 0: the second and
@@ -34,7 +35,7 @@ class Nodes(NamedTuple):
     error: Float[Array, " levels"]
 
 
-def has_own_laws(sample: Sample) -> bool:
+def has_own_laws(sample: Sample) -> TypeGuard[StudentSample]:
     return isinstance(sample, StudentSample) and bool(sample.parts or sample.df.ndim)
 
 

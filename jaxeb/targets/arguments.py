@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.arrays import Rule
+from jaxeb.core.arrays import Condition
 from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.priors.distribution import Function, Values
 
 
-def interval_rules(lower: Numbers, upper: Numbers) -> list[Rule]:
-    return [Rule("lower", "not exceed upper, and neither may be NaN", operator.le, (lower, upper))]
+def interval_rules(lower: Numbers, upper: Numbers) -> list[Condition]:
+    return [
+        Condition("lower", "not exceed upper, and neither may be NaN", operator.le, (lower, upper))
+    ]
 
 
 def event(name: str, lower: Numbers, upper: Numbers) -> str:
@@ -30,8 +32,8 @@ def event(name: str, lower: Numbers, upper: Numbers) -> str:
     return f"{name} ≤ {high}" if low == "-inf" else f"{low} ≤ {name} ≤ {high}"
 
 
-def probability(name: str, array: Numbers) -> Rule:
-    return Rule(name, "lie strictly between 0 and 1", lambda p: (p > 0) & (p < 1), (array,))
+def probability(name: str, array: Numbers) -> Condition:
+    return Condition(name, "lie strictly between 0 and 1", lambda p: (p > 0) & (p < 1), (array,))
 
 
 def column(argument: Numbers) -> Values:

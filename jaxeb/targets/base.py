@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxeb.core.arrays import Rule, common_shape
+from jaxeb.core.arrays import Condition, common_shape
 from jaxeb.core.checks import require_x64
 from jaxeb.core.display import flat_arguments, varying
+from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
 from jaxeb.kernels.quadrature import weigh
 from jaxeb.kernels.staging.blocks import map_rows
@@ -23,7 +24,6 @@ from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.models import is_compatible, require_compatible
 from jaxeb.models.limits import component_posteriors
 from jaxeb.models.marginal import by_component, rows_per_block
-from jaxeb.models.moderation import moderated, variances_for
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.combined import symmetrised
 from jaxeb.priors.distribution import Distribution, Values
@@ -135,7 +135,7 @@ class Target(eqx.Module):
     def _samples(self) -> list[Sample]:
         return [value for value in vars(self).values() if isinstance(value, Sample)]
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return []
 
     def _oriented(self, priors: PriorClass) -> PriorClass:
@@ -187,10 +187,10 @@ class PosteriorTarget(Target):
 
 
 def points(at: Sample) -> Sample:
-    """The argument `at` of a target, which has no use for counts."""
+    """The argument `at` of a target, which has no use for counts or clusters."""
     if not isinstance(at, Sample):
         raise ValueError(f"at must be a sample, such as NormalSample(z); got {type(at).__name__}.")
-    return at.replace(counts=None)
+    return at.replace(counts=None, clusters=None)
 
 
 def shares(weights: Numbers, log_weights: Values) -> Values:

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.arrays import Rule, as_floats, finite
+from jaxeb.core.arrays import Condition, as_floats, finite
 from jaxeb.core.functions import pinned
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models import log_marginal
@@ -79,7 +79,7 @@ class PriorDensity(LinearTarget):
     def __init__(self, mu: Any):
         self.mu = as_floats(mu, "mu")
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [finite("mu", self.mu)]
 
     def _values(self, priors: PriorClass) -> Values:
@@ -99,7 +99,7 @@ class PriorProbability(LinearTarget):
     def label(self) -> str:
         return f"P({event('μ', self.lower, self.upper)})"
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return interval_rules(self.lower, self.upper)
 
     def _values(self, priors: PriorClass) -> Values:

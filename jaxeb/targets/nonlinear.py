@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.core.arrays import Rule, as_floats
+from jaxeb.core.arrays import Condition, as_floats
 from jaxeb.kernels.roots import crossing
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import Prior
@@ -67,7 +67,7 @@ class PosteriorQuantile(PosteriorTarget):
     def __init__(self, at: Sample, q: Any):
         self.at, self.q = points(at), as_floats(q, "q")
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [probability("q", self.q)]
 
     def _value(self, prior: Prior) -> Values:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxeb.core.arrays import Rule, as_floats, as_numbers, finite, whole
+from jaxeb.core.arrays import Condition, as_floats, as_numbers, finite, whole
 from jaxeb.core.functions import pinned
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import PriorClass
@@ -51,7 +51,7 @@ class PosteriorProbability(PosteriorTarget):
     def label(self) -> str:
         return f"P({event('μ', self.lower, self.upper)} | z)"
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return interval_rules(self.lower, self.upper)
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
@@ -85,9 +85,9 @@ class PosteriorMoment(PosteriorTarget):
     def __init__(self, at: Sample, m: Any):
         self.at, self.m = points(at), as_numbers(m, "m")
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         wording = f"lie between 0 and {_HIGHEST_MOMENT}"
-        in_range = Rule("m", wording, lambda m: (m >= 0) & (m <= _HIGHEST_MOMENT), (self.m,))
+        in_range = Condition("m", wording, lambda m: (m >= 0) & (m <= _HIGHEST_MOMENT), (self.m,))
         return [in_range, whole("m", self.m)]
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
@@ -104,7 +104,7 @@ class PosteriorDensity(PosteriorTarget):
     def __init__(self, at: Sample, mu: Any):
         self.at, self.mu = points(at), as_floats(mu, "mu")
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [finite("mu", self.mu)]
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxeb.core.arrays import Rule, as_floats, positive
+from jaxeb.core.arrays import Condition, as_floats, positive
 from jaxeb.kernels.quadrature import bisect
 from jaxeb.kernels.special import normal_cdf
 from jaxeb.kernels.staging.tracing import Numbers
@@ -29,7 +29,7 @@ class MeanPower(LinearTarget):
     def __init__(self, se: Any = 1.0, alpha: Any = 0.05):
         self.se, self.alpha = as_floats(se, "se"), as_floats(alpha, "alpha")
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [positive("se", self.se), probability("alpha", self.alpha)]
 
     def _values(self, priors: PriorClass) -> Values:
@@ -53,9 +53,9 @@ class PowerShare(LinearTarget):
     def label(self) -> str:
         return f"P({event('power', self.lower, self.upper)})"
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         ends = [
-            Rule(name, "be a power, from 0 to 1", lambda x: (x >= 0) & (x <= 1), (end,))
+            Condition(name, "be a power, from 0 to 1", lambda x: (x >= 0) & (x <= 1), (end,))
             for name, end in (("lower", self.lower), ("upper", self.upper))
         ]
         others = [positive("se", self.se), probability("alpha", self.alpha)]

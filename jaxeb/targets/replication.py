@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from jaxeb.core.arrays import Rule, as_floats, positive
+from jaxeb.core.arrays import Condition, as_floats, positive
+from jaxeb.families import FoldedNormalSample, NormalSample, StudentSample
+from jaxeb.families.normal import NormalLikelihood
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models.base import pair_of
-from jaxeb.models.normal import NormalLikelihood
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
-from jaxeb.samples import FoldedNormalSample, NormalSample, Sample, StudentSample
+from jaxeb.samples import Sample
 from jaxeb.targets.arguments import column, probability
 from jaxeb.targets.base import PosteriorTarget, points
 
@@ -28,7 +29,7 @@ class SignAgreementProbability(PosteriorTarget):
     def __init__(self, at: Sample):
         self.at = _estimates(self, at, NormalSample, FoldedNormalSample, StudentSample)
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return _sign_rules(self.at)
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
@@ -53,7 +54,7 @@ class ReplicationTarget(PosteriorTarget):
     @abc.abstractmethod
     def _chance(self, posterior: Distribution, se: Values) -> Values: ...
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [positive("The new study's se", self.new_se)]
 
 
@@ -70,7 +71,7 @@ class ReplicationProbability(ReplicationTarget):
         super().__init__(at, se)
         self.alpha = as_floats(alpha, "alpha")
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [*super()._rules(), probability("alpha", self.alpha), *_sign_rules(self.at)]
 
     def _chance(self, posterior: Distribution, se: Values) -> Values:
@@ -96,7 +97,7 @@ class FutureCoverageProbability(ReplicationTarget):
                 "FutureCoverageProbability needs exact values of z, not censored ones."
             )
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [*super()._rules(), probability("confidence", self.confidence)]
 
     def _chance(self, posterior: Distribution, se: Values) -> Values:
@@ -118,7 +119,7 @@ class PosteriorPower(ReplicationTarget):
         super().__init__(at, se)
         self.alpha = as_floats(alpha, "alpha")
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         return [*super()._rules(), probability("alpha", self.alpha)]
 
     def _chance(self, posterior: Distribution, se: Values) -> Values:
@@ -150,9 +151,9 @@ def _estimates(target: PosteriorTarget, at: Sample, *families: type[Sample]) -> 
     return at
 
 
-def _sign_rules(at: Sample) -> list[Rule]:
+def _sign_rules(at: Sample) -> list[Condition]:
     ranges = at.ranges()
     if ranges is None or at.folded:
         return []
     wording = "lie on one side of 0, so that z has a sign"
-    return [Rule("The censored ranges", wording, lambda a, b: (a >= 0) | (b < 0), ranges)]
+    return [Condition("The censored ranges", wording, lambda a, b: (a >= 0) | (b < 0), ranges)]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.kernels.sets import Band
 from jaxeb.localizations import DKW, ChiSquared, DensityBand, default_localization, default_pilot
 from jaxeb.priors import DiscretePriors, NormalLocationMixtures
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
 from jaxeb.summary import summarize
 
 MU, WEIGHTS = np.array([0.05, 0.4, 0.9]), np.array([0.6, 0.3, 0.1])

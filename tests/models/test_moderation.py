@@ -13,12 +13,12 @@ from scipy import optimize, special, stats
 
 import jaxeb as eb
 from jaxeb.cli.saved import typical_rows
+from jaxeb.families import KnownScaleStudentSample
+from jaxeb.families.moderation import moderated, variances_for
+from jaxeb.families.student import t_laws
+from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.special import student_log_density, student_tail
 from jaxeb.models import log_marginal
-from jaxeb.models.moderation import moderated, variances_for
-from jaxeb.models.variances import VariancePrior
-from jaxeb.samples import KnownScaleStudentSample
-from jaxeb.samples.student import t_laws
 from jaxeb.storage import archive
 from jaxeb.summary import t_laws as grouping
 

@@ -8,6 +8,13 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, special, stats
 
+from jaxeb.families import (
+    BinomialSample,
+    NormalSample,
+    PoissonSample,
+    ScaledChiSquaredSample,
+    StudentSample,
+)
 from jaxeb.models import log_marginal, marginal_cdf
 from jaxeb.models.marginal import pair
 from jaxeb.priors import (
@@ -17,13 +24,6 @@ from jaxeb.priors import (
     NormalLocationMixtures,
     NormalScaleMixtures,
     UniformMixtures,
-)
-from jaxeb.samples import (
-    BinomialSample,
-    NormalSample,
-    PoissonSample,
-    ScaledChiSquaredSample,
-    StudentSample,
 )
 
 xlogy, xlog1py, gammaln = special.xlogy, special.xlog1py, special.gammaln

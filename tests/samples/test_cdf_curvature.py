@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
+from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 
 STEP = 1e-3
 

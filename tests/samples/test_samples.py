@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample, ScaledChiSquaredSample
+from jaxeb.families import BinomialSample, NormalSample, PoissonSample, ScaledChiSquaredSample
 
 
 @pytest.mark.parametrize("wrap", [list, tuple, np.array, jnp.array, pd.Series, pd.array])

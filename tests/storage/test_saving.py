@@ -15,11 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxeb as eb
+from jaxeb.families import KnownScaleStudentSample
 from jaxeb.methods import Method
 from jaxeb.priors.combined import ReflectedPriors
-from jaxeb.samples import KnownScaleStudentSample
 from jaxeb.storage import archive
-from jaxeb.storage.schema import ENTRIES, decode, encode
+from jaxeb.storage.schema import decode, encode, entries
 
 KEPT = Path(__file__).parent / "version_1"
 
@@ -108,7 +108,7 @@ def claims():
 def test_the_kept_files_hold_every_type():
     paths = KEPT.parent.glob("version_*/*")
     text = "".join(gzip.decompress(path.read_bytes()).decode() for path in paths)
-    assert set(re.findall(r'"type":"(\w+)"', text)) == set(ENTRIES)
+    assert set(re.findall(r'"type":"(\w+)"', text)) == set(entries())
 
 
 def test_a_kept_analysis_of_t_tests_is_over_all_priors():
@@ -197,10 +197,10 @@ def test_nothing_is_lost_on_the_way(value):
 def test_every_public_method_and_argument_has_a_place():
     public = [kind for kind in vars(eb).values() if isinstance(kind, type)]
     methods = {kind.__name__ for kind in public if issubclass(kind, Method)}
-    assert methods - set(ENTRIES) == {"Robbins", "Pensky"}
-    for name in (methods & set(ENTRIES)) | {"DKW", "ChiSquared", "DensityBand"}:
-        arguments = inspect.signature(ENTRIES[name].kind.__init__).parameters
-        assert set(arguments) - {"self"} == set(ENTRIES[name].fields)
+    assert methods - set(entries()) == {"Robbins", "Pensky"}
+    for name in (methods & set(entries())) | {"DKW", "ChiSquared", "DensityBand"}:
+        arguments = inspect.signature(entries()[name].kind.__init__).parameters
+        assert set(arguments) - {"self"} == set(entries()[name].fields)
 
 
 def test_what_cannot_be_saved_is_refused_by_name_and_harms_no_file(tmp_path):

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.priors import DiscretePriors
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
 from jaxeb.summary import summarize
 
 N = 1500

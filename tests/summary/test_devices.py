@@ -16,7 +16,7 @@ if len(sys.argv) > 1:
 else:
     jax.config.update("jax_num_cpu_devices", 2)
 
-from jaxeb.samples import NormalSample
+from jaxeb.families import NormalSample
 from jaxeb.summary import passes, summarize
 
 passes.HOST_ROWS = 100

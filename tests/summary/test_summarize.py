@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxeb.samples import BinomialSample, NormalSample, PoissonSample
+from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.summary import passes, summarize
 from jaxeb.summary.cuts import below
 

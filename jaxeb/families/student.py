@@ -1,13 +1,15 @@
-"""The Student t likelihood, and its pairing with normal components."""
+"""Estimates that come with degrees of freedom."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core.arrays import Condition, as_columns, as_floats, finite
+from jaxeb.families.normal import NormalLikelihood, NormalNormal, location_scale
 from jaxeb.kernels.quadrature import in_front
 from jaxeb.kernels.series import Partial, series
 from jaxeb.kernels.special import (
@@ -18,20 +20,104 @@ from jaxeb.kernels.special import (
     student_log_density,
     student_tail,
 )
-from jaxeb.kernels.staging.tracing import namespace
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models.base import ClosedPair, Tilted, closed_form
 from jaxeb.models.likelihood import Likelihood, likelihood_of
-from jaxeb.models.normal import NormalLikelihood, NormalNormal
+from jaxeb.models.scales import stable_scale
 from jaxeb.priors.distribution import Values
 from jaxeb.priors.normal import Normal
-from jaxeb.samples import StudentSample
-from jaxeb.samples.student import Part, t_laws
+from jaxeb.samples.base import Sample, standard_error
 
 _DISTANCES = np.array([1.5, 5, 20, 80, 400, 2500, 20000])
 _OFFSETS = np.concatenate([-_DISTANCES, [0], _DISTANCES])
 # The sum over the log precision ends where its terms have fallen by this much, in log units.
 _FALL = 25.0
 _LOWEST_LOG_PRECISION = -230.0
+
+
+class Part(NamedTuple):
+    """With the chance `share`, a unit's noise is ratio · se · t(df + extra_df)."""
+
+    share: Numbers
+    ratio: Numbers
+    extra_df: Numbers
+
+
+class StudentSample(Sample):
+    """z ~ N(μ, σ²), where `se` is an estimate of σ on `df` degrees of freedom, as in a t-test.
+
+    Fits and intervals first moderate the standard errors, by a prior for σ² that is fitted to them.
+    One se for all units, as for t statistics, is taken as known. `df=inf` is the normal model.
+    """
+
+    df: Numbers
+    parts: tuple[Part, ...]
+    """Moderation makes the noise a mixture of t laws. Without parts it is se · t(df)."""
+    discrete = False
+    noise_name = "se"
+    additive_noise = True
+    command_name = "student"
+    command_options = ("se", "df")
+
+    def __init__(
+        self,
+        z: Any,
+        se: Any,
+        df: Any,
+        *,
+        counts: Any = None,
+        covariates: Any = None,
+        clusters: Any = None,
+    ):
+        z, se, df = as_columns(z, se, df)
+        self.df, self.parts = as_floats(df, "df"), ()
+        super().__init__(z, se, counts, covariates, clusters)
+
+    @property
+    def se(self) -> Numbers:
+        return self.noise
+
+    def settings(self) -> dict[str, Numbers]:
+        return {"df": self.df}
+
+    def cdf_curvature(self, lowest_noise: Numbers) -> float:
+        # It rises with df, to the normal bound.
+        return 0.326
+
+    def _rules(self) -> list[Condition]:
+        df = Condition("df", "be positive", lambda df: df > 0, (self.df,))
+        return [finite("z", self.z), standard_error(self.se), df]
+
+
+class KnownScaleStudentSample(StudentSample):
+    """z = μ + se · T, where se is known and T has Student's law with `df` degrees of freedom."""
+
+    # A summary holds moderated rows, so its Student family is always that of a known scale.
+    saved_name = "StudentSample"
+    saved_fields = ("df",)
+    command_name = "known-scale"
+
+    def __init__(
+        self,
+        z: Any,
+        se: Any,
+        df: Any,
+        *,
+        counts: Any = None,
+        covariates: Any = None,
+        clusters: Any = None,
+    ):
+        super().__init__(z, se, df, counts=counts, covariates=covariates, clusters=clusters)
+
+
+def t_laws(
+    rows: "StudentSample | StudentLikelihood",
+) -> list[tuple[Numbers | float, Numbers, Numbers]]:
+    """The share, scale and df of each t law in the noise of a Student sample or likelihood."""
+    laws: list = [
+        (part.share, part.ratio * rows.noise, rows.df + part.extra_df) for part in rows.parts
+    ]
+    return laws or [(1.0, rows.noise, rows.df)]
 
 
 @likelihood_of(StudentSample)
@@ -150,3 +236,6 @@ class StudentPosterior(Tilted):
 
         model = StudentNormal(self.likelihood, self.prior)
         return model.log_mean(log_joint, *points) - model.log_marginal()
+
+
+stable_scale.register(StudentSample, location_scale)

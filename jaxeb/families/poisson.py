@@ -1,21 +1,71 @@
-"""The Poisson likelihood and its closed forms."""
+"""Counts of events."""
+
+import math
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array
 
+from jaxeb.core.arrays import Condition, non_negative, positive, whole
 from jaxeb.kernels import logspace
 from jaxeb.kernels.special import Tail, beta_tail
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models.base import ClosedPair, closed_form
 from jaxeb.models.flat import InvertibleLikelihood, UniformPair
 from jaxeb.models.likelihood import likelihood_of
+from jaxeb.models.scales import StableScale, stable_scale
+from jaxeb.priors import (
+    GammaMixtures,
+)
 from jaxeb.priors.distribution import Values
 from jaxeb.priors.gamma import Gamma
 from jaxeb.priors.uniform import Uniform
-from jaxeb.samples import PoissonSample
+from jaxeb.samples.base import Sample
 
 # Counts beyond this are not whole numbers in float64.
 _LARGEST_COUNT = 2.0**53
+
+
+class PoissonSample(Sample):
+    """z ~ Poisson(exposure · μ), where μ is a rate for each unit of exposure."""
+
+    discrete = True
+    noise_name = "exposure"
+    void_at_zero = "noise"
+    parameter_name = "rate"
+    parameter_range = (0.0, math.inf)
+    saved_name = "PoissonSample"
+    command_name = "poisson"
+    command_options = ("exposure",)
+
+    def __init__(
+        self,
+        z: Any,
+        exposure: Any = 1.0,
+        *,
+        counts: Any = None,
+        covariates: Any = None,
+        clusters: Any = None,
+    ):
+        super().__init__(z, exposure, counts, covariates, clusters)
+
+    @property
+    def exposure(self) -> Numbers:
+        return self.noise
+
+    def cdf_curvature(self, lowest_noise: Numbers) -> Numbers:
+        # With m = z + 1 it is m P(Z = m) |m − λ|, and P(Z = m) |m − λ| peaks at 0.3090.
+        return 0.31 * namespace(self.z).maximum(self.z + 1, 0)
+
+    def _rules(self) -> list[Condition]:
+        name = "The Poisson counts z"
+        return [
+            non_negative(name, self.z),
+            whole(name, self.z),
+            positive("exposure", self.exposure),
+        ]
 
 
 @likelihood_of(PoissonSample)
@@ -60,3 +110,14 @@ class PoissonGamma(ClosedPair):
 
 
 closed_form(PoissonLikelihood, Uniform)(UniformPair)
+
+
+@stable_scale.register
+def _(sample: PoissonSample) -> StableScale:
+    return StableScale(
+        estimate=np.divide,
+        forward=lambda rate: 2 * np.sqrt(rate),
+        backward=lambda u: (u / 2) ** 2,
+        spread=lambda exposure: exposure**-0.5,
+        smooth=lambda rate, width: GammaMixtures(1 + rate / width**2, width**2),
+    )

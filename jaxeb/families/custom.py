@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -10,11 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxeb.core.arrays import Rule, finite, non_negative, positive, whole
+from jaxeb.core.arrays import Condition, finite, non_negative, positive, whole
 from jaxeb.core.functions import pinned
-from jaxeb.kernels.quadrature import peak_quadrature
+from jaxeb.kernels import logspace
+from jaxeb.kernels.quadrature import peak_landmarks, peak_quadrature
 from jaxeb.kernels.series import Partial, series
+from jaxeb.kernels.special import Tail
 from jaxeb.kernels.staging.tracing import Numbers, concrete
+from jaxeb.models.likelihood import Likelihood, likelihood_of
+from jaxeb.models.scales import StableScale
+from jaxeb.priors import PriorClass, UniformMixtures
+from jaxeb.priors.distribution import Values
 from jaxeb.samples.base import Sample
 
 # Searches over z or μ stop here.
@@ -23,6 +29,10 @@ _TERMS_CHECKED = 1 << 16
 _MASS_TOLERANCE = 1e-6
 # The error that a curvature bounds is itself at most 1, so this stands for no bound.
 _ANY_CURVATURE = 1e100
+# The first landmarks are this many standard deviations from the peak of a normal likelihood.
+_SPREADS = 1.2
+# The search for a landmark gives up a little beyond this.
+_WIDEST = 5e6
 
 
 class CustomSample(Sample):
@@ -63,6 +73,8 @@ class CustomSample(Sample):
         parameter_range: tuple[float, float] = (-math.inf, math.inf),
         curvature: float | None = None,
         counts: Any = None,
+        covariates: Any = None,
+        clusters: Any = None,
     ):
         log_likelihood = pinned(log_likelihood, "log_likelihood", "z", "mu", "noise")
         cdf = None if cdf is None else pinned(cdf, "cdf", "z", "mu", "noise")
@@ -72,7 +84,7 @@ class CustomSample(Sample):
         self.log_likelihood, self.cdf, self.discrete = log_likelihood, cdf, bool(discrete)
         self.support = (max(lowest, 0.0) if discrete else lowest, highest)
         self.parameter_range, self.curvature = _ends(parameter_range, "parameter_range"), curvature
-        super().__init__(z, noise, counts)
+        super().__init__(z, noise, counts, covariates, clusters)
 
     def log_density(self, z: Array, mu: Array, noise: Array) -> Array:
         return _elementwise(self.log_likelihood, z, mu, noise)
@@ -97,7 +109,7 @@ class CustomSample(Sample):
             return
         mu, noise = _inside(*self.parameter_range), np.nanmax(noise).astype(float)
         with jax.core.eval_context():
-            total = concrete(_total_mass(self.replace(z=None, noise=None, counts=None), mu, noise))
+            total = concrete(_total_mass(self.bare(), mu, noise))
         if total is not None and not abs(total - 1) < _MASS_TOLERANCE:
             raise ValueError(
                 f"The likelihood has a total mass of {total:.7g} over z, and not 1, at mu={mu:g} "
@@ -137,10 +149,10 @@ class CustomSample(Sample):
             peak_quadrature(lambda x: self.log_density(x, mu, noise), *ends).log_integral
         )
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self) -> list[Condition]:
         low, high = self.support
         wording = f"lie in the support [{low:g}, {high:g}]"
-        inside = Rule("z", wording, lambda z: (low <= z) & (z <= high), (self.z,))
+        inside = Condition("z", wording, lambda z: (low <= z) & (z <= high), (self.z,))
         rules = [finite("z", self.z), positive("noise", self.noise)]
         counted = [non_negative("z", self.z), whole("z", self.z)] if self.discrete else []
         return [*rules, *counted, inside]
@@ -169,3 +181,80 @@ def _ends(ends: Any, name: str) -> tuple[float, float]:
     if len(ends) != 2 or not ends[0] < ends[1]:
         raise ValueError(f"{name} must be a lower and a higher number; got {ends}.")
     return float(ends[0]), float(ends[1])
+
+
+@likelihood_of(CustomSample)
+class CustomLikelihood(Likelihood):
+    family: CustomSample
+    log_concave: ClassVar[bool] = False
+    # An upper tail is known only as 1 − cdf.
+    faintest: ClassVar[float] = 1e-10
+
+    @classmethod
+    def of(cls, sample: Any) -> Self:
+        return cls(sample.z, sample.noise, sample.bare())
+
+    def log_density(self, mu: Values) -> Values:
+        return self.family.log_density(self.z, mu, self.noise)
+
+    def cdf(self, mu: Values) -> Values:
+        return self.family.distribution(self.z, mu, self.noise)
+
+    def tail(self, mu: Values) -> Tail:
+        cdf = self.cdf(mu)
+        mass = jnp.where(cdf < 0.5, cdf, 1 - cdf)
+        return Tail(logspace.log(jnp.where(mass < 0, 0.0, mass)), cdf < 0.5)
+
+    def certain(self) -> tuple[Array, Array]:
+        low, high = self.family.support
+        return self.z < low if self.family.discrete else self.z <= low, self.z >= high
+
+    def uncertain_z(self) -> float:
+        return self.family.inner_value()
+
+    def landmarks(self) -> Values:
+        return peak_landmarks(
+            self.log_density, *np.clip(self.family.parameter_range, -REACH, REACH)
+        )
+
+    def fall(self) -> Values:
+        if self.family.cdf is None:
+            raise ValueError(
+                "Without cdf=, a CustomSample has cell probabilities only under DiscretePriors. "
+                "Give its distribution function, or use that class."
+            )
+        return self.landmarks()
+
+
+def likelihood_peaks(
+    sample: CustomSample, z: np.ndarray, noise: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's most likely μ, and a standard error for it."""
+    # Rows are repeated up to a size that similar data share.
+    rows = (np.resize(x, max(1024, 1 << (z.size - 1).bit_length())) for x in (z, noise))
+    with jax.core.eval_context():
+        found = _peaks(sample.bare(), *rows)
+    mode, width = (np.asarray(x)[: z.size] for x in found)
+    if not ((width > 0) & (width < _WIDEST)).all():
+        raise ValueError(
+            "A default class needs the likelihood of each row to peak in μ, and some do not. "
+            "Give the CustomSample a finite parameter_range, or pass a class as `priors`."
+        )
+    return mode, width / _SPREADS
+
+
+@jax.jit
+def _peaks(family: CustomSample, z: Array, noise: Array) -> tuple[Array, Array]:
+    ends = np.clip(family.parameter_range, -REACH, REACH)
+    mode, left, right = peak_landmarks(lambda mu: family.log_density(z, mu, noise), *ends)[:3]
+    return mode, jnp.maximum(mode - left, right - mode)
+
+
+def own_scale(sample: CustomSample) -> StableScale:
+    """μ itself. Its `estimate` and `spread` only serve to find the rows that stand out."""
+
+    def smooth(centre: np.ndarray, width: np.ndarray) -> PriorClass:
+        ends = centre + np.sqrt(3) * np.outer([-1, 1], width)
+        return UniformMixtures(*np.clip(ends, *sample.parameter_range))
+
+    return StableScale(lambda z, noise: z, np.asarray, np.asarray, np.asarray, smooth)

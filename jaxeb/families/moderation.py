@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxeb.families.normal import NormalSample
+from jaxeb.families.student import KnownScaleStudentSample, Part, StudentSample
+from jaxeb.families.variances import FLAT, VariancePrior, fit_variances
 from jaxeb.kernels.staging.tracing import concrete, is_traced, namespace
-from jaxeb.models.variances import FLAT, VariancePrior, fit_variances
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.samples import KnownScaleStudentSample, NormalSample, Sample, StudentSample
+from jaxeb.samples import Sample
 from jaxeb.samples.partial import PartialSample
-from jaxeb.samples.student import Part
 
 Tree = TypeVar("Tree")
 
@@ -55,8 +56,7 @@ def moderated(tree: Tree, variances: VariancePrior | None) -> Tree:
         if not isinstance(sample, PartialSample):
             return _moderated(sample, variances or FLAT)
         inner = of_sample(sample.unwrapped())
-        bare = inner.replace(z=None, noise=None, counts=None)
-        return _changed(sample, type(sample), noise=inner.noise, inner=bare)
+        return _changed(sample, type(sample), noise=inner.noise, inner=inner.bare())
 
     return jax.tree.map(of_sample, tree, is_leaf=lambda node: isinstance(node, Sample))
 
@@ -64,7 +64,7 @@ def moderated(tree: Tree, variances: VariancePrior | None) -> Tree:
 def _moderated(rows: StudentSample, variances: VariancePrior) -> Sample:
     if not is_traced(variances) and not np.any(variances.df):
         if rows.df.ndim == 0 and not is_traced(rows.df) and concrete(rows.df) == np.inf:
-            return NormalSample(0.0).replace(z=rows.z, noise=rows.noise, counts=rows.counts)
+            return NormalSample(0.0).with_rows(rows)
         return _changed(rows, KnownScaleStudentSample)
 
     xp = namespace(rows.noise, rows.df, variances)

@@ -1,20 +1,64 @@
-"""The normal likelihood and its closed forms."""
+"""Estimates with normal noise."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxeb.core.arrays import Condition, finite
 from jaxeb.kernels.quadrature import Quadrature, normal_quadrature
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models.base import ClosedPair, closed_form
 from jaxeb.models.flat import InvertibleLikelihood, Truncated, UniformPair
 from jaxeb.models.likelihood import likelihood_of
-from jaxeb.priors.distribution import Ends, Values
+from jaxeb.models.scales import StableScale, stable_scale
+from jaxeb.priors import (
+    NormalLocationMixtures,
+)
+from jaxeb.priors.distribution import Limits, Values
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.uniform import Uniform
-from jaxeb.samples import FoldedNormalSample, NormalSample
+from jaxeb.samples.base import Sample, standard_error
 
 
-@likelihood_of(FoldedNormalSample)
+class NormalSample(Sample):
+    """z ~ N(μ, se²), with one standard error for all units or one for each.
+
+    With se = 0 the posterior is a point at z, and with se = inf it is the prior. Fits use neither.
+    """
+
+    discrete = False
+    noise_name = "se"
+    additive_noise = True
+    saved_name = "NormalSample"
+    command_name = "normal"
+    command_options = ("se",)
+
+    def __init__(
+        self,
+        z: Any,
+        se: Any = 1.0,
+        *,
+        counts: Any = None,
+        covariates: Any = None,
+        clusters: Any = None,
+    ):
+        super().__init__(z, se, counts, covariates, clusters)
+
+    @property
+    def se(self) -> Numbers:
+        return self.noise
+
+    def cdf_curvature(self, lowest_noise: Numbers) -> float:
+        # The largest value of |x (1 − x²) φ(x)| is 0.3258.
+        return 0.326
+
+    def _rules(self) -> list[Condition]:
+        return [finite("z", self.z), standard_error(self.se)]
+
+
 @likelihood_of(NormalSample)
 class NormalLikelihood(InvertibleLikelihood):
     def log_density(self, mu: Values) -> Values:
@@ -54,7 +98,7 @@ class NormalNormal(ClosedPair):
 class TruncatedNormal(Truncated):
     """Tail formulas for its moments cancel far from z; a short rule around the mode does not."""
 
-    def rule(self, between: Ends | None = None) -> Quadrature:
+    def rule(self, between: Limits | None = None) -> Quadrature:
         if between is not None:
             return super().rule(between)
         law = Normal(self.likelihood.z, self.likelihood.noise)
@@ -70,3 +114,8 @@ class TruncatedNormal(Truncated):
 class NormalUniform(UniformPair):
     def posterior(self) -> TruncatedNormal:
         return TruncatedNormal(self.likelihood, self.prior)
+
+
+@stable_scale.register(NormalSample)
+def location_scale(sample: Sample) -> StableScale:
+    return StableScale(lambda z, se: z, np.asarray, np.asarray, np.asarray, NormalLocationMixtures)

@@ -22,7 +22,7 @@ _MOST_DF = 1e6
 # A new component is tried at each of these quantiles of the variances.
 _STARTS = (0.0, 0.1, 0.9, 1.0)
 
-Table = Float[np.ndarray, "3 bins"]
+VarianceBins = Float[np.ndarray, "3 bins"]
 """The number of units, their mean log variance and their mean 1 / df."""
 
 
@@ -97,7 +97,7 @@ def _stack(priors: list[VariancePrior], size: int) -> VariancePrior:
     return VariancePrior(*np.stack([_repeated(prior, size) for prior in priors], axis=1))
 
 
-def _table(chunks: Iterable[Sample]) -> Table:
+def _table(chunks: Iterable[Sample]) -> VarianceBins:
     """The rows whose variance is an estimate above 0, in narrow bins."""
     table = np.zeros((3, 0))
     rows: Any
@@ -116,7 +116,7 @@ def _table(chunks: Iterable[Sample]) -> Table:
     return table
 
 
-def _fitted(table: Table, for_intervals: bool) -> VarianceFit:
+def _fitted(table: VarianceBins, for_intervals: bool) -> VarianceFit:
     """Smyth's (2004) moment estimate, unless BIC prefers a mixture."""
     from scipy.special import digamma, gammaincinv, logsumexp, polygamma
 
@@ -168,7 +168,7 @@ def _fitted(table: Table, for_intervals: bool) -> VarianceFit:
     return VarianceFit(best, _stack([best, found, *_steps(best, table)], found.weights.size))
 
 
-def _steps(prior: VariancePrior, table: Table) -> list[VariancePrior]:
+def _steps(prior: VariancePrior, table: VarianceBins) -> list[VariancePrior]:
     """Pairs of priors around this one, a standard error apart on each axis of the information."""
     from scipy.special import softmax
 
@@ -186,7 +186,7 @@ def _steps(prior: VariancePrior, table: Table) -> list[VariancePrior]:
     ]
 
 
-def _scores(prior: VariancePrior, table: Table) -> tuple[np.ndarray, np.ndarray]:
+def _scores(prior: VariancePrior, table: VarianceBins) -> tuple[np.ndarray, np.ndarray]:
     """Each bin's log likelihood, and its slopes in the logarithms of the prior's three arrays."""
     from scipy.special import digamma, expit
 
@@ -211,7 +211,7 @@ def _df_of_spread(variance: float) -> float:
     return brentq(lambda df: polygamma(1, df / 2) - variance, 1e-100, _MOST_DF, maxiter=500)
 
 
-def _climbed(start: VariancePrior, table: Table, most_df: float) -> VariancePrior:
+def _climbed(start: VariancePrior, table: VarianceBins, most_df: float) -> VariancePrior:
     """The nearest maximum of the likelihood."""
     from scipy.optimize import minimize
     from scipy.special import softmax
