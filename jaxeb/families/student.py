@@ -130,7 +130,7 @@ class StudentLikelihood(Likelihood):
     def of(cls, sample: Any) -> Self:
         return cls(sample.z, sample.noise, sample.df, sample.parts)
 
-    def log_mixed(self, log_feature: Callable[[Values, Values], Values]) -> Values:
+    def log_mixed(self, log_feature: Callable[..., Values]) -> Values:
         """The log of the mean of e^log_feature(scale, df) over the t laws of the noise."""
         logs = (jnp.log(share) + log_feature(scale, df) for share, scale, df in t_laws(self))
         return functools.reduce(jnp.logaddexp, logs)

@@ -52,7 +52,7 @@ def with_df(template: Sample, df: Any) -> Sample:
 
 def law_terms(rows: Sample) -> list[Numbers]:
     """What each row adds to the moments: for each law, its share times 1, x, x², and τ to τ⁴."""
-    terms = []
+    terms: list = []
     for share, scale, df in t_laws(rows) if has_own_laws(rows) else ():
         x, tau = namespace(scale).log(scale), 1 / df
         terms += [share * term for term in (1.0, x, x * x, tau, tau**2, tau**3, tau**4)]

@@ -197,7 +197,7 @@ def test_nothing_is_lost_on_the_way(value):
 def test_every_public_method_and_argument_has_a_place():
     public = [kind for kind in vars(eb).values() if isinstance(kind, type)]
     methods = {kind.__name__ for kind in public if issubclass(kind, Method)}
-    assert methods - set(entries()) == {"Robbins", "Pensky"}
+    assert methods - set(entries()) == {"Method", "Robbins", "Pensky"}
     for name in (methods & set(entries())) | {"DKW", "ChiSquared", "DensityBand"}:
         arguments = inspect.signature(entries()[name].kind.__init__).parameters
         assert set(arguments) - {"self"} == set(entries()[name].fields)
