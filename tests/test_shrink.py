@@ -7,11 +7,11 @@ from scipy import optimize, special, stats
 
 import jaxeb as eb
 from benchmarks import shrinkage
+from jaxeb.dependence.rows import condensed
 from jaxeb.families import KnownScaleStudentSample
 from jaxeb.kernels.dirichlet import dirichlet_weights
 from jaxeb.shrinkage import student
 from jaxeb.shrinkage.prior import default_prior
-from jaxeb.shrinkage.rows import condensed
 from jaxeb.shrinkage.scores import s_values
 
 WEIGHTS, LOCATIONS, SCALES = np.array([[0.4, 0.3, 0.2, 0.1], [0, 0, -4, 5], [0.02, 3, 0.1, 0.3]])

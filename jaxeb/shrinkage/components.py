@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxeb.dependence.rows import Rows, condensed
 from jaxeb.families import CustomSample, ScaledChiSquaredSample
 from jaxeb.families.custom import likelihood_peaks
 from jaxeb.kernels.grids import Units
 from jaxeb.models.scales import stable_scale
 from jaxeb.priors import NormalLocationMixtures, PriorClass, UniformMixtures
-from jaxeb.shrinkage.rows import Rows, condensed
 
 Vector = Float[np.ndarray, " K"]
 

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import logsumexp
 
+from jaxeb.dependence.rows import Rows, condensed
 from jaxeb.kernels.dirichlet import dirichlet_weights
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.threads import one_blas_thread
@@ -30,7 +31,6 @@ from jaxeb.samples.rows import take_rows
 from jaxeb.shrinkage import student
 from jaxeb.shrinkage.components import Components, Vector, components
 from jaxeb.shrinkage.merging import groupings, merged, with_moments
-from jaxeb.shrinkage.rows import Rows, condensed
 
 _MOST_ROWS = 1 << 14
 # Likelihoods are computed in blocks of rows and components, so that one shape serves all data.

@@ -12,6 +12,7 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
 from jaxeb import targets
+from jaxeb.dependence.rows import flat_rows
 from jaxeb.families import CustomSample, FoldedNormalSample, NormalSample, ScaledChiSquaredSample
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
@@ -28,7 +29,6 @@ from jaxeb.samples import Sample
 from jaxeb.samples.rows import take_rows
 from jaxeb.shrinkage import conjugate, panels, student
 from jaxeb.shrinkage.mixture import as_mixture, in_blocks
-from jaxeb.shrinkage.rows import flat_rows
 
 _BLOCK = 32
 # Only the fastest kernel, on very many rows, repays compiling a second shape.

@@ -17,6 +17,8 @@ import numpy as np
 
 from jaxeb import alternatives, localizations, methods, priors, samples
 from jaxeb.analysis import Analysis
+from jaxeb.dependence import Dependence
+from jaxeb.dependence.terms import Curve, Factor
 from jaxeb.families import CustomSample
 from jaxeb.families.moderation import ModeratedPrior
 from jaxeb.families.variances import VariancePrior
@@ -64,6 +66,11 @@ def _record(kind: type, record: Any) -> Entry:
     return Entry(kind, record._fields, record.of, lambda **fields: record(**fields).restored())
 
 
+def _whole(kind: type) -> Entry:
+    """For a module that is its fields, and checks them itself."""
+    return Entry(kind, tuple(field.name for field in dataclasses.fields(kind)), lambda x: x, kind)
+
+
 def _with_no_others(fields: tuple[str, ...], value: Any) -> Any:
     """An argument that the format lacks must not be dropped in silence."""
     for name, parameter in inspect.signature(type(value).__init__).parameters.items():
@@ -80,6 +87,9 @@ ENTRIES = {
     "Prior": _arguments(priors.Prior, "priors", "weights"),
     "ModeratedPrior": _record(ModeratedPrior, records.ModeratedPriorRecord),
     "VariancePrior": _record(VariancePrior, records.VariancesRecord),
+    "Dependence": _whole(Dependence),
+    "Curve": _whole(Curve),
+    "Factor": _whole(Factor),
     "Key": _record(jax.Array, records.KeyRecord),
     "SelectedSample": _record(samples.SelectedSample, records.SelectionRecord),
     "AllPriors": _arguments(priors.AllPriors, "support", "lowest", "highest"),
@@ -120,6 +130,8 @@ def encode(value: Any) -> Any:
     """JSON's types. An object becomes its fields beside a `type`, and an array nested lists."""
     if value is None or isinstance(value, str):
         return value
+    if type(value) is tuple:
+        return {"type": "tuple", "items": [*map(encode, value)]}
     if _is_key(value):
         return _fields("Key", value)
     if eqx.is_array_like(value):
@@ -138,6 +150,8 @@ def decode(stored: Any, version: int = VERSION) -> Any:
     if not isinstance(stored, dict):
         return np.asarray(stored, float) if isinstance(stored, list) else stored
     name = stored.get("type", "")
+    if name == "tuple":
+        return tuple(decode(item, version) for item in stored["items"])
     if (entry := entries().get(name)) is None:
         raise ValueError(
             f"it names an unknown type, {name!r:.60}. Import any family of your own first"

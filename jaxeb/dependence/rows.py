@@ -9,8 +9,9 @@ import numpy as np
 from jaxeb.families import CustomSample, PoissonSample
 from jaxeb.models.scales import stable_scale
 from jaxeb.samples import Sample
+from jaxeb.samples.covariates import Covariates
 from jaxeb.samples.distinct import tabulated
-from jaxeb.samples.rows import take_rows
+from jaxeb.samples.rows import take_rows, usable_blocks
 
 # A sample that has counts, and whose arrays are all NumPy vectors of one length.
 Rows = Any
@@ -25,18 +26,60 @@ def flat_rows(data: Sample) -> Rows:
     return jax.tree.map(lambda leaf: np.broadcast_to(leaf, data.shape).reshape(-1), rows)
 
 
-def condensed(data: Sample, most: int) -> tuple[Rows, float]:
+def condensed(data: Sample, most: int, binned: bool = True) -> tuple[Rows, float]:
     """At most `most` flat rows with counts, and the factor by which thinning raised them."""
     rows, size = flat_rows(data), math.prod(data.shape)
+    if data.covariates is not None or data.clusters is not None or not binned:
+        return thinned(rows, most)
     alike = data.ranges() is None and all(np.min(x) == np.max(x) for x in data.settings().values())
     if data.discrete and not any(map(np.ndim, data.settings().values())):
         data = _with_round_exposures(data) if size > _FEW else data
         rows = flat_rows(tabulated(data, _BLOCK)[0] or data)
     elif size > _FEW and alike and not (data.discrete or isinstance(data.plain(), CustomSample)):
         blocks = (take_rows(rows, slice(start, start + _BLOCK)) for start in range(0, size, _BLOCK))
-        rows = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_binned, blocks))
+        rows = _joined(list(map(_binned, blocks)))
         rows = _binned(rows) if size > _BLOCK and rows.shape[0] <= _BLOCK else rows
-    return _thinned(rows, most)
+    return thinned(rows, most)
+
+
+def pooled(chunks: list[Sample], most: int, binned: bool) -> tuple[Rows | None, float]:
+    """`condensed` of the usable rows of all the chunks, a block at a time."""
+    total = sum(math.prod(chunk.shape) for chunk in chunks)
+    blocks = (rows for chunk in chunks for rows, _ in usable_blocks(chunk, _BLOCK) if rows)
+    parts = [
+        condensed(rows, max(math.ceil(most * rows.shape[0] / total), most // 8), binned)
+        for rows in blocks
+    ]
+    if len(parts) <= 1:
+        return parts[0] if parts else (None, 1.0)
+    first = np.average(
+        [part[1] for part in parts], weights=[part[0].counts.sum() for part in parts]
+    )
+    rows, second = condensed(_joined([part[0] for part in parts]), most, binned)
+    return rows, float(first) * second
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    """One sample of all the rows, whose labels are those of any part."""
+    covariates, held = None, [part.covariates for part in parts]
+    if len({each and (each.names, *(x is None for x in each.labels)) for each in held}) > 1:
+        raise ValueError("Every chunk must have the same covariates, in the same order.")
+    if held[0] is not None:
+        labels, columns = [], []
+        for place, first in enumerate(held[0].labels):
+            values = [each.columns[place] for each in held]
+            names = {x for each in held for x in each.labels[place] or ()}
+            labels.append(None if first is None else tuple(sorted(names)))
+            if first is not None:
+                codes = (np.searchsorted(sorted(names), each.labels[place]) for each in held)
+                values = [
+                    np.append(code, np.nan)[np.nan_to_num(x, nan=-1).astype(int)]
+                    for code, x in zip(codes, values, strict=True)
+                ]
+            columns.append(np.concatenate(values))
+        covariates = Covariates(held[0].names, tuple(labels), tuple(columns))
+    bare = (part.replace(covariates=None) for part in parts)
+    return jax.tree.map(lambda *x: np.concatenate(x), *bare).replace(covariates=covariates)
 
 
 def _with_round_exposures(data: Sample) -> Sample:
@@ -71,7 +114,7 @@ def _binned(rows: Rows) -> Rows:
     return bins.replace(noise=mean(rows.noise**2 - (rows.z - bins.z[group]) ** 2) ** 0.5)
 
 
-def _thinned(rows: Rows, most: int) -> tuple[Rows, float]:
+def thinned(rows: Rows, most: int) -> tuple[Rows, float]:
     """Priority sampling, whose counts are unbiased. The most extreme rows always stay."""
     counts = np.asarray(rows.counts, float)
     if np.count_nonzero(counts) <= most:
