@@ -31,8 +31,12 @@ from jaxeb.localizations import DKW, ChiSquared, DensityBand, Localization
 from jaxeb.methods import AMARI, FLocalization, Method
 from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.fit import Fit, npmle
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.models import Likelihood, StableScale, closed_form, likelihood_of, stable_scale
-from jaxeb.plots import plot_extremes, plot_intervals, plot_marginal, plot_prior, plot_shrinkage
+from jaxeb.plots.intervals import plot_intervals
+from jaxeb.plots.marginal import plot_marginal
+from jaxeb.plots.priors import plot_extremes, plot_prior
+from jaxeb.plots.shrinkage import plot_shrinkage
 from jaxeb.priors import (
     BetaMixtures,
     DiscretePriors,
@@ -53,6 +57,7 @@ from jaxeb.shrinkage import Shrinkage, shrink
 from jaxeb.storage import load, save
 from jaxeb.summary import Summary, summarize
 from jaxeb.targets import (
+    ComponentMean,
     FutureCoverageProbability,
     LinearTarget,
     LocalFalseDiscoveryRate,
@@ -87,6 +92,7 @@ __all__ = [
     "Bootstrap",
     "CensoredSample",
     "ChiSquared",
+    "ComponentMean",
     "ConfidenceInterval",
     "CustomSample",
     "DensityBand",
@@ -109,6 +115,7 @@ __all__ = [
     "MarginalDensity",
     "MeanPower",
     "Method",
+    "MixtureModel",
     "Modulus",
     "Newton",
     "NormalLocationMixtures",

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from jaxeb import statuses
 from jaxeb.core.arrays import as_floats, common_shape, positive
 from jaxeb.core.checks import require, require_x64
+from jaxeb.core.settings import Settings
 from jaxeb.families.moderation import is_estimated, moderated
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
@@ -22,11 +23,13 @@ from jaxeb.kernels.staging.devices import on_cpu
 from jaxeb.kernels.staging.rows import chunk_size, eagerly, over_rows
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.methods import AMARI, Method, linear, margins
-from jaxeb.methods.base import Ends, Engine, Evidence, Settings, all_bins, as_level
-from jaxeb.methods.certified import SEARCHED, CertifiedEngine, selected
+from jaxeb.methods.base import Ends, Engine, Evidence, all_bins, as_level
+from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod, floored
 from jaxeb.methods.interpolation import interpolated_ends
 from jaxeb.methods.linear import AffineEstimator
 from jaxeb.mixture.defaults import default_priors
+from jaxeb.mixture.fit import require_no_class
+from jaxeb.mixture.model import MixtureModel, tilted
 from jaxeb.priors import PriorClass
 from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import Sample
@@ -35,7 +38,7 @@ from jaxeb.summary import Summary, summarize
 from jaxeb.summary.summary import require_grid_size
 from jaxeb.targets import Target
 
-Data = Sample | Iterable[Sample] | Summary
+Data = Sample | Iterable[Sample] | Summary | MixtureModel
 Found = TypeVar("Found")
 
 _ENDS = {"both": (True, True), "lower": (True, False), "upper": (False, True)}
@@ -45,7 +48,7 @@ class Analysis(eqx.Module):
     """All the work that no target changes. Make one with `prepare`."""
 
     engine: Engine
-    summary: Summary
+    summary: Summary | None
     method: Method
     level: Numbers
     source: Array | None = None
@@ -56,7 +59,7 @@ class Analysis(eqx.Module):
         return self.engine.priors
 
     def __repr__(self) -> str:
-        return f"Analysis by {self.method.describe(self.summary)} over {self.priors.describe()}"
+        return f"Analysis by {self._names()[0]} over {self.priors.describe()}"
 
     def confint(self, target: Target) -> ConfidenceInterval:
         """The intervals of a target, in its shape."""
@@ -67,7 +70,7 @@ class Analysis(eqx.Module):
             rows, valid = self._rows(target, not is_open)
             chunk = chunk_size(engine.numbers_per_target)
             is_known = engine.settings.mesh is None and not is_traced((engine, rows))
-            is_many = rows.shape[0] > chunk and type(rows) not in SEARCHED
+            is_many = rows.shape[0] > chunk and rows.shares_solutions
             if is_open:
                 found = statuses.open_density(rows)
             elif is_known and is_many and isinstance(engine, CertifiedEngine):
@@ -77,9 +80,8 @@ class Analysis(eqx.Module):
             if not is_open:
                 found = self._widened(found, target, valid)
             numbers, status = statuses.of_intervals(engine, _shaped(found, target.shape), valid)
-        numbers = self._undefined(numbers, status, target)
-        names = self.method.describe(self.summary), self.method.guarantee(self.summary)
-        return ConfidenceInterval(*numbers, status, self.level, target, self.priors, *names)
+        numbers = self._undefined(numbers, status, target.by_entry())
+        return ConfidenceInterval(*numbers, status, self.level, target, self.priors, *self._names())
 
     def extremes(self, target: Target) -> Float[Array, "*shape 2 components"]:
         """The weights of the priors that hold the lower and the upper end where they are.
@@ -111,7 +113,7 @@ class Analysis(eqx.Module):
             found, status = statuses.of_solves(
                 self.engine, _shaped(found, shape), valid & allowed.flag()
             )
-        omega, bias, se, gap, weights = self._undefined(found, status, target, delta)
+        omega, bias, se, gap, weights = self._undefined(found, status, target.by_entry(), delta)
         return Modulus(omega, se, bias, se, gap, status, delta, target, self.priors, weights)
 
     def estimator(self, target: Target) -> AffineEstimator:
@@ -121,7 +123,13 @@ class Analysis(eqx.Module):
             rows, valid = self._rows(target)
             found = _shaped(self._over(linear.estimator, rows, [*rows.sweep()]), target.shape)
             found, status = statuses.of_solves(self.engine, found, valid)
-        return self._undefined(found, status, target)._replace(status=status, cuts=engine.cuts)
+        return self._undefined(found, status, target.by_entry())._replace(
+            status=status, cuts=engine.cuts
+        )
+
+    def _names(self) -> tuple[str, str]:
+        summary: Any = self.summary
+        return self.method.describe(summary), self.method.guarantee(summary)
 
     @property
     def _holds_all_priors(self) -> bool:
@@ -134,15 +142,15 @@ class Analysis(eqx.Module):
         if is_solved:
             target.require_defined(self.priors)
         target = target if is_traced(target) else jax.tree.map(np.asarray, target)
-        target = moderated(target, self.summary.variances)
-        return _flat(target, valid := target.is_valid()), valid
+        target = moderated(target, getattr(self.summary, "variances", None))
+        return target.made_harmless(valid := target.is_valid()), valid
 
     def _widened(self, found: Ends, target: Target, valid: Numbers) -> Ends:
         """The ends, with the error of having fitted the prior of the variances."""
-        nearby, at = self.summary.nearby_variances, getattr(target, "at", None)
+        nearby, at = self.summary and self.summary.nearby_variances, getattr(target, "at", None)
         if nearby is None or not self.method.is_certified or not is_estimated(at):
             return found
-        rows, given = _flat(target, valid), (nearby, self.level)
+        rows, given = target.made_harmless(valid), (nearby, self.level)
         ends = self._over(margins.widened, (rows, found.ends), [*rows.sweep()], given)
         return found._replace(ends=ends)
 
@@ -159,11 +167,6 @@ class Analysis(eqx.Module):
         return found if source is None else undefined_where(status >= statuses.EMPTY, found, source)
 
 
-def _flat(target: Target, valid: Numbers) -> Target:
-    xp = namespace(target, valid)
-    return jax.tree.map(lambda leaf: xp.where(valid, leaf, 1.0), target).flatten()
-
-
 def _ends(engine: Engine, targets: Target) -> Ends:
     return Ends(*engine.ends(targets)[:3])
 
@@ -172,7 +175,7 @@ def _extremes(engine: CertifiedEngine, targets: Target) -> Array:
     if is_traced((engine, targets)):
         message = "Cannot differentiate the worst-case priors: they are corners of a polytope."
         engine, targets = refuse_derivative((engine, targets), message)
-    return selected(engine.ends(targets).extremes, engine.log_selection, undo=True)
+    return tilted(engine.ends(targets).extremes, -floored(engine.log_selection))
 
 
 def _shaped(rows: PyTree, shape: tuple[int, ...]) -> PyTree:
@@ -194,7 +197,7 @@ def prepare(
     """Do all the work that no target changes.
 
     Args:
-        data: a sample, an iterable of samples, or a summary.
+        data: a sample, an iterable of samples, a summary or a `MixtureModel`.
         priors: the class that holds the true prior. The default is chosen from the data.
         method: `AMARI()` by default, or `FLocalization()`.
         level: the confidence level.
@@ -214,6 +217,13 @@ def prepare(
         require_grid_size(priors)
     data, level = in_effective_units(data), as_level(level, "level")
     settings = _settings(level, as_floats(tol, "tol"), solver, side, rank, mesh)
+    if isinstance(data, MixtureModel):
+        require_no_class(priors)
+        if not isinstance(method, CertifiedMethod):
+            raise ValueError(f"{type(method).__name__} needs observations, not a MixtureModel.")
+        with eagerly(data, method, settings):
+            engine = statuses.of_engine(method.engine(data, settings, None), None, method)
+            return Analysis(engine, None, method, level, link((data, method, settings)))
     with eagerly(isinstance(data, Sample | Summary) and data, priors, method, settings):
         summary = _summary(data, method, mesh)
         sample = moderated(data, summary.variances) if isinstance(data, Sample) else None
@@ -236,7 +246,7 @@ def confint(
 ) -> ConfidenceInterval:
     """Confidence intervals for a target. The arguments and options are those of `prepare`."""
     statuses.require_target(target)
-    if priors is None and needs_smooth_class(target, method):
+    if priors is None and not isinstance(data, MixtureModel) and needs_smooth_class(target, method):
         data = in_effective_units(data)
         data = data if isinstance(data, Sample) else _summary(data, method, options.get("mesh"))
         with eagerly(data):
@@ -249,7 +259,7 @@ def needs_smooth_class(target: Target, method: Method | None) -> bool:
     return target.needs_density and isinstance(method, Method) and not method.is_certified
 
 
-def _summary(data: Data, method: Method | None, mesh: Mesh | None) -> Summary:
+def _summary(data: Any, method: Method | None, mesh: Mesh | None) -> Summary:
     return summarize(data, bins=all_bins(method) if isinstance(method, Method) else None, mesh=mesh)
 
 

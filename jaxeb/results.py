@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxeb.core.display import flat_arguments, format_table, percent, status_names, varying
 from jaxeb.core.status import Status
 from jaxeb.kernels.staging.tracing import is_traced
+from jaxeb.plots.intervals import plot_intervals, plot_modulus
 from jaxeb.priors import PriorClass
 from jaxeb.targets import Target
 
@@ -31,7 +32,7 @@ class _Tabular:
         """What each row is about. The first column that varies is the one to plot against."""
         if is_traced(self):
             raise ValueError("A result has no table inside a transform: return it first.")
-        return flat_arguments(jax.tree.map(self._spread, self.target).columns())
+        return flat_arguments({k: self._spread(a) for k, a in self.target.arguments().items()})
 
     def to_frame(self) -> "pd.DataFrame":
         """The arguments and the results, with the status by name."""
@@ -95,8 +96,6 @@ class ConfidenceInterval(_Tabular, eqx.Module):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The intervals along the target's argument. `plot_intervals` draws several methods."""
-        from jaxeb.plots.intervals import plot_intervals
-
         return plot_intervals(self, ax=ax)
 
     def _heading(self) -> tuple[str, dict[str, str]]:
@@ -138,8 +137,6 @@ class Modulus(_Tabular, eqx.Module):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The curve ω(δ), or one for each of a few targets."""
-        from jaxeb.plots.intervals import plot_modulus
-
         return plot_modulus(self, ax)
 
     def _heading(self) -> tuple[str, dict[str, str]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxeb.analysis import Analysis, Data, prepare
+from jaxeb.analysis import Analysis, prepare
 from jaxeb.core.checks import as_key, require_x64
 from jaxeb.core.display import format_table, percent, status_names, varying
 from jaxeb.core.status import Status
@@ -19,8 +19,10 @@ from jaxeb.methods.base import all_bins, as_level
 from jaxeb.methods.splitting import halves
 from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.likelihood_ratio import log_e_values
+from jaxeb.plots.sensitivity import plot_sensitivity
 from jaxeb.priors import PriorClass
 from jaxeb.results import ConfidenceInterval
+from jaxeb.samples import Sample
 from jaxeb.statuses import RejectedError, require_target
 from jaxeb.summary import Cells, Summary, summarize
 from jaxeb.targets import Target
@@ -87,8 +89,6 @@ class Sensitivity:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """For one target, a bar for each class. For more, each class's intervals along them."""
-        from jaxeb.plots.sensitivity import plot_sensitivity
-
         return plot_sensitivity(self, ax)
 
     def __repr__(self) -> str:
@@ -125,7 +125,7 @@ class Sensitivity:
 
 def sensitivity(
     target: Target,
-    data: Data,
+    data: Sample | Iterable[Sample] | Summary,
     classes: Iterable[PriorClass] | Mapping[Any, PriorClass],
     method: Method | None = None,
     *,

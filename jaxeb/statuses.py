@@ -9,15 +9,15 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxeb.core.checks import warn
+from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
-from jaxeb.methods.base import Ends, Engine, Method, Settings
+from jaxeb.methods.base import Ends, Engine, Method
 from jaxeb.mixture.misfit import describe_misfit
 from jaxeb.models import is_compatible
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
-from jaxeb.summary import Summary
 from jaxeb.targets import Target
 
 OK, LOOSE, EMPTY, INVALID = map(int, Status)
@@ -35,12 +35,12 @@ def require_target(target: Any) -> None:
         )
 
 
-def of_engine(engine: Engine, summary: Summary, method: Method) -> Engine:
+def of_engine(engine: Engine, summary: Any, method: Method) -> Engine:
     """The engine, marked `INVALID` if its inputs were. One known to be `EMPTY` is refused."""
-    inputs = (summary.valid, summary.template, engine.priors, engine.settings)
-    status = _with_inputs(engine.status, *inputs)
+    data = (True, None) if summary is None else (summary.valid, summary.template)
+    status = _with_inputs(engine.status, *data, engine.priors, engine.settings)
     if concrete(status) == EMPTY:
-        known = not is_traced((summary, engine.priors))
+        known = summary is not None and not is_traced((summary, engine.priors))
         raise RejectedError(
             f"The data reject every prior in {engine.priors.describe()}: the confidence set of "
             f"{method.describe(summary)} is empty. "
@@ -49,9 +49,11 @@ def of_engine(engine: Engine, summary: Summary, method: Method) -> Engine:
     return dataclasses.replace(engine, status=status)
 
 
-def inputs_valid(valid: Any, template: Sample, priors: PriorClass, settings: Settings) -> Array:
+def inputs_valid(
+    valid: Any, template: Sample | None, priors: PriorClass, settings: Settings
+) -> Array:
     valid = valid & (settings.alpha > 0) & (settings.alpha < 1) & (settings.tol > 0)
-    return valid & is_compatible(template, priors)
+    return valid if template is None else valid & is_compatible(template, priors)
 
 
 @quick_jit

@@ -10,6 +10,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float
 
 from .affine import Readings
+from .conic import reuse
 from .conic.form import Frame, Solution, certified_maximum
 from .conic.problems import Minimax, PairProblem
 from .conic.region import Region
@@ -87,16 +88,10 @@ def worst_biases(
     return influence, moving_maximum(worst, x, multipliers, matrix, bias, jnp.ones(1))
 
 
-def minimax(
-    fold: Fold,
-    problems: Minimax,
-    search: Search,
-    guess: Solution | None = None,
-    start: Solution | None = None,
-) -> Affine:
+def minimax(fold: Fold, problems: Minimax, search: Search, start: Solution | None = None) -> Affine:
     """The estimators of least bias² + price · variance, with a certified bias."""
     frame = Minimax.frame(fold.region, fold.design)
-    found = search(frame, problems, guess, start)
+    found = search(frame, problems, start)
     influence, worst = worst_biases(frame, problems, found)
     offset = (worst[..., 0] - worst[..., 1]) / 2
     return Affine(
@@ -155,24 +150,13 @@ def _accepted(outer: _Knots, inner: _Knots) -> tuple[Float[Array, "problems 2"],
     return jnp.stack([low, high], axis=1), has_low & has_high & (low <= high)
 
 
-def ratio_interval(
-    folds: tuple[Fold, ...],
-    ratios: Ratios,
-    rule: Rule,
-    search: Search,
-    guess: Any = None,
-) -> Range:
+def ratio_interval(folds: tuple[Fold, ...], ratios: Ratios, rule: Rule, search: Search) -> Range:
     """Anderson–Rubin inversion within the pilot range. The ends are NaN if no value is accepted.
 
     The first round estimates at the pilot's ends, and each later one at the last round's ends.
     """
     values, weights = ratios.values, ratios.weights
-    nothing = [None] * len(folds)
-    pilot_guesses, round_guesses = guess or (nothing, (nothing, None))
-    pilots = [
-        capped_range(fold.region, ratios, search, own)
-        for fold, own in zip(folds, pilot_guesses, strict=True)
-    ]
+    pilots = [capped_range(fold.region, ratios, search) for fold in folds]
     pilot = jnp.max(jnp.stack([p.ends for p in pilots]) * -SIGNS, axis=0) * -SIGNS
 
     if ratios.slack is not None:
@@ -181,21 +165,16 @@ def ratio_interval(
         weights = jnp.where(is_coarse[:, None], 0, weights)
     slack = None if ratios.slack is None else jnp.stack([ratios.slack * weights] * 2, axis=1)
 
-    def improve(carry: Any, given: Any) -> Any:
-        (outer, c, price, last), (index, (guesses, lean)) = carry, given
+    def improve(carry: Any, index: Array) -> Any:
+        outer, c, price, last = carry
         rough = search._replace(tol=search.tol * jnp.where(index < rule.rounds - 1, _ROUGH, 1))
         c = jnp.stack([c.min(1), c.max(1)], axis=1)
         problems = Minimax((values[:, None] - c[..., None]) * weights[:, None], price, slack=slack)
-        found = [
-            minimax(fold, problems, rough, *own)
-            for fold, *own in zip(folds, guesses, last, strict=True)
-        ]
+        found = [minimax(fold, problems, rough, own) for fold, own in zip(folds, last, strict=True)]
         estimate, bias = jnp.array([(one.estimate, one.max_bias) for one in found]).mean(0)
         se = jnp.sqrt(sum(one.se**2 for one in found) + 1e-300) / len(folds)
-        if lean is None:
-            # It is no part of a certificate, so a guess brings its own and saves this pass.
-            leans = [f.readings.lean(one.influence) for f, one in zip(folds, found, strict=True)]
-            lean = sum(leans) / len(folds) ** 2
+        leans = (f.readings.lean(one.influence) for f, one in zip(folds, found, strict=True))
+        lean = reuse.choice(lambda: jnp.stack([*leans]).sum(0) / len(folds) ** 2)
         rounding = _ROUNDING * jax.lax.stop_gradient(jnp.max(jnp.abs(values * weights), 1)[:, None])
         inner = _Knots(c, *rule.limits(estimate, bias + rounding, se, lean))
         outer = select(index == 0, inner, outer)
@@ -204,16 +183,13 @@ def ratio_interval(
         gap = jnp.max(jnp.stack([one.gap for one in found]), axis=0)
         last = jax.lax.stop_gradient([one.solution for one in found])
         ends, accepted = _accepted(outer, inner)
-        return (outer, ends, price, last), (gap, accepted, (last, lean))
+        return (outer, ends, price, last), (gap, accepted)
 
     price = jnp.ones_like(pilot) / len(folds)
     blank = Minimax(jnp.zeros((*pilot.shape, values.shape[1])), price, slack=slack)
     unsolved = [trivial_solutions(Minimax.frame(f.region, f.design), blank) for f in folds]
     start = (_Knots(pilot, pilot, pilot), pilot, price, jax.lax.stop_gradient(unsolved))
-    by_round = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), round_guesses)
-    (outer, ends, _, last), (gaps, accepted, solutions) = jax.lax.scan(
-        improve, start, (jnp.arange(rule.rounds), by_round), unroll=guess is not None
-    )
+    (outer, ends, _, last), (gaps, accepted) = reuse.scan(improve, start, jnp.arange(rule.rounds))
 
     rejected = ~accepted[-1] | (pilot[:, 0] > pilot[:, 1])
     # Where the pilot range sets an end, its gap counts; elsewhere the estimator's does.
@@ -223,6 +199,5 @@ def ratio_interval(
         jnp.where(by_pilot.any(1), pilot_gap, 0), jnp.where(by_pilot.all(1), 0, gaps[-1])
     )
     hardest = last[0].point.x[:, jnp.arange(2), jnp.arange(2)[::-1], : values.shape[1]]
-    witness = ([p.witness for p in pilots], jax.tree.map(lambda a: a.swapaxes(0, 1), solutions))
     ends = jnp.where(rejected[:, None], jnp.nan, ratios.released(ends))
-    return Range(ends, gap, hardest, witness)
+    return Range(ends, gap, hardest)

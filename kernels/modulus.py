@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .amari import Fold, worst_biases
-from .conic.problems import Modulus
+from .conic.problems import ModulusProblem
 from .conic.sweep import Search
 from .ranges import Ratios
 
@@ -23,9 +23,9 @@ class Continuity(NamedTuple):
 
 
 def modulus(fold: Fold, ratios: Ratios, delta: Array, search: Search) -> Continuity:
-    frame = Modulus.frame(fold.region, fold.design)
+    frame = ModulusProblem.frame(fold.region, fold.design)
     functional, slack = jax.tree.map(lambda leaf: leaf[:, None], (ratios.values, ratios.slack))
-    problems = Modulus(functional, delta[:, None], slack=slack)
+    problems = ModulusProblem(functional, delta[:, None], slack=slack)
     found = search(frame, problems)
     influence, worst = worst_biases(frame, problems, found)
     bias, se = jnp.maximum(worst.mean(-1), 0), jnp.sqrt(jnp.sum(influence**2, -1) + 1e-300)

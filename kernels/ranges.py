@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 
+from .conic import reuse
 from .conic.form import Solution
 from .conic.problems import Ratio
 from .conic.region import Region
 from .conic.sensitivity import moving_maximum
 from .conic.solver import select
-from .conic.sweep import Search, trivial_solutions
+from .conic.sweep import Search, certify, trivial_solutions
 
 Components = Float[Array, "problems components"]
 
@@ -66,15 +67,11 @@ class Ratios(NamedTuple):
 
 
 class Range(NamedTuple):
-    """Lower and upper ends, the priors that come nearest to them, and how near as a share.
-
-    The `witness` of a range, or a blend of several, can be the `guess` for a like one.
-    """
+    """Lower and upper ends, the priors that come nearest to them, and how near as a share."""
 
     ends: Float[Array, "problems 2"]
     gap: Float[Array, " problems"]
     extremes: Float[Array, "problems 2 components"]
-    witness: PyTree
 
 
 def scaled_weights(region: Region, log_weights: Components) -> Components:
@@ -83,29 +80,29 @@ def scaled_weights(region: Region, log_weights: Components) -> Components:
     return weights / jax.lax.stop_gradient(weights @ region.centre[: weights.shape[-1], None])
 
 
-def _as_range(region: Region, problems: Ratio, found: Solution, witness: PyTree) -> Range:
+def _as_range(region: Region, problems: Ratio, found: Solution) -> Range:
     x, multipliers = found.point.x[:, :, 0], found.point.multipliers[:, :, 0]
     matrix, components = region.rows.matrix, region.rows.components
     bounds = moving_maximum(found.bound, x, multipliers, matrix, problems.values, problems.weights)
     if problems.cap is not None:
         bounds = jnp.where(found.bound >= problems.cap, problems.cap, bounds)
     gap = jax.lax.stop_gradient(problems).gap(found.attained, found.bound)
-    return Range(bounds * SIGNS, gap, x[..., :components], witness)
+    return Range(bounds * SIGNS, gap, x[..., :components])
 
 
-def capped_range(region: Region, ratios: Ratios, search: Search, guess: Any = None) -> Range:
+def capped_range(region: Region, ratios: Ratios, search: Search) -> Range:
     """The range of the ratios, as far as their limits and edges."""
     problems = ratios.problems()
-    found = search(Ratio.frame(region), problems, guess)
-    return _as_range(region, problems, found, found)
+    found = search(Ratio.frame(region), problems)
+    return _as_range(region, problems, found)
 
 
-def ratio_range(region: Region, ratios: Ratios, search: Search, guess: Any = None) -> Range:
-    found = capped_range(region, ratios, search, guess)
+def ratio_range(region: Region, ratios: Ratios, search: Search) -> Range:
+    found = capped_range(region, ratios, search)
     return found._replace(ends=ratios.released(found.ends))
 
 
-def minimum_range(region: Region, pair: list[Ratios], search: Search, guess: Any = None) -> Range:
+def minimum_range(region: Region, pair: list[Ratios], search: Search) -> Range:
     """The range of the smaller of two bounded ratios with the same weights.
 
     Its least is the lesser of their two. Its greatest is the least, over mixes of the two, of the
@@ -113,11 +110,11 @@ def minimum_range(region: Region, pair: list[Ratios], search: Search, guess: Any
     """
     both = jax.tree.map(lambda *leaves: jnp.stack(leaves, 1), *(one.problems() for one in pair))
     frame, fixed, count = Ratio.frame(region), jax.lax.stop_gradient(both), len(both.values)
-    if guess is None:
-        mix, found = _best_mix(jax.lax.stop_gradient(region), fixed, search)
-    else:
-        mix, found = guess[0], search(frame, _three_sides(both, guess[0]), guess[1])
-    witness, second = (mix, found), found.bound[:, 1] > found.bound[:, 0]
+    mix, found = reuse.choice(
+        lambda: _best_mix(jax.lax.stop_gradient(region), fixed, search),
+        lambda other: (other[0], certify(frame, _three_sides(fixed, other[0]), other[1])),
+    )
+    second = found.bound[:, 1] > found.bound[:, 0]
     sides = jnp.stack([second, jnp.full(count, 2)], axis=1)
     problems, found = jax.tree.map(
         lambda leaf: leaf[jnp.arange(count)[:, None], sides], (_three_sides(both, mix), found)
@@ -125,7 +122,7 @@ def minimum_range(region: Region, pair: list[Ratios], search: Search, guess: Any
     found = found._replace(
         attained=found.attained.at[:, 1].set(_smaller(fixed, found.point.x[:, 1, 0]))
     )
-    smaller = _as_range(region, problems, found, witness)
+    smaller = _as_range(region, problems, found)
     limits = jax.tree.map(jnp.minimum, pair[0].limits, pair[1].limits)
     edges = jax.tree.map(
         lambda a, b: jnp.minimum(a * SIGNS, b * SIGNS) * SIGNS, pair[0].edges, pair[1].edges

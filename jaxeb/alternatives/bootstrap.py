@@ -1,5 +1,6 @@
 """The parametric bootstrap of the NPMLE (Karlis, Tzougas and Frangos 2018)."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -8,24 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxeb import models
 from jaxeb.alternatives.shared import tail_share
 from jaxeb.core.checks import as_key, whole_between
+from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.derivatives import refuse_derivative
-from jaxeb.kernels.npmle import mixture_weights
-from jaxeb.kernels.staging.tracing import is_traced
-from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import compiled, selected
-from jaxeb.methods.regions import fitted_weights
-from jaxeb.priors import Prior, PriorClass
-from jaxeb.summary import Cells, Summary
-from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance, Target
+from jaxeb.kernels.staging.tracing import Numbers, is_traced
+from jaxeb.methods.base import Ends, Engine, Evidence, Method
+from jaxeb.methods.certified import compiled
+from jaxeb.mixture.model import MixtureModel
+from jaxeb.priors import Prior
+from jaxeb.summary import Summary
+from jaxeb.targets import Target
 
 _MOST_DRAWS = 100_000
 # The log-likelihood that a refit may leave to gain, which is far below its own noise.
 _TOL = 1e-3
-_LEAST_MASS = 1e-140
 
 
 class Bootstrap(Method):
@@ -53,30 +52,31 @@ class Bootstrap(Method):
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         _, summary, priors = evidence
-        cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
-        if is_traced(cells):
+        model = MixtureModel.of(summary, priors)
+        if is_traced(model.cells):
             message = (
                 "Cannot differentiate a Bootstrap interval in the data or the class: its simulated "
                 "counts are piecewise constant in them."
             )
-            cells = refuse_derivative(cells, message)
-        weights = fitted_weights(cells)
-        refits, status = _refits(cells, weights, self.key, np.arange(self.draws))
-        weights, refits = (selected(w, log_selection, undo=True) for w in (weights, refits))
-        return _Engine(priors, settings, status, priors.with_weights(weights), refits)
+            model = refuse_derivative(model, message)
+        weights = model.fit()[0].weights
+        refits, status = _refits(model, weights, self.key, np.arange(self.draws))
+        return _Engine(priors, settings, status, model.prior(weights), refits)
 
 
 @compiled
-def _refits(cells: Cells, weights: Array, key: Array, draws: np.ndarray) -> tuple[Array, Array]:
+def _refits(model: MixtureModel, weights: Array, key: Array, draws: Numbers) -> tuple[Array, Array]:
     """Each stratum keeps its size, as every unit keeps its noise."""
+    cells = model.cells
+    assert cells is not None
     sizes, fitted = jnp.round(cells.counts.sum(1)), cells.probabilities @ weights
     shares = fitted / jnp.maximum(fitted.sum(1, keepdims=True), 1e-300)
-    likelihood = cells.probabilities.reshape(fitted.size, -1)
 
     def refit(draw: Array) -> tuple[Array, Array]:
         counts = jax.random.multinomial(jax.random.fold_in(key, draw), sizes, shares)
-        fit = mixture_weights(likelihood, counts.ravel(), _TOL)
-        return fit.weights, jnp.where(fit.converged, int(Status.OK), int(Status.LOOSE))
+        fit = model.of_cells(dataclasses.replace(cells, counts=counts)).fit(_TOL)[0]
+        status = jnp.where(fit.converged, int(Status.OK), int(Status.LOOSE))
+        return jnp.asarray(model.prior(fit.weights).weights), status
 
     refits, statuses = jax.lax.map(refit, draws)
     return refits, jnp.where(jnp.isnan(refits.sum()), int(Status.INVALID), statuses.max())
@@ -93,22 +93,6 @@ class _Engine(Engine):
     @compiled
     def ends(self, targets: Target) -> Ends:
         tail = tail_share(self.settings)
-        values = _values(targets, self.priors, self.refits)
+        values = targets.under_each(self.priors, self.refits)
         ends = jnp.nanquantile(values, jnp.stack([tail, 1 - tail]), axis=1).T
         return Ends(ends, targets(self.plug_in), jnp.where(jnp.isnan(ends[:, 0]), jnp.nan, 0.0))
-
-
-def _values(targets: Target, priors: PriorClass, refits: Array) -> Float[Array, "targets draws"]:
-    def one_by_one() -> Array:
-        return jax.lax.map(lambda weights: targets(priors.with_weights(weights)), refits).T
-
-    if isinstance(targets, LocalFalseSignRate):
-        return jnp.minimum(*(_values(side, priors, refits) for side in targets.sides()))
-    if isinstance(targets, PosteriorVariance | PosteriorQuantile):
-        return one_by_one()
-    values, log_weights = targets.ratio(priors)
-    weights = jax.nn.softmax(log_weights)
-    masses = weights @ refits.T
-    # Far in a tail, every component of a refit can underflow beside one that it does not use.
-    at_once = (weights * values) @ refits.T / jnp.maximum(masses, _LEAST_MASS)
-    return jax.lax.cond(jnp.all(masses > _LEAST_MASS), lambda: at_once, one_by_one)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxeb.alternatives.shared import family_name
 from jaxeb.core.arrays import as_floats, positive
+from jaxeb.core.settings import Settings
 from jaxeb.families import NormalSample
 from jaxeb.kernels.alternatives.fourier import Deconvolution, deconvolution, highest_cutoff
 from jaxeb.kernels.conic.region import Region
@@ -18,9 +19,10 @@ from jaxeb.kernels.ranges import SIGNS, Ratios, ratio_range
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.localizations import Localization, default_pilot
-from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings, as_level
+from jaxeb.methods.base import Ends, Engine, Evidence, Method, as_level
 from jaxeb.methods.certified import compiled, ratios_of
-from jaxeb.methods.regions import fitted_weights, localize, require_localization
+from jaxeb.methods.regions import localize, require_localization
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import NormalLocationMixtures
 from jaxeb.summary import Cells, Summary
 from jaxeb.targets import LinearTarget, Target
@@ -72,12 +74,13 @@ class Fourier(Method):
         if type(summary.template) is not NormalSample:
             raise ValueError(f"Fourier needs a NormalSample; got {family_name(summary.template)}.")
         priors = priors.continuum() or priors
-        cells = summary.cells(priors)
+        model = MixtureModel.of(summary, priors)
+        cells: Any = model.cells
         alpha = namespace(self, settings).minimum(1 - self.pilot_level, settings.alpha / 2)
         region, status = localize(self.pilot or default_pilot(summary), cells, alpha, settings.rank)
         own = cells.at_or_default(None)
         estimator = _estimator(summary, own, self.cutoff)
-        return _Engine(priors, settings, status, region, own, fitted_weights(cells), estimator)
+        return _Engine(priors, settings, status, region, own, model.fit()[0].weights, estimator)
 
 
 @quick_jit

@@ -11,15 +11,17 @@ from jaxeb import models
 from jaxeb.alternatives.shared import MOST_TRIALS, family_name, scores_size
 from jaxeb.analysis import confint
 from jaxeb.core.checks import require
+from jaxeb.core.settings import Settings
 from jaxeb.families import BinomialSample
 from jaxeb.kernels.ranges import Ratios
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.localizations.base import Localization, padded_band
-from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
+from jaxeb.methods.base import Ends, Engine, Evidence, Method
 from jaxeb.methods.flocalization import LocalizedEngine
-from jaxeb.methods.regions import fitted_weights, localize
+from jaxeb.methods.regions import localize
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import AllPriors, DiscretePriors, Prior, PriorClass
 from jaxeb.results import ConfidenceInterval
 from jaxeb.statuses import require_target
@@ -68,8 +70,9 @@ class IdentifiedSet(Method):
             )
         trials = summary.tally.highest.max()
         require(trials <= MOST_TRIALS, trials, "trials", f"be at most {MOST_TRIALS} here")
-        cells = summary.cells(priors)
-        prior = self.prior or priors.with_weights(fitted_weights(cells))
+        model = MixtureModel.of(summary, priors)
+        cells: Any = model.cells
+        prior = self.prior or model.prior(model.fit()[0].weights)
         models.require_compatible(summary.template, prior.priors)
         band = _band(prior, priors, trials, np.arange(float(scores_size(summary, 1))))
         region, status = localize(_Given(None, band), cells, settings.alpha, settings.rank)
@@ -79,8 +82,8 @@ class IdentifiedSet(Method):
 class _Engine(LocalizedEngine):
     trials: Numbers
 
-    def ends(self, targets: Target, guess: Any = None, witness: bool = False) -> Ends:
-        found = super().ends(targets, guess, witness)
+    def ends(self, targets: Target) -> Ends:
+        found = super().ends(targets)
         width = jax.lax.stop_gradient(found.ends[:, 1] - found.ends[:, 0])
         return found._replace(gap=found.gap * jnp.clip(width / _NARROWEST, 0, 1))
 

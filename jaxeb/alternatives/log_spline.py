@@ -7,12 +7,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from jaxeb import models
 from jaxeb.alternatives.shared import critical
 from jaxeb.core.arrays import as_floats, finite, non_negative
 from jaxeb.core.checks import require, whole_between
+from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.alternatives.splines import (
     SplineFit,
@@ -24,13 +24,13 @@ from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete
-from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import compiled, selected
+from jaxeb.methods.base import Ends, Engine, Evidence, Method
+from jaxeb.methods.certified import compiled
+from jaxeb.mixture.model import MixtureModel, Outcomes
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.samples import Sample
 from jaxeb.samples.distinct import distinct_rows, padded
 from jaxeb.summary import Summary
-from jaxeb.targets import PosteriorQuantile, Target
+from jaxeb.targets import Target
 
 _MOST_COLUMNS = 100
 _MOST_ENTRIES = 50_000_000
@@ -80,18 +80,14 @@ class LogSpline(Method):
         basis, rows = self._basis(priors), None
         if sample is not None and not summary.equal_noise:
             rows = distinct_rows(sample, _MOST_ENTRIES / priors.size)[0]
-        if rows is None:
-            cells = summary.cells(priors)
-            table = cells.probabilities, cells.counts
-        else:
-            table = _row_table(padded(rows), priors)
-        fit, status, impossible = _fit(*table, basis, self.penalty, exhaustive=rows is None)
+        model = MixtureModel.of(summary if rows is None else padded(rows), priors)
+        fit, status, impossible = _fit(model.outcomes(), basis, self.penalty, rows is None)
         if units := concrete(impossible):
             raise ValueError(
                 f"{units:,.0f} observations have no probability under any component of "
                 f"{priors.describe()}. Widen the class."
             )
-        return _Engine(priors, settings, status, basis, fit, models.log_selection(summary, priors))
+        return _Engine(priors, settings, status, basis, fit, model)
 
     def _basis(self, priors: PriorClass) -> Numbers:
         if self.basis is not None:
@@ -119,21 +115,12 @@ def _spline(priors: PriorClass, df: int) -> tuple[Array, Array]:
     return jnp.where(is_spread, natural_basis(places, df), jnp.nan), is_spread
 
 
-@compiled
-def _row_table(rows: Sample, priors: PriorClass) -> tuple[Array, Any]:
-    logs = models.log_marginal(rows, priors)
-    peak = jax.lax.stop_gradient(logs).max(axis=1, keepdims=True)
-    return jnp.exp(logs - jnp.where(peak > -jnp.inf, peak, 0)), rows.counts
-
-
 @functools.partial(quick_jit, heavy=lambda *_, **__: True, static=("exhaustive",))
 def _fit(
-    likelihood: Array, counts: Any, basis: Any, penalty: Any, exhaustive: bool
+    outcomes: Outcomes, basis: Any, penalty: Any, exhaustive: bool
 ) -> tuple[SplineFit, Array, Array]:
-    likelihood, counts = likelihood.reshape(counts.size, -1), counts.ravel()
-    fit = fit_log_linear(likelihood, counts, basis, penalty, exhaustive)
-    # A cell too far out for any component to reach in floating point does not move the fit.
-    impossible = 0.0 if exhaustive else counts @ (likelihood.max(axis=1) == 0)
+    fit = fit_log_linear(outcomes.likelihood, outcomes.counts, basis, penalty, exhaustive)
+    impossible = 0.0 if exhaustive else outcomes.impossible.sum()
     valid = jnp.isfinite(fit.covariance.sum()) & (penalty >= 0) & (impossible == 0)
     status = jnp.where(fit.converged, int(Status.OK), int(Status.LOOSE))
     return fit, jnp.where(valid, status, int(Status.INVALID)), jnp.asarray(impossible)
@@ -142,25 +129,24 @@ def _fit(
 class _Engine(Engine):
     basis: Numbers
     fit: SplineFit
-    log_selection: Float[Array, " components"] | None
+    model: MixtureModel
 
     @property
     def numbers_per_target(self) -> int:
         return self.basis.shape[1] * super().numbers_per_target
 
     def prior_at(self, coefficients: Array) -> Prior:
-        weights = jax.nn.softmax(self.basis @ coefficients)
-        return self.priors.with_weights(selected(weights, self.log_selection, undo=True))
+        return self.model.prior(jax.nn.softmax(self.basis @ coefficients))
 
     @compiled
     def ends(self, targets: Target) -> Ends:
-        if isinstance(targets, PosteriorQuantile):
+        if targets.jumps_on_atoms:
             if not self.priors.has_density:
                 raise ValueError(
-                    "LogSpline needs a class with a density for a PosteriorQuantile: on point "
-                    "masses it moves in jumps. Use default_priors(data, smooth=True)."
+                    f"LogSpline needs a class with a density for a {type(targets).__name__}: on "
+                    "point masses it moves in jumps. Use default_priors(data, smooth=True)."
                 )
-            message = "Cannot differentiate a LogSpline interval for a PosteriorQuantile."
+            message = f"Cannot differentiate a LogSpline interval for a {type(targets).__name__}."
             self, targets = refuse_derivative((self, targets), message)
         estimate, along = jax.linearize(lambda a: targets(self.prior_at(a)), self.fit.coefficients)
         slopes = jax.vmap(along, out_axes=1)(np.eye(self.basis.shape[1]))

@@ -7,7 +7,6 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxeb import models
 from jaxeb.core.checks import require_x64, warn
 from jaxeb.core.status import Status
 from jaxeb.families.moderation import with_variances
@@ -20,9 +19,10 @@ from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import concrete, is_traced
 from jaxeb.localizations import DKW
-from jaxeb.methods.certified import compiled, selected
+from jaxeb.methods.certified import compiled
 from jaxeb.methods.regions import localize
 from jaxeb.mixture.defaults import default_priors
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.summary import Cells, Summary, summarize
@@ -62,14 +62,14 @@ def minimum_distance(
     summary = summarize(data, bins=band.bins)
     if priors is None:
         priors = default_priors(data if isinstance(data, Sample) else summary)
-    cells = summary.cells(priors)
+    model = MixtureModel.of(summary, priors)
+    cells: Any = model.cells
     if is_traced(cells):
         message = "Cannot differentiate minimum_distance: its prior is a corner of a polytope."
         cells = refuse_derivative(cells, message)
     region, _ = localize(band, cells, 0.5, None)
     weights, *numbers = _nearest(region, cells.n, summary.valid)
-    weights = selected(weights, models.log_selection(summary, priors), undo=True)
-    fit = DistanceFit(with_variances(priors.with_weights(weights), summary.variances), *numbers)
+    fit = DistanceFit(with_variances(model.prior(weights), summary.variances), *numbers)
     if concrete(fit.status) == Status.LOOSE:
         warn(f"The distance may be up to {concrete(fit.gap):.3g} above the least in the class.")
     return fit

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxeb.alternatives.shared import MOST_TRIALS, critical, scores_size
 from jaxeb.alternatives.unit_means import Moments, Scalar, UnitEngine, snapped, unit_rows
 from jaxeb.core.checks import require
+from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.kernels.alternatives import moments
@@ -22,7 +23,7 @@ from jaxeb.kernels.alternatives.ratios import (
     plain_ratio,
 )
 from jaxeb.kernels.ranges import SIGNS
-from jaxeb.methods.base import Ends, Engine, Evidence, Method, Settings
+from jaxeb.methods.base import Ends, Engine, Evidence, Method
 from jaxeb.summary import Summary
 from jaxeb.targets import Target
 

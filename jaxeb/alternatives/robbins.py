@@ -8,10 +8,11 @@ from jaxtyping import Array
 
 from jaxeb.alternatives.shared import critical
 from jaxeb.alternatives.unit_means import Scalar, UnitEngine, unit_rows
+from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.families import PoissonSample
 from jaxeb.kernels.alternatives import ratios
-from jaxeb.methods.base import Engine, Evidence, Method, Settings
+from jaxeb.methods.base import Engine, Evidence, Method
 from jaxeb.summary import Summary
 
 _INTERVALS = {"score": ratios.score_ends, "delta": ratios.delta_ends}

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
 
+from jaxeb.core.settings import Settings
 from jaxeb.kernels.staging.tracing import concrete
-from jaxeb.methods.base import Settings
 from jaxeb.samples import Sample
 from jaxeb.summary import Summary
 

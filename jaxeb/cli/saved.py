@@ -9,7 +9,6 @@ import numpy as np
 from jaxeb.cli.messages import note
 from jaxeb.cli.source import Source
 from jaxeb.families import KnownScaleStudentSample, StudentSample
-from jaxeb.methods.anchors import raw_estimate
 from jaxeb.mixture.fit import Fit
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
@@ -18,6 +17,7 @@ from jaxeb.storage import archive
 from jaxeb.storage.records import AnalysisRecord
 from jaxeb.summary import Summary
 from jaxeb.targets import PosteriorTarget, Target
+from jaxeb.targets.arguments import raw_estimate
 
 
 def check_files(

@@ -11,14 +11,22 @@ from jaxeb.summary import Summary
 _MOST_GROUPING_ERROR = 0.05
 
 
-def default_localization(summary: Summary) -> Localization:
+def default_localization(summary: Summary | None) -> Localization:
     """For F-localization intervals."""
-    return ChiSquared() if summary.discrete and not _is_blurred(summary) else DKW()
+    return (
+        ChiSquared()
+        if summary is None or (summary.discrete and not _is_blurred(summary))
+        else DKW()
+    )
 
 
-def default_pilot(summary: Summary) -> Localization:
+def default_pilot(summary: Summary | None) -> Localization:
     """For the pilot set of AMARI. The density band takes its bandwidth from a standard error."""
-    return DensityBand() if summary.template.additive_noise else default_localization(summary)
+    return (
+        DensityBand()
+        if summary and summary.template.additive_noise
+        else default_localization(summary)
+    )
 
 
 def _is_blurred(summary: Summary) -> bool:

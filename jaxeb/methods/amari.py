@@ -1,37 +1,39 @@
 """AMARI: affine minimax estimators, with bias-aware Anderson–Rubin intervals."""
 
-import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeb import models
 from jaxeb.core.checks import as_key
+from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.affine import Readings, Table, cell_scales, leading_space
 from jaxeb.kernels.amari import Fold, Rule, ratio_interval
+from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.interior import spectrum
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.localizations import Localization, default_pilot
-from jaxeb.methods.base import Engine, Evidence, Method, Settings, as_level
-from jaxeb.methods.certified import CertifiedEngine, range_kernel, selected
+from jaxeb.methods.anchors import Anchors
+from jaxeb.methods.base import Engine, Evidence, as_level
+from jaxeb.methods.certified import (
+    CertifiedEngine,
+    CertifiedMethod,
+    floored,
+)
 from jaxeb.methods.regions import (
-    anchored,
-    fitted_weights,
     leading,
     localize,
-    outer_rows,
     require_localization,
 )
-from jaxeb.methods.splitting import halves, part
+from jaxeb.methods.splitting import halves, part, require_whole
 from jaxeb.mixture.misfit import warn_if_noise_matters
-from jaxeb.models.identified import fitted_prior
+from jaxeb.mixture.model import MixtureModel, tilted
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.summary import Cells, Summary
 from jaxeb.summary.cuts import as_bins
@@ -46,7 +48,7 @@ _CRITERIA = ("length", "mse")
 _SPLITS = {"single": ", split sample", "cross": ", cross-fitted"}
 
 
-class AMARI(Method):
+class AMARI(CertifiedMethod):
     """Intervals for one target at a time, which are shorter than F-localization's.
 
     Args:
@@ -68,7 +70,6 @@ class AMARI(Method):
     criterion: str = eqx.field(static=True)
     split: str | None = eqx.field(static=True)
     key: Array | None
-    is_certified: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -98,25 +99,32 @@ class AMARI(Method):
     def cut_points(self) -> list[Any]:
         return [self.bins, None if self.pilot is None else self.pilot.bins]
 
-    def describe(self, summary: Summary) -> str:
+    def describe(self, summary: Summary | None) -> str:
         split = "" if self.split is None else _SPLITS[self.split]
         return f"AMARI (pilot: {self._pilot(summary).describe()}{split})"
 
-    def guarantee(self, summary: Summary) -> str:
+    def guarantee(self, summary: Summary | None) -> str:
         return "pointwise, asymptotic"
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
-        sample, summary, priors = evidence
-        priors, anchors, settings = anchored(summary, priors, settings)
-        cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
+        if self.split is not None and evidence.sample is not None:
+            require_whole(evidence.sample.counts)
+        return super().prepare(evidence, settings)
+
+    def engine(self, model: MixtureModel, settings: Settings, anchors: Anchors | None) -> Engine:
+        cells, summary = model.cells, model.summary
+        assert cells is not None
         alpha = namespace(self, settings).minimum(1 - self.pilot_level, settings.alpha / 2)
         if self.plug_in is None:
-            weights = fitted_weights(cells, outer_rows(summary, priors))
-            plug_in, modelled = fitted_prior(summary, priors, weights), cells
+            weights = model.fit()[0].weights
+            plug_in, modelled = model.prior(weights), cells
         else:
-            plug_in, others = self.plug_in, self.plug_in.priors
-            weights = selected(plug_in.weights, models.log_selection(summary, others))
-            modelled = summary.cells(others)
+            plug_in = self.plug_in
+            other = model if summary is None else MixtureModel.of(summary, plug_in.priors)
+            weights, modelled = (
+                tilted(plug_in.weights, floored(other.log_selection)),
+                other.cells or cells,
+            )
 
         def fold(design: Cells, read: Cells, weights: Array) -> tuple[Fold, Array, Array]:
             """The pilot of the units in `design`, and an estimator for the units in `read`."""
@@ -129,7 +137,7 @@ class AMARI(Method):
                 fitted = modelled if read is cells else part(modelled, read.counts.sum(1))
                 marginal = _marginal(fitted.at_or_default(self.bins), weights, own, 1e-9)
             left, sizes = _design_spectrum(own, marginal)
-            left = leading(left, sizes, settings.rank, _NEGLIGIBLE, not summary.equal_noise)
+            left = leading(left, sizes, settings.rank, _NEGLIGIBLE, len(cells.counts) > 1)
             basis, matrix, readings = _reduced(own, marginal, left)
             return Fold(region, matrix, readings), _with_rank(status, sizes, left), basis
 
@@ -137,22 +145,25 @@ class AMARI(Method):
             whole, status, basis = fold(cells, cells, weights)
             folds: tuple[Fold, ...] = (whole,)
         else:
-            first, second, is_valid = halves(cells, self.key, summary, sample)
+            first, second, is_valid = halves(cells, self.key, summary)
             orders = [(first, second), (second, first)][: 1 + (self.split == "cross")]
             found = [
-                fold(design, read, fitted_weights(design) if self.plug_in is None else weights)
+                fold(
+                    design,
+                    read,
+                    weights if self.plug_in else model.of_cells(design).fit()[0].weights,
+                )
                 for design, read in orders
             ]
             folds, statuses, _ = zip(*found, strict=True)
             status, basis = _worst(statuses, is_valid), None
         if self.plug_in is None:
-            warn_if_noise_matters(summary, priors, cells, weights, status)
+            warn_if_noise_matters(model, weights, status)
         cuts, shortest = cells.at_or_default(self.bins).cuts, self.criterion == "length"
-        return AmariEngine(
-            priors, settings, status, plug_in, log_selection, anchors, folds, basis, cuts, shortest
-        )
+        common = model.priors, settings, status, plug_in, model.log_selection
+        return AmariEngine(*common, anchors, folds, basis, cuts, shortest)
 
-    def _pilot(self, summary: Summary) -> Localization:
+    def _pilot(self, summary: Summary | None) -> Localization:
         return self.pilot or default_pilot(summary)
 
 
@@ -215,20 +226,17 @@ class AmariEngine(CertifiedEngine):
     def rule(self) -> Rule:
         return Rule(self.settings.alpha, self.settings.ends, self.shortest)
 
-    def ratio_range(self, terms: Ratios, guess: Any = None, witness: bool = False) -> Range:
-        arguments = (self.folds, terms, self.rule, self.search(terms), guess)
-        return range_kernel(ratio_interval, witness)(*arguments)
+    def ratio_range(self, terms: Ratios) -> Range:
+        return reuse.run(ratio_interval, self.folds, terms, self.rule, self.search(terms))
 
-    def minimum_range(self, pair: list[Ratios], guess: Any, witness: bool) -> Range:
+    def minimum_range(self, pair: list[Ratios]) -> Range:
         # Either probability's upper end can fall below a rate near 1/2, so that end is two-sided.
         # With no mass at 0 the two intervals mirror each other. With it, they share the error.
-        settings = self.settings
-        if settings.ends[1]:
-            alpha = settings.alpha / (1 + _has_null(self.priors))
-            settings = dataclasses.replace(settings, alpha=alpha, ends=(True, True))
-        shared = dataclasses.replace(self, settings=settings)
-        sides = zip(pair, guess or (None, None), strict=True)
-        first, second = (shared.ratio_range(terms, own, witness) for terms, own in sides)
+        shared = self
+        if self.settings.ends[1]:
+            alpha = self.settings.alpha / (1 + _has_null(self.priors))
+            shared = self.retuned(alpha=alpha, ends=(True, True))
+        first, second = map(shared.ratio_range, pair)
         return _smaller(first, second, _has_null(self.priors))
 
 
@@ -242,6 +250,4 @@ def _has_null(priors: PriorClass) -> Array:
 def _smaller(first: Range, second: Range, has_null: Array) -> Range:
     ends = jnp.minimum(jnp.minimum(first.ends, second.ends), jnp.where(has_null, 1.0, 0.5))
     extremes = jnp.where((first.ends <= second.ends)[..., None], first.extremes, second.extremes)
-    return Range(
-        ends, jnp.maximum(first.gap, second.gap), extremes, (first.witness, second.witness)
-    )
+    return Range(ends, jnp.maximum(first.gap, second.gap), extremes)

@@ -26,6 +26,7 @@ from jaxeb.priors.continuum import AllPriors, Stretches
 from jaxeb.samples import Sample
 from jaxeb.summary import Summary
 from jaxeb.summary.observed import CountedRows, noise_class
+from jaxeb.targets.arguments import raw_estimate
 from jaxeb.targets.base import PosteriorTarget, Target
 
 _NEIGHBOURS = np.arange(-4, 4)
@@ -117,10 +118,6 @@ def on_stretches(
     """The negative of the target's least value around each point, its greatest, and log weights."""
     low, high = (target.ratio(Stretches(points, priors, side)) for side in (-1, 1))
     return jnp.stack([-low.values, high.values], axis=-2).astype(float), high.log_weights
-
-
-def raw_estimate(sample: Sample) -> Numbers:
-    return sample.z / sample.noise if sample.discrete else sample.z
 
 
 def landmarks(unit: Sample, count: int | None = None) -> Float[Array, " points"]:

@@ -4,29 +4,16 @@ import abc
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import require
-from jaxeb.kernels.conic.solver import Solver
+from jaxeb.core.settings import Settings
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.summary import Summary
 from jaxeb.targets import Target
-
-
-class Settings(eqx.Module):
-    """The options of `prepare`, checked. `ends` says whether there is a lower and an upper end."""
-
-    alpha: Numbers
-    tol: Numbers
-    solvers: tuple[Solver, ...]
-    ends: tuple[bool, bool] = eqx.field(static=True)
-    rank: int | None = eqx.field(static=True)
-    mesh: Mesh | None = eqx.field(static=True)
-    polish: bool = eqx.field(static=True, default=True)
 
 
 class Evidence(NamedTuple):
@@ -48,7 +35,6 @@ class Ends(NamedTuple):
     estimate: Float[Array, " targets"]
     gap: Float[Array, " targets"]
     extremes: Float[Array, "targets 2 components"] | None = None
-    witness: PyTree = None
 
 
 class Engine(eqx.Module):

@@ -1,42 +1,60 @@
-"""What F-localization and AMARI share: targets as ratios, and solves that can be reused."""
+"""What F-localization and AMARI share: targets as ratios."""
 
 import abc
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxeb.core.settings import Settings
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.ranges import Range, Ratios, scaled_weights
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.methods.anchors import Anchors
-from jaxeb.methods.base import Ends, Engine
+from jaxeb.methods.base import Ends, Engine, Evidence, Method
 from jaxeb.methods.continuum import bounding_ratios, estimates
-from jaxeb.methods.probing import without_derivative
-from jaxeb.methods.quantile import quantile_range
-from jaxeb.methods.variance import variance_range
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import AllPriors, DiscretePriors, Prior, PriorClass
-from jaxeb.targets import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance, Target
+from jaxeb.summary.tails import summary_tails
+from jaxeb.targets import Target
 
 # A component that is seen less often than e to this power counts as seen that often.
 _RAREST = -100.0
-# Targets whose ends come from a search over many ratios. They have no witness and no derivative.
-SEARCHED: dict[type, Callable[..., Range]] = {
-    PosteriorQuantile: quantile_range,
-    PosteriorVariance: variance_range,
-}
+# The anchors' share of the error rate. Their limits grow only as the root of its logarithm.
+_ANCHORS_SHARE = 0.04
+
+
+class CertifiedMethod(Method):
+    """A method that needs only a mixture model, and allows for every prior of its class."""
+
+    is_certified: ClassVar[bool] = True
+
+    def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
+        _, summary, priors = evidence
+        if (everything := priors.continuum()) is None:
+            return self.engine(MixtureModel.of(summary, priors), settings, None)
+        alpha, xp = _ANCHORS_SHARE * settings.alpha, namespace(settings.alpha)
+        settings = dataclasses.replace(settings, alpha=xp.asarray(settings.alpha - alpha))
+        # Among all priors, a fit to the cells alone would put the outermost units anywhere.
+        model = MixtureModel.of(summary, everything, summary_tails(summary))
+        return self.engine(model, settings, Anchors.of(summary, alpha))
+
+    @abc.abstractmethod
+    def engine(
+        self, model: MixtureModel, settings: Settings, anchors: Anchors | None
+    ) -> Engine: ...
 
 
 class CertifiedEngine(Engine):
     """An engine whose ends come from certificates over a region.
 
     Under selection its weights are those of the units seen, and `log_selection` converts them.
-    If it is `simultaneous`, one set of priors gives every range, and its extremes attain the ends.
+    It offers targets their `Ranges`.
     """
 
     plug_in: Prior
@@ -49,11 +67,10 @@ class CertifiedEngine(Engine):
     def region(self) -> Region: ...
 
     @abc.abstractmethod
-    def ratio_range(self, terms: Ratios, guess: Any = None, witness: bool = False) -> Range: ...
+    def ratio_range(self, terms: Ratios) -> Range: ...
 
     @abc.abstractmethod
-    def minimum_range(self, pair: list[Ratios], guess: Any, witness: bool) -> Range:
-        """The range of the smaller of P(μ ≥ 0 | z) and P(μ ≤ 0 | z)."""
+    def minimum_range(self, pair: list[Ratios]) -> Range: ...
 
     @property
     def numbers_per_target(self) -> int:
@@ -66,20 +83,15 @@ class CertifiedEngine(Engine):
 
     def search(self, terms: Ratios) -> Search:
         assert terms.keys is not None
-        return Search(self.settings.solvers, self.settings.tol, terms.keys, self.settings.polish)
+        return Search(self.settings.solvers, self.settings.tol, terms.keys)
 
-    def ends(self, targets: Target, guess: Any = None, witness: bool = False) -> Ends:
-        """With `witness`, the result holds what can serve other targets as a `guess`."""
-        if isinstance(targets, LocalFalseSignRate):
-            found = self.minimum_range([*map(self.terms, targets.sides())], guess, witness)
-        elif type(targets) in SEARCHED:
-            found = SEARCHED[type(targets)](*without_derivative(self, targets))
-        else:
-            found = self.ratio_range(self.terms(targets), guess, witness)
+    def retuned(self, **settings: Any) -> Self:
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **settings))
+
+    def ends(self, targets: Target) -> Ends:
+        ends, gap, extremes = targets.interval(self)
         n = None if self.anchors is None else self.anchors.n
-        return Ends(
-            found.ends, estimates_of(targets, self.plug_in, self.log_selection, n), *found[1:]
-        )
+        return Ends(ends, estimates_of(targets, self.plug_in, self.log_selection, n), gap, extremes)
 
 
 def _is_many(targets: Target, priors: PriorClass | Prior, *_: Any) -> bool:
@@ -100,7 +112,7 @@ def ratios_of(
         ratios = bounding_ratios(targets, priors, region, log_selection, anchors)
     else:
         values, log_weights = targets.ratio(priors)
-        weights = scaled_weights(region, log_weights - _floored(log_selection))
+        weights = scaled_weights(region, log_weights - floored(log_selection))
         ratios = Ratios(values.astype(float), weights)
     return ratios._replace(keys=jnp.stack(targets.sweep(), axis=-1))
 
@@ -119,23 +131,5 @@ def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return quick_jit(kernel, heavy=lambda *_: True)
 
 
-def range_kernel(kernel: Callable[..., Range], witness: bool) -> Callable[..., Range]:
-    return lambda *given: _range(kernel, witness, given)
-
-
-@functools.partial(quick_jit, heavy=lambda *_: True, static=("kernel", "witness"))
-def _range(kernel: Callable[..., Range], witness: bool, given: tuple) -> Range:
-    return kernel(*given) if witness else kernel(*given)._replace(witness=None)
-
-
-def _floored(log_selection: Array | None) -> Array | float:
+def floored(log_selection: Array | None) -> Any:
     return 0.0 if log_selection is None else jnp.maximum(log_selection, _RAREST)
-
-
-@functools.partial(jax.jit, static_argnames="undo")
-def selected(
-    weights: Float[Array, "... components"], log_selection: Array | None, undo: bool = False
-) -> Float[Array, "... components"]:
-    """The weights of the units seen, from the prior's; or with `undo`, the reverse."""
-    weights = weights * jnp.exp(_floored(log_selection) * (-1 if undo else 1))
-    return weights / weights.sum(-1, keepdims=True)

@@ -11,10 +11,11 @@ from jaxeb.kernels.envelopes import PROBES, coarseness, envelope, nearby_maximum
 from jaxeb.kernels.ranges import SIGNS, Ratios, scaled_weights
 from jaxeb.kernels.staging.blocks import map_rows
 from jaxeb.kernels.staging.tracing import Numbers
-from jaxeb.methods.anchors import Anchors, landmarks, on_stretches, raw_estimate
+from jaxeb.methods.anchors import Anchors, landmarks, on_stretches
 from jaxeb.models import marginal
 from jaxeb.priors import AllPriors, DiscretePriors, Prior
 from jaxeb.targets import MarginalDensity, PosteriorTarget, Target
+from jaxeb.targets.arguments import raw_estimate
 
 _ROWS_AT_ONCE = 8
 _COARSE = 0.1

@@ -2,27 +2,26 @@
 
 from typing import Any, ClassVar
 
-from jaxeb import models
+from jaxeb.core.settings import Settings
 from jaxeb.kernels import ranges
+from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Ratios
 from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.localizations import DKW, Localization, default_localization
-from jaxeb.methods.base import Engine, Evidence, Method, Settings
-from jaxeb.methods.certified import CertifiedEngine, range_kernel
+from jaxeb.methods.anchors import Anchors
+from jaxeb.methods.base import Engine
+from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod
 from jaxeb.methods.regions import (
-    anchored,
-    fitted_weights,
     localize,
-    outer_rows,
     require_localization,
 )
 from jaxeb.mixture.misfit import warn_if_noise_matters
-from jaxeb.models.identified import fitted_prior
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.summary import Summary
 
 
-class FLocalization(Method):
+class FLocalization(CertifiedMethod):
     """Intervals that hold for all targets at once, because one confidence set gives them all.
 
     Args:
@@ -30,7 +29,6 @@ class FLocalization(Method):
     """
 
     localization: Localization | None = None
-    is_certified: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         require_localization(self.localization, "localization")
@@ -38,26 +36,27 @@ class FLocalization(Method):
     def cut_points(self) -> list[Any]:
         return [] if self.localization is None else [self.localization.bins]
 
-    def describe(self, summary: Summary) -> str:
+    def describe(self, summary: Summary | None) -> str:
         return f"F-localization ({self._localization(summary).describe()})"
 
-    def guarantee(self, summary: Summary) -> str:
-        if (counts := concrete(summary.tally.counts)) is not None and (counts % 1).any():
-            return "simultaneous, as far as fractional counts act as numbers of units"
-        exact = isinstance(self._localization(summary), DKW) and summary.nearby_variances is None
+    def guarantee(self, summary: Summary | None) -> str:
+        exact = isinstance(self._localization(summary), DKW)
+        if summary is not None:
+            if (counts := concrete(summary.tally.counts)) is not None and (counts % 1).any():
+                return "simultaneous, as far as fractional counts act as numbers of units"
+            exact &= summary.nearby_variances is None
         return "simultaneous, " + ("for any n" if exact else "asymptotic")
 
-    def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
-        _, summary, priors = evidence
-        priors, anchors, settings = anchored(summary, priors, settings)
-        cells, log_selection = summary.cells(priors), models.log_selection(summary, priors)
-        region, status = localize(self._localization(summary), cells, settings.alpha, settings.rank)
-        weights = fitted_weights(cells, outer_rows(summary, priors))
-        warn_if_noise_matters(summary, priors, cells, weights, status)
-        plug_in = fitted_prior(summary, priors, weights)
-        return LocalizedEngine(priors, settings, status, plug_in, log_selection, anchors, region)
+    def engine(self, model: MixtureModel, settings: Settings, anchors: Anchors | None) -> Engine:
+        assert model.cells is not None
+        localization = self._localization(model.summary)
+        region, status = localize(localization, model.cells, settings.alpha, settings.rank)
+        weights = model.fit()[0].weights
+        warn_if_noise_matters(model, weights, status)
+        common = model.priors, settings, status, model.prior(weights), model.log_selection
+        return LocalizedEngine(*common, anchors, region)
 
-    def _localization(self, summary: Summary) -> Localization:
+    def _localization(self, summary: Summary | None) -> Localization:
         return self.localization or default_localization(summary)
 
 
@@ -69,10 +68,8 @@ class LocalizedEngine(CertifiedEngine):
     def region(self) -> Region:
         return self.localized
 
-    def ratio_range(self, terms: Ratios, guess: Any = None, witness: bool = False) -> ranges.Range:
-        arguments = (self.region, terms, self.search(terms), guess)
-        return range_kernel(ranges.ratio_range, witness)(*arguments)
+    def ratio_range(self, terms: Ratios) -> ranges.Range:
+        return reuse.run(ranges.ratio_range, self.region, terms, self.search(terms))
 
-    def minimum_range(self, pair: list[Ratios], guess: Any, witness: bool) -> ranges.Range:
-        arguments = (self.region, pair, self.search(pair[0]), guess)
-        return range_kernel(ranges.minimum_range, witness)(*arguments)
+    def minimum_range(self, pair: list[Ratios]) -> ranges.Range:
+        return reuse.run(ranges.minimum_range, self.region, pair, self.search(pair[0]))

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.sweep import blend
 from jaxeb.kernels.staging.progress import track
 from jaxeb.kernels.staging.rows import take_padded
@@ -29,7 +30,7 @@ Table = Float[np.ndarray, "rows 4"]
 _FIRST_CORNERS = 256
 _PROBES = 8
 _SOLVED_AT_ONCE = 32
-_JUDGED_AT_ONCE = 4096
+_CERTIFIED_AT_ONCE = 4096
 _IN_CACHE = 64
 # Corners must be well inside the tolerance, for their blends to be inside it.
 _CORNER_SHARE = 0.25
@@ -47,10 +48,12 @@ def interpolated_ends(engine: CertifiedEngine, targets: Target, capacity: int) -
         done = 0
         for rows, table in mesh.settle(np.lexsort(points.T)):
             found[rows] = table
-            yield from [None] * ((done + rows.size) // _JUDGED_AT_ONCE - done // _JUDGED_AT_ONCE)
+            yield from [None] * (
+                (done + rows.size) // _CERTIFIED_AT_ONCE - done // _CERTIFIED_AT_ONCE
+            )
             done += rows.size
 
-    for _ in track(record(), first.size // _JUDGED_AT_ONCE, "Certifying intervals"):
+    for _ in track(record(), first.size // _CERTIFIED_AT_ONCE, "Certifying intervals"):
         pass
     table: Any = found[inverse]
     return Ends(table[:, :2], table[:, 2], table[:, 3])
@@ -79,17 +82,19 @@ class _Interpolation:
         fresh = rows[first_corners(self.points[rows], _FIRST_CORNERS)]
         while rows.size and corners.size < self.capacity:
             blocks = _blocks(fresh[: self.capacity - corners.size], _SOLVED_AT_ONCE)
-            for some, solved in zip(blocks, in_parallel(self._solve, blocks), strict=True):
-                self._keep(solved.witness, corners.size)
+            for some, (solved, choices) in zip(
+                blocks, in_parallel(self._solve, blocks), strict=True
+            ):
+                self._keep(choices, corners.size)
                 corners, is_open[some] = np.append(corners, some), False
                 yield some, np.column_stack(solved[:3])[: some.size]
             rows, locate = rows[is_open[rows]], locator(self.points[corners])
 
-            # A sample finds the open cells. Once it finds few, all the rest are judged.
+            # A sample finds the open cells. Once it finds few, all the rest are certified.
             sampling = corners.size / 10 < fresh.size and corners.size < self.capacity
             probes = rows[:: 1 + rows.size // (_PROBES * corners.size)] if sampling else rows
-            blocks = _blocks(probes, _JUDGED_AT_ONCE)
-            tables = in_parallel(functools.partial(self._judge, locate), blocks)
+            blocks = _blocks(probes, _CERTIFIED_AT_ONCE)
+            tables = in_parallel(functools.partial(self._certify, locate), blocks)
             for some, table in zip(blocks, tables, strict=True):
                 is_open[some] = table[:, 3] > self.engine.settings.tol
                 yield some[~is_open[some]], table[~is_open[some]]
@@ -108,25 +113,21 @@ class _Interpolation:
             for half in _blocks(np.argsort(widest, kind="stable"), (rows.size + 1) // 2):
                 yield from self.settle(rows[np.sort(half)])
 
-    def _solve(self, rows: Rows) -> Ends:
-        settings = self.engine.settings
-        # Corners left near the central path cost less, and blend better.
-        tol = np.asarray(settings.tol * _CORNER_SHARE)
-        settings = dataclasses.replace(settings, tol=tol, polish=False)
-        engine = dataclasses.replace(self.engine, settings=settings)
+    def _solve(self, rows: Rows) -> tuple[Ends, PyTree]:
+        engine = self.engine.retuned(tol=np.asarray(self.engine.settings.tol * _CORNER_SHARE))
         targets = take_padded(self.targets, rows, _SOLVED_AT_ONCE)
-        return jax.block_until_ready(engine.ends(targets, witness=True))
+        return jax.block_until_ready(reuse.recorded(engine.ends, targets))
 
-    def _keep(self, witness: PyTree, place: int) -> None:
+    def _keep(self, choices: PyTree, place: int) -> None:
         if self.store is None:
-            self.store = _empty_store(witness, self.capacity + _SOLVED_AT_ONCE)
-        self.store = _stored(self.store, witness, place)
+            self.store = _empty_store(choices, self.capacity + _SOLVED_AT_ONCE)
+        self.store = _stored(self.store, choices, place)
 
-    def _judge(self, locate: Callable[[Points], Located], rows: Rows) -> Table:
+    def _certify(self, locate: Callable[[Points], Located], rows: Rows) -> Table:
         _, corners, shares = locate(self.points[rows])
-        targets = take_padded(self.targets, rows, _JUDGED_AT_ONCE)
-        blends = take_padded((corners, shares), np.arange(rows.size), _JUDGED_AT_ONCE)
-        return np.asarray(_judged(self.engine, self.store, targets, *blends))[: rows.size]
+        targets = take_padded(self.targets, rows, _CERTIFIED_AT_ONCE)
+        blends = take_padded((corners, shares), np.arange(rows.size), _CERTIFIED_AT_ONCE)
+        return np.asarray(_certified(self.engine, self.store, targets, *blends))[: rows.size]
 
 
 def _blocks(rows: Rows, size: int) -> list[Rows]:
@@ -134,26 +135,28 @@ def _blocks(rows: Rows, size: int) -> list[Rows]:
 
 
 @functools.partial(jax.jit, static_argnames="capacity")
-def _empty_store(witness: PyTree, capacity: int) -> PyTree:
-    return jax.tree.map(lambda leaf: jnp.zeros((capacity, *leaf.shape[1:])), witness)
+def _empty_store(choices: PyTree, capacity: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.zeros((capacity, *leaf.shape[1:])), choices)
 
 
 @functools.partial(jax.jit, donate_argnames="store")
-def _stored(store: PyTree, witness: PyTree, place: int) -> PyTree:
+def _stored(store: PyTree, choices: PyTree, place: int) -> PyTree:
     return jax.tree.map(
-        lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, place, 0), store, witness
+        lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, place, 0), store, choices
     )
 
 
 @compiled
-def _judged(
+def _certified(
     engine: CertifiedEngine, store: PyTree, targets: Target, corners: Array, shares: Array
 ) -> Float[Array, "rows 4"]:
-    def judge(part: tuple[Target, Array, Array]) -> Array:
+    def certify(part: tuple[Target, Array, Array]) -> Array:
         targets, corners, shares = part
-        return jnp.column_stack(engine.ends(targets, blend(store, corners.T, shares.T))[:3])
+        return jnp.column_stack(
+            reuse.replayed(blend(store, corners.T, shares.T), engine.ends, targets)[:3]
+        )
 
     parts = jax.tree.map(
         lambda a: a.reshape(-1, _IN_CACHE, *a.shape[1:]), (targets, corners, shares)
     )
-    return jax.lax.map(judge, parts).reshape(-1, 4)
+    return jax.lax.map(certify, parts).reshape(-1, 4)

@@ -6,26 +6,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxeb import targets as kinds
 from jaxeb.families.moderation import moderated
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods.certified import CertifiedEngine, estimates_of
+from jaxeb.targets import Target
 
-_CHANCES = (
-    kinds.PosteriorProbability,
-    kinds.LocalFalseDiscoveryRate,
-    kinds.LocalFalseSignRate,
-    kinds.SignAgreementProbability,
-)
-_NON_NEGATIVE = (*_CHANCES, kinds.PosteriorVariance, kinds.PosteriorDensity, kinds.MarginalDensity)
 Pairs = Float[Array, "targets 2"]
 
 
 @functools.partial(quick_jit, heavy=lambda _, rows: len(rows[1]) > 64)
 def widened(
-    shared: tuple[CertifiedEngine, VariancePrior, Numbers], rows: tuple[kinds.Target, Pairs]
+    shared: tuple[CertifiedEngine, VariancePrior, Numbers], rows: tuple[Target, Pairs]
 ) -> Pairs:
     """Each end, moved out by the normal quantile times the error of the plug-in estimate.
 
@@ -38,6 +31,4 @@ def widened(
     squares = jnp.nansum((values[::2] - values[1::2]) ** 2, axis=0)
     error = jnp.sqrt(jnp.where(squares > 0, squares, 1.0)) * (squares > 0)
     quantile = jnp.maximum(-jax.scipy.special.ndtri((1 - level) / sum(engine.settings.ends)), 0.0)
-    least = 0.0 if isinstance(targets, _NON_NEGATIVE) else -jnp.inf
-    most = 1.0 if isinstance(targets, _CHANCES) else jnp.inf
-    return jnp.clip(ends + quantile * error[:, None] * jnp.array([-1, 1]), least, most)
+    return jnp.clip(ends + quantile * error[:, None] * jnp.array([-1, 1]), *targets.limits)

@@ -1,4 +1,4 @@
-"""From a localization to a factored region, and the NPMLE that goes with it."""
+"""From a localization to a factored region."""
 
 import dataclasses
 import functools
@@ -8,23 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Int
 
 from jaxeb.core.status import Status
 from jaxeb.kernels.conic.interior import find_region, spectrum
 from jaxeb.kernels.conic.pruning import implied_rows
 from jaxeb.kernels.conic.region import ConeRows, Region, cone_rows
-from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.kernels.sets import Band, ChiSquaredBall
-from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
-from jaxeb.kernels.staging.tracing import concrete, namespace
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.localizations import Localization
-from jaxeb.methods.anchors import Anchors
-from jaxeb.methods.base import Settings
-from jaxeb.models import log_marginal
-from jaxeb.priors import AllPriors, PriorClass
-from jaxeb.summary import Cells, Summary
-from jaxeb.summary.tails import Tails, summary_tails
+from jaxeb.summary import Cells
 
 # Directions in which a unit of weight moves the rows by less than this many half-widths of the
 # set, or standard errors, are left out of the solvers. The certificates keep them.
@@ -32,8 +26,6 @@ _NEGLIGIBLE = 1e-6
 _HARMFUL = 1e-3
 _TRACED_RANK = 64
 _FEWEST_TO_PRUNE = 128
-# The anchors' share of the error rate. Their limits grow only as the root of its logarithm.
-_ANCHORS_SHARE = 0.04
 
 
 class Localized(NamedTuple):
@@ -95,41 +87,6 @@ def _centred(rows: ConeRows, left: Array, sizes: Array) -> Localized:
         int(Status.OK),
     )
     return Localized(dataclasses.replace(region, rows=rows), status)
-
-
-def anchored(
-    summary: Summary, priors: PriorClass, settings: Settings
-) -> tuple[PriorClass, Anchors | None, Settings]:
-    """For a class that holds all priors: that class, the anchors, and the error rate they leave."""
-    if (everything := priors.continuum()) is None:
-        return priors, None, settings
-    alpha, xp = _ANCHORS_SHARE * settings.alpha, namespace(settings.alpha)
-    settings = dataclasses.replace(settings, alpha=xp.asarray(settings.alpha - alpha))
-    return everything, Anchors.of(summary, alpha), settings
-
-
-def outer_rows(summary: Summary, priors: PriorClass) -> tuple[Tails, PriorClass] | None:
-    """Among all priors, a fit to the cells alone would put the outermost units anywhere."""
-    tails = summary_tails(summary) if isinstance(priors, AllPriors) else None
-    return None if tails is None else (tails, priors)
-
-
-@functools.partial(quick_jit, heavy=lambda cells, *_: cells.probabilities.size > LIGHT_ENTRIES)
-def fitted_weights(
-    cells: Cells, outer: tuple[Tails, PriorClass] | None = None
-) -> Float[Array, " components"]:
-    """The NPMLE of the cells. A count that no component can explain does not move it."""
-    probabilities, counts = cells.probabilities.reshape(cells.counts.size, -1), cells.counts.ravel()
-    if outer is not None:
-        tails, priors = outer
-        top = jnp.append(cells.cuts, jnp.inf)
-        inner = jnp.where((top > tails.lower) & (top <= tails.upper), cells.counts, 0.0)
-        logs = log_marginal(tails.rows, priors)
-        own = jnp.nan_to_num(jnp.exp(logs - jax.lax.stop_gradient(logs).max(1, keepdims=True)))
-        probabilities = jnp.concatenate([probabilities, own])
-        counts = jnp.append(inner, jnp.asarray(tails.rows.counts))
-    explained = probabilities.max(axis=1) > 1e-290
-    return mixture_weights(probabilities, jnp.where(explained, counts, 0)).weights
 
 
 def require_localization(value: object, name: str) -> None:

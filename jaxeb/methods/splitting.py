@@ -10,23 +10,24 @@ from jaxtyping import Array, Float
 from jaxeb.core.checks import require
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import concrete, is_traced, namespace
-from jaxeb.samples import Sample
+from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.summary import Cells, Summary
 
 _FEWEST_IN_A_HALF = 2
 
 
-def halves(
-    cells: Cells, key: Array, summary: Summary, sample: Sample | None = None
-) -> tuple[Cells, Cells, Array]:
+def require_whole(counts: Numbers | None) -> Numbers | np.bool_:
+    """Raise if counts are known not to be whole numbers, and say whether they are."""
+    if counts is None:
+        return np.True_
+    is_whole = counts == namespace(counts).round(counts)
+    require(is_whole, counts, "counts", "be whole numbers for the sample to be split")
+    return is_whole.all()
+
+
+def halves(cells: Cells, key: Array, summary: Summary | None) -> tuple[Cells, Cells, Array]:
     """The cells of the units on either side of a fair coin, and whether they could be split."""
-    rule, whole = "be whole numbers for the sample to be split", np.True_
-    for counts in (None if sample is None else sample.counts, summary.tally.counts):
-        if counts is not None:
-            is_whole = counts == namespace(counts).round(counts)
-            require(is_whole, counts, "counts", rule)
-            whole &= is_whole.all()
+    whole = require_whole(cells.counts if summary is None else summary.tally.counts)
     if is_traced(cells.counts):
         message = "Cannot differentiate in the counts when the sample is split."
         cells = dataclasses.replace(cells, counts=refuse_derivative(cells.counts, message))

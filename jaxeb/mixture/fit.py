@@ -3,36 +3,33 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.status import Status
 from jaxeb.families.moderation import moderated, variances_for, with_variances
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
-from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
-from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit
+from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import concrete, is_traced
 from jaxeb.mixture.defaults import default_priors
-from jaxeb.models import is_compatible, log_marginal, require_compatible
-from jaxeb.models.identified import fitted_prior
-from jaxeb.models.selection import is_seen
+from jaxeb.mixture.model import MixtureModel
+from jaxeb.models import is_compatible, require_compatible
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.distinct import distinct_rows, padded
 from jaxeb.samples.rows import warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.samples.weights import in_effective_units
-from jaxeb.summary import Cells, Summary, summarize
+from jaxeb.summary import Summary, summarize
 from jaxeb.summary.summary import require_grid_size
-from jaxeb.summary.tails import Tails, tail_rows
+from jaxeb.summary.tails import tail_rows
 
 _MOST_ENTRIES = 50_000_000
 _MOST_EXACT_ENTRIES = 500_000_000
@@ -70,7 +67,7 @@ class Fit(eqx.Module):
 
 
 def npmle(
-    data: Sample | Iterable[Sample] | Summary,
+    data: Sample | Iterable[Sample] | Summary | MixtureModel,
     priors: PriorClass | None = None,
     *,
     tol: Float[ArrayLike, ""] = DEFAULT_TOL,
@@ -82,7 +79,7 @@ def npmle(
     and counts, and the class's parameters. A binned fit has none in the observations.
 
     Args:
-        data: a sample, an iterable of samples, or a summary.
+        data: a sample, an iterable of samples, a summary or a `MixtureModel`.
         priors: the class to search. The default is chosen from the data.
         tol: the log-likelihood that may be left to gain. Rounding sets a floor near 1e-12 n.
         binned: whether to fit the likelihood of the cells of `summarize(data)`, whose cost does
@@ -93,6 +90,9 @@ def npmle(
     tol = as_floats(tol, "tol")
     require(tol >= 0, tol, "tol", "be zero or positive")
     require_grid_size(priors)
+    if isinstance(data, MixtureModel):
+        require_no_class(priors)
+        return _fitted(data, tol, True, link(data))
     if not isinstance(data, Sample):
         if binned is False:
             raise ValueError(
@@ -118,14 +118,31 @@ def npmle(
     if isinstance(data, Sample) and isinstance(given, Sample) and rows is not None:
         warn_of_misreading(given)
         warn_of_missing(missing, math.prod(data.shape))
-        fit = _exact_fit(data, rows, priors, tol)
+        model = MixtureModel.of(padded(rows), priors)
+        fit = _fitted(model, tol, True, link((data, priors)), data)
     else:
-        fit = _binned_fit(given, priors, tol)
-    numbers = fitted_prior(data, priors, fit.prior.weights).weights, fit.log_likelihood
-    if (source := link((data, priors))) is not None:
-        numbers = undefined_where(fit.status == Status.INVALID, numbers, source)
-    prior = with_variances(priors.with_weights(numbers[0]), variances)
-    fit = dataclasses.replace(fit, prior=prior, log_likelihood=numbers[1])
+        model, valid = _binned(given, priors)
+        fit = _fitted(model, tol, valid, link((data, priors)))
+    return dataclasses.replace(fit, prior=with_variances(fit.prior, variances))
+
+
+def _fitted(
+    model: MixtureModel,
+    tol: ArrayLike,
+    valid: Any,
+    source: Array | None,
+    data: Sample | None = None,
+) -> Fit:
+    """`source` moves with every traced input. Impossible rows are named among those of `data`."""
+    mixture, impossible = model.fit(tol)
+    if (units := concrete(impossible)) is not None and units.any():
+        _refuse_impossible(model, units, data)
+    weights, log_likelihood, gap, status = _with_status(mixture, impossible, valid)
+    numbers = model.prior(weights).weights, log_likelihood
+    if source is not None:
+        numbers = undefined_where(status == Status.INVALID, numbers, source)
+    prior = model.priors.with_weights(numbers[0])
+    fit = Fit(prior, numbers[1], gap, status, model.cells is not None)
     if concrete(fit.status) == Status.LOOSE:
         warn(
             f"The NPMLE did not reach tol={tol}: its log-likelihood may be up to "
@@ -134,15 +151,8 @@ def npmle(
     return fit
 
 
-def _exact_fit(data: Sample, rows: Sample, priors: PriorClass, tol: ArrayLike) -> Fit:
-    rows = padded(rows)
-    fit, impossible = _fit_rows(rows, priors, tol)
-    if concrete(fit.status) == Status.INVALID:
-        _refuse_impossible(data, rows, impossible, priors)
-    return fit
-
-
-def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> Fit:
+def _binned(data: Sample | Summary, priors: PriorClass) -> tuple[MixtureModel, Any]:
+    """The model of the cells, and whether its inputs were valid."""
     if isinstance(data, Sample) and is_traced(data.z):
         message = "Cannot differentiate a binned NPMLE in the observations z: pass binned=False."
         data = data.replace(z=refuse_derivative(data.z, message))
@@ -150,76 +160,36 @@ def _binned_fit(data: Sample | Summary, priors: PriorClass, tol: ArrayLike) -> F
     summary = summarize(data)
     data = moderated(data, summary.variances)
     tails = tail_rows(data, summary) if isinstance(data, Sample) and not data.ranges() else None
-    if link((summary, priors)) is not None:
+    valid: Any = True
+    if is_traced((summary, priors)):
         valid = summary.valid & is_compatible(summary.template, priors)
         summary, tails, priors = fixed_where(~valid, (summary, tails, priors))
-    fit, impossible = _fit_cells(summary, summary.cells(priors), tails, priors, tol)
-    if units := concrete(impossible):
+    return MixtureModel.of(summary, priors, tails), valid
+
+
+def require_no_class(priors: PriorClass | None) -> None:
+    if priors is not None:
+        raise ValueError("A MixtureModel's columns are its class, so it takes no `priors`.")
+
+
+@quick_jit
+def _with_status(mixture: MixtureFit, impossible: Array, valid: Any) -> tuple[Array, ...]:
+    valid = valid & ~jnp.isnan(mixture.gap) & (impossible.sum() == 0)
+    status = jnp.where(mixture.converged, int(Status.OK), int(Status.LOOSE))
+    numbers = (jnp.where(valid, each, jnp.nan) for each in mixture[:3])
+    return *numbers, jnp.where(valid, status, int(Status.INVALID))
+
+
+def _refuse_impossible(model: MixtureModel, units: np.ndarray, data: Sample | None) -> None:
+    priors, rows = model.priors, model.rows
+    if data is None or rows is None:
         raise ValueError(
-            f"{units:,.0f} observations lie in cells that have no probability under any component "
-            f"of {priors.describe()}. Widen the class."
+            f"{units.sum():,.0f} observations lie in cells that have no probability under any "
+            f"component of {priors.describe()}. Widen the class."
         )
-    return fit
-
-
-@partial(quick_jit, heavy=lambda rows, priors, _: rows.z.size * priors.size > LIGHT_ENTRIES)
-def _fit_rows(rows: Sample, priors: PriorClass, tol: ArrayLike) -> tuple[Fit, Bool[Array, " rows"]]:
-    """The fit, and which rows no component can produce."""
-    valid = rows.is_valid().all() & is_compatible(rows, priors)
-    rows, priors = fixed_where(~valid, (rows, priors))
-    likelihood, offset, impossible = _row_likelihood(rows, priors)
-    mixture = mixture_weights(
-        likelihood, jnp.where(valid, 1, jnp.nan) * jnp.asarray(rows.counts), tol
-    )
-    return _as_fit(mixture, offset, priors, binned=False), impossible
-
-
-@partial(quick_jit, heavy=lambda _, cells, *__: cells.probabilities.size > LIGHT_ENTRIES)
-def _fit_cells(
-    summary: Summary, cells: Cells, tails: Tails | None, priors: PriorClass, tol: ArrayLike
-) -> tuple[Fit, Float[Array, ""]]:
-    """The fit, and how many units are in cells that no component can reach."""
-    likelihood, counts = cells.probabilities.reshape(-1, priors.size), cells.counts.ravel()
-    offset = jnp.zeros(())
-    if summary.template.selection() is not None:
-        likelihood *= is_seen(summary, priors)
-    if tails is not None:
-        top = jnp.append(cells.cuts, jnp.inf)
-        inner = jnp.where((top > tails.lower) & (top <= tails.upper), cells.counts, 0.0)
-        outer, offset, _ = _row_likelihood(tails.rows, priors)
-        likelihood = jnp.concatenate([likelihood, outer])
-        counts = jnp.append(inner, jnp.asarray(tails.rows.counts))
-    impossible = jnp.where(likelihood.max(axis=1) == 0, counts, 0).sum()
-    counts *= jnp.where(summary.valid & is_compatible(summary.template, priors), 1, jnp.nan)
-    mixture = mixture_weights(likelihood, counts, tol)
-    return _as_fit(mixture, offset, priors, binned=True), impossible
-
-
-def _row_likelihood(
-    rows: Sample, priors: PriorClass
-) -> tuple[Float[Array, "rows K"], Float[Array, ""], Bool[Array, " rows"]]:
-    """Likelihoods scaled to a peak of 1, the log-likelihood so removed, and the rows of zeros."""
-    log_likelihood = log_marginal(rows, priors)
-    peak = jax.lax.stop_gradient(log_likelihood).max(axis=1)
-    impossible = peak == -jnp.inf
-    peak = jnp.where(impossible, 0, peak)
-    return jnp.exp(log_likelihood - peak[:, None]), jnp.asarray(rows.counts) @ peak, impossible
-
-
-def _as_fit(mixture: MixtureFit, offset: Array, priors: PriorClass, binned: bool) -> Fit:
-    unconverged = jnp.where(jnp.isnan(mixture.gap), int(Status.INVALID), int(Status.LOOSE))
-    status = jnp.where(mixture.converged, int(Status.OK), unconverged)
-    prior = priors.with_weights(mixture.weights)
-    return Fit(prior, mixture.log_likelihood + offset, mixture.gap, status, binned)
-
-
-def _refuse_impossible(
-    data: Sample, rows: Sample, impossible: Bool[Array, " rows"], priors: PriorClass
-) -> None:
-    """Name the rows of `data` that are among the `impossible` ones of `rows`."""
     # One complex number stands for the pair of an observation and its noise.
     pairs: list[Any] = [concrete(sample.z + 1j * sample.noise) for sample in (data, rows)]
     counted: Any = True if data.counts is None else concrete(data.counts > 0)
-    refused = np.isin(pairs[0], pairs[1][concrete(impossible)]) & counted
+    refused = np.isin(pairs[0], pairs[1][units > 0]) & counted
     rule = f"be possible under some component of {priors.describe()}"
     require(~np.atleast_1d(refused), data.z, "z", rule)

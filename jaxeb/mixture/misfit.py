@@ -9,13 +9,13 @@ from jaxtyping import Array
 
 from jaxeb.core.checks import warn
 from jaxeb.core.status import Status
-from jaxeb.kernels.npmle import mixture_weights
 from jaxeb.kernels.staging.tracing import is_traced
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import PriorClass
-from jaxeb.summary import Cells, Summary
+from jaxeb.summary import Summary
 from jaxeb.summary.layout import tie_cell
 
-# Added to what each cell expects, so that a lone outlier does not outweigh the bulk.
+# Added to what each cell expects, so that a lone outlier's deviance does not outweigh the bulk's.
 _STRAY_UNITS = 1e-3
 _NOISE_GROUPS = 4
 _FEWEST_TIES = 5
@@ -25,30 +25,30 @@ _BEYOND_CHANCE = 25.0
 
 def describe_misfit(summary: Summary, priors: PriorClass) -> str:
     """Where the best-fitting prior in the class misses known data, and what to do."""
-    cells = jax.tree.map(np.asarray, summary.cells(priors))
-    probabilities = cells.probabilities + _STRAY_UNITS / cells.n / len(cells.counts)
-    fit = mixture_weights(probabilities.reshape(-1, priors.size), cells.counts.ravel(), 1e-2)
-    return _misfit(summary, priors, cells, np.asarray(fit.weights))[1]
+    model = MixtureModel.of(summary, priors)
+    return _misfit(summary, model, model.fit(1e-2)[0].weights)[1]
 
 
-def warn_if_noise_matters(
-    summary: Summary, priors: PriorClass, cells: Cells, weights: Array, status: Array
-) -> None:
+def warn_if_noise_matters(model: MixtureModel, weights: Array, status: Array) -> None:
     """A set that pools unequal noise can hold priors although no one prior fits every noise."""
-    if summary.equal_noise or is_traced((summary, cells, status)) or int(status) >= Status.EMPTY:
+    summary = model.summary
+    if (
+        not summary
+        or summary.equal_noise
+        or is_traced((model, status))
+        or int(status) >= Status.EMPTY
+    ):
         return
-    deviance, text = _misfit(summary, priors, jax.tree.map(np.asarray, cells), np.asarray(weights))
+    deviance, text = _misfit(summary, model, weights)
     if deviance > _BEYOND_CHANCE:
         warn(f"The model does not fit these data, so the intervals may miss. {text}")
 
 
-def _misfit(
-    summary: Summary, priors: PriorClass, cells: Cells, weights: np.ndarray
-) -> tuple[float, str]:
+def _misfit(summary: Summary, model: MixtureModel, weights: Array) -> tuple[float, str]:
     """The largest deviance of a run of cells, and the same in words."""
-    expected = np.asarray(
-        cells.n * cells.probabilities @ weights + _STRAY_UNITS / len(cells.counts)
-    )
+    cells, priors = jax.tree.map(np.asarray, model.cells), model.priors
+    fitted = cells.probabilities @ np.nan_to_num(weights)
+    expected = cells.n * fitted + _STRAY_UNITS / len(cells.counts)
     counts, strata = np.asarray(cells.counts), np.arange(len(cells.counts))
     groups = [strata] if cells.identical else [strata, *np.array_split(strata, _NOISE_GROUPS)]
     runs = [_worst_run(counts[group].sum(0), expected[group].sum(0)) for group in groups]

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxeb.core.display import percent, varying
 from jaxeb.plots.style import Axes, canvas, colour, finish, tint, whole_ticks
-
-if TYPE_CHECKING:
-    from jaxeb.results import ConfidenceInterval, Modulus
 
 _MOST_BARS = 40
 _MOST_CURVES = 6
@@ -18,8 +15,12 @@ _MOST_POINTS = 4000
 _RANK = "rank of the estimate"
 
 
+# Results draw themselves through this module, so it cannot import their classes.
+Drawn = Any
+
+
 def plot_intervals(
-    *intervals: "ConfidenceInterval",
+    *intervals: Drawn,
     estimates: Mapping[str, Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -77,7 +78,7 @@ def plot_intervals(
     return finish(ax, f"{level} intervals for {label}", _x_label(moving), label, note)
 
 
-def plot_modulus(modulus: "Modulus", ax: Axes | None = None) -> Axes:
+def plot_modulus(modulus: Drawn, ax: Axes | None = None) -> Axes:
     """ω against δ, with a curve for each of a few targets; or ω against the target, at one δ."""
     moving, fixed = varying(modulus.arguments())
     if not _has_curves(moving):
@@ -96,7 +97,7 @@ def plot_modulus(modulus: "Modulus", ax: Axes | None = None) -> Axes:
     )
 
 
-def _axis(ci: "ConfidenceInterval", first: "ConfidenceInterval") -> dict[str, np.ndarray]:
+def _axis(ci: Drawn, first: Drawn) -> dict[str, np.ndarray]:
     """What to plot against. Units that each have their own noise lie on no curve in z."""
     if _has_curves(varying(arguments := ci.arguments())[0]):
         return arguments

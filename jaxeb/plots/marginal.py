@@ -1,29 +1,30 @@
 """The data beside the fitted marginal law, and the marginals that the localization allows."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from jaxeb.analysis import Analysis
 from jaxeb.core.status import Status
 from jaxeb.kernels import ranges
-from jaxeb.methods.certified import CertifiedEngine, range_kernel
-from jaxeb.methods.regions import fitted_weights
+from jaxeb.kernels.conic import reuse
+from jaxeb.methods.certified import CertifiedEngine
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.plots.style import Axes, canvas, colour, finish, whole_ticks
 from jaxeb.summary import Cells
-
-if TYPE_CHECKING:
-    from jaxeb.analysis import Analysis
 
 _BARS = 48
 _OFF_AXIS = 0.002
 
 
-def plot_marginal(analysis: "Analysis", ax: Axes | None = None) -> Axes:
+def plot_marginal(analysis: Analysis, ax: Axes | None = None) -> Axes:
     """A histogram, the NPMLE's fit to it, and its range over the localization or AMARI's pilot."""
     ax, engine = canvas(ax), analysis.engine
-    cells = analysis.summary.cells(analysis.priors)
-    weights, cells = np.asarray(fitted_weights(cells)), cells.pooled()
+    if (summary := analysis.summary) is None:
+        raise ValueError("plot_marginal needs observations, which a MixtureModel does not have.")
+    cells = summary.cells(analysis.priors)
+    weights, cells = np.asarray(MixtureModel.of_cells(cells).fit()[0].weights), cells.pooled()
     whole = cells.discrete and not cells.by_rate
     edges, first, last = _bars(cells, whole)
 
@@ -52,7 +53,7 @@ def plot_marginal(analysis: "Analysis", ax: Axes | None = None) -> Axes:
         whole_ticks(ax)
         if seen.max() > 100 * np.median(seen) > 0:
             ax.set(yscale="log", ylim=(seen[seen > 0].min() / 10, 1.5))
-    x = f"z / {analysis.summary.template.noise_name}" if cells.by_rate else "z"
+    x = f"z / {summary.template.noise_name}" if cells.by_rate else "z"
     if whole and last[-1] > np.isfinite(cells.cuts).sum():
         x += f" (the last bar is {middles[-1]:g} or more)"
     y = "probability" if whole else "density"
@@ -92,5 +93,5 @@ def _band(engine: CertifiedEngine, components: np.ndarray) -> np.ndarray:
     terms = ranges.Ratios(
         values, ranges.scaled_weights(engine.region, np.zeros_like(values)), keys=keys
     )
-    arguments = (engine.region, terms, engine.search(terms), None)
-    return np.asarray(range_kernel(ranges.ratio_range, False)(*arguments).ends)[: len(components)]
+    found = reuse.run(ranges.ratio_range, engine.region, terms, engine.search(terms))
+    return np.asarray(found.ends)[: len(components)]

@@ -2,22 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxeb.analysis import Analysis
 from jaxeb.core.display import flat_arguments, varying
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.mixture.fit import Fit
 from jaxeb.plots.style import Axes, canvas, colour, finish
 from jaxeb.priors import Prior
 from jaxeb.targets import Target
-
-if TYPE_CHECKING:
-    from jaxeb.analysis import Analysis
 
 _POINTS = 1001
 # The axis may leave out this much of the prior's mass on each side.
@@ -31,7 +29,7 @@ def plot_prior(prior: Prior | Fit, ax: Axes | None = None) -> Axes:
     return _draw({"": prior}, "Prior", ax)
 
 
-def plot_extremes(analysis: "Analysis", target: Target, ax: Axes | None = None) -> Axes:
+def plot_extremes(analysis: Analysis, target: Target, ax: Axes | None = None) -> Axes:
     """The two worst-case priors, which set the ends of the interval for one target."""
     if math.prod(target.shape) != 1:
         raise ValueError(f"plot_extremes takes one target; got shape {target.shape}.")

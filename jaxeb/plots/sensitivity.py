@@ -1,20 +1,16 @@
 """Intervals under several prior classes."""
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxeb.core.display import percent, varying
 from jaxeb.core.status import Status
-from jaxeb.plots.intervals import plot_intervals
+from jaxeb.plots.intervals import Drawn, plot_intervals
 from jaxeb.plots.style import Axes, canvas, colour, finish
 
-if TYPE_CHECKING:
-    from jaxeb.sensitivity import Sensitivity
 
-
-def plot_sensitivity(result: "Sensitivity", ax: Axes | None = None) -> Axes:
+def plot_sensitivity(result: Drawn, ax: Axes | None = None) -> Axes:
     """Each class is labelled with its p-value, and says so if it has no interval."""
     ax, intervals = canvas(ax), list(result.intervals.values())
     labels = [

@@ -76,7 +76,7 @@ def write(path: Path, value: Storable, columns: dict[str, Any] | None = None) ->
         raise ValueError(f"Cannot save inside jit, vmap or grad: return the {kind} first.")
     if np.ndim(_one_number(value)):
         raise ValueError(f"Cannot save a batch from vmap: pick one {kind} out of it.")
-    if isinstance(value, Analysis):
+    if isinstance(value, Analysis) and value.summary is not None:
         _require_no_rows(value.method, value.summary.equal_noise)
     check_place(path)
     try:

@@ -51,6 +51,8 @@ class AnalysisRecord(NamedTuple):
 
     @classmethod
     def of(cls, analysis: Analysis) -> "AnalysisRecord":
+        if analysis.summary is None:
+            raise ValueError("the format has no place for a MixtureModel")
         settings = analysis.engine.settings
         side = "both" if all(settings.ends) else "lower" if settings.ends[0] else "upper"
         # The default solvers depend on the device, so they are chosen again on loading.

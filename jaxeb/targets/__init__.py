@@ -1,6 +1,7 @@
 """The quantities that an analysis estimates: functionals of the prior."""
 
-from jaxeb.targets.base import LinearTarget, PosteriorTarget, Ratio, Target
+from jaxeb.targets.base import LinearTarget, PosteriorTarget, Target, Terms
+from jaxeb.targets.components import ComponentMean
 from jaxeb.targets.linear import (
     MarginalDensity,
     PriorDensity,
@@ -8,7 +9,6 @@ from jaxeb.targets.linear import (
     PriorProbability,
     SelectionProbability,
 )
-from jaxeb.targets.nonlinear import LocalFalseSignRate, PosteriorQuantile, PosteriorVariance
 from jaxeb.targets.posterior import (
     LocalFalseDiscoveryRate,
     PosteriorDensity,
@@ -18,14 +18,18 @@ from jaxeb.targets.posterior import (
     PosteriorProbability,
 )
 from jaxeb.targets.power import MeanPower, PowerShare
+from jaxeb.targets.quantile import PosteriorQuantile
 from jaxeb.targets.replication import (
     FutureCoverageProbability,
     PosteriorPower,
     ReplicationProbability,
     SignAgreementProbability,
 )
+from jaxeb.targets.signs import LocalFalseSignRate
+from jaxeb.targets.variance import PosteriorVariance
 
 __all__ = [
+    "ComponentMean",
     "FutureCoverageProbability",
     "LinearTarget",
     "LocalFalseDiscoveryRate",
@@ -45,9 +49,9 @@ __all__ = [
     "PriorDensity",
     "PriorExpectation",
     "PriorProbability",
-    "Ratio",
     "ReplicationProbability",
     "SelectionProbability",
     "SignAgreementProbability",
     "Target",
+    "Terms",
 ]

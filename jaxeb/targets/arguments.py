@@ -11,6 +11,7 @@ import numpy as np
 from jaxeb.core.arrays import Condition
 from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.priors.distribution import Function, Values
+from jaxeb.samples import Sample
 
 
 def interval_rules(lower: Numbers, upper: Numbers) -> list[Condition]:
@@ -51,3 +52,7 @@ def elementwise(h: Callable) -> Function:
         return values.reshape(mu.shape)
 
     return apply
+
+
+def raw_estimate(sample: Sample) -> Numbers:
+    return sample.z / sample.noise if sample.discrete else sample.z

@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 import operator
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import equinox as eqx
 import jax
@@ -15,9 +15,12 @@ from jaxtyping import Array, Float
 from jaxeb.core.arrays import Condition, common_shape
 from jaxeb.core.checks import require_x64
 from jaxeb.core.display import flat_arguments, varying
+from jaxeb.core.settings import Settings
 from jaxeb.families.moderation import moderated, variances_for
+from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
 from jaxeb.kernels.quadrature import weigh
+from jaxeb.kernels.ranges import Range, Ratios
 from jaxeb.kernels.staging.blocks import map_rows
 from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
@@ -26,24 +29,57 @@ from jaxeb.models.limits import component_posteriors
 from jaxeb.models.marginal import by_component, rows_per_block
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.combined import symmetrised
+from jaxeb.priors.components import Components
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 
 # From this many targets × components, leaving out those of weight 0 repays a compilation.
 _WORTH_THINNING = 1 << 22
+_LEAST_MASS = 1e-140
 
 
-class Ratio(NamedTuple):
+class Terms(NamedTuple):
     """Σ w e^log_weights values / Σ w e^log_weights, as a function of the prior's weights w."""
 
     values: Float[Array, "*shape K"]
     log_weights: Float[Array, "*shape K"]
 
 
+class Ranges(Protocol):
+    """What a certified method offers to a target: ranges of ratios.
+
+    If it is `simultaneous`, one set of priors gives every range, and its extremes attain the ends.
+    """
+
+    simultaneous: ClassVar[bool]
+
+    @property
+    def priors(self) -> PriorClass: ...
+
+    @property
+    def region(self) -> Region: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def retuned(self, **settings: Any) -> "Ranges": ...
+
+    def terms(self, targets: "Target") -> Ratios: ...
+
+    def ratio_range(self, terms: Ratios) -> Range: ...
+
+    def minimum_range(self, pair: list[Ratios]) -> Range:
+        """The range of the smaller of P(μ ≥ 0 | z) and P(μ ≤ 0 | z)."""
+
+
 class Target(eqx.Module):
     """An array of functionals of the prior. Its arrays broadcast against each other."""
 
     needs_density: ClassVar[bool] = False
+    limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    shares_solutions: ClassVar[bool] = True
+    """Whether the solutions for some rows, blended, can certify the intervals of rows nearby."""
+    jumps_on_atoms: ClassVar[bool] = False
 
     @property
     @abc.abstractmethod
@@ -52,7 +88,7 @@ class Target(eqx.Module):
 
     def __check_init__(self) -> None:
         require_x64()
-        if math.prod(common_shape(**self._arrays())) == 0:
+        if math.prod(common_shape(**self.arguments())) == 0:
             raise ValueError(f"{type(self).__name__} is empty: an argument has no entries.")
         for rule in self._rules():
             rule.enforce()
@@ -83,14 +119,39 @@ class Target(eqx.Module):
             prior = prior.thinned()
         return _evaluate(target, prior)
 
-    def ratio(self, priors: PriorClass) -> Ratio:
+    def ratio(self, priors: PriorClass) -> Terms:
         """The target over the whole class, as a ratio of two linear functions of the weights."""
         self.require_defined(priors)
         return _ratio(self, priors)
 
+    def interval(self, ranges: Ranges) -> Range:
+        """For a flat target. One that is not a ratio asks for the ranges that it needs."""
+        return ranges.ratio_range(ranges.terms(self))
+
+    def under_each(
+        self, priors: PriorClass, weights: Float[Array, "priors K"]
+    ) -> Float[Array, "targets priors"]:
+        """For a flat target, its values under many priors of one class."""
+        values, log_weights = self.ratio(priors)
+        shares = jax.nn.softmax(log_weights)
+        masses = shares @ weights.T
+        # Far in a tail, every component of a prior can underflow beside one that it does not use.
+        at_once = (shares * values) @ weights.T / jnp.maximum(masses, _LEAST_MASS)
+        one_by_one = functools.partial(under_each_in_turn, self, priors, weights)
+        return jax.lax.cond(jnp.all(masses > _LEAST_MASS), lambda: at_once, one_by_one)
+
+    def made_harmless(self, valid: Numbers) -> Self:
+        """The targets in one row, with values that cause no NaN where they are not `valid`."""
+        xp = namespace(self, valid)
+        return jax.tree.map(lambda leaf: xp.where(valid, leaf, 1.0), self).flatten()
+
     def require_defined(self, priors: PriorClass) -> None:
         """Refuse a class under which this target means nothing."""
         require_x64()
+        if isinstance(priors, Components):
+            raise ValueError(
+                f"A MixtureModel knows no μ, so its target is a ComponentMean; got {self.label}."
+            )
         for sample in self._samples():
             require_compatible(sample, priors)
         if self.needs_density and not priors.has_density:
@@ -107,8 +168,12 @@ class Target(eqx.Module):
 
     def columns(self) -> dict[str, Numbers]:
         """The arguments, for tables. The first is the one to plot against."""
-        arrays = sorted(self._arrays().items(), key=lambda item: item[1].size == 1)
+        arrays = sorted(self.arguments().items(), key=lambda item: item[1].size == 1)
         return {name: namespace(a).broadcast_to(a, self.shape) for name, a in arrays}
+
+    def by_entry(self) -> Any:
+        """Arrays that broadcast to the shape, and move whenever an entry's arguments do."""
+        return self
 
     def flatten(self) -> Self:
         """The same targets in one row, with every array at full length."""
@@ -125,7 +190,7 @@ class Target(eqx.Module):
         first = xp.argsort((columns == columns[:, :1]).all(1), stable=True)
         return columns[first[1]], columns[first[0]]
 
-    def _arrays(self) -> dict[str, Numbers]:
+    def arguments(self) -> dict[str, Numbers]:
         """Every array of the target, by the name that the user knows."""
         arrays: dict[str, Numbers] = {}
         for sample in self._samples():
@@ -143,7 +208,7 @@ class Target(eqx.Module):
         return priors
 
     @abc.abstractmethod
-    def _terms(self, priors: PriorClass) -> Ratio:
+    def _terms(self, priors: PriorClass) -> Terms:
         """For a flat target and a split class: arrays that broadcast to (B, K)."""
 
     def _value(self, prior: Prior) -> Values:
@@ -158,8 +223,8 @@ class LinearTarget(Target):
     @abc.abstractmethod
     def _values(self, priors: PriorClass) -> Values: ...
 
-    def _terms(self, priors: PriorClass) -> Ratio:
-        return Ratio(self._values(priors), jnp.zeros(priors.size))
+    def _terms(self, priors: PriorClass) -> Terms:
+        return Terms(self._values(priors), jnp.zeros(priors.size))
 
 
 class PosteriorTarget(Target):
@@ -174,16 +239,21 @@ class PosteriorTarget(Target):
         """Each component's posterior, and the log marginal that weighs it."""
         return component_posteriors(self.at, priors)
 
-    def _terms(self, priors: PriorClass) -> Ratio:
+    def _terms(self, priors: PriorClass) -> Terms:
         posterior, log_weights = self._posterior(priors)
         values = self._values(posterior, priors)
-        return Ratio(jnp.where(log_weights == -jnp.inf, 0.0, values), log_weights)
+        return Terms(jnp.where(log_weights == -jnp.inf, 0.0, values), log_weights)
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
         raise ValueError(
             f"{type(self).__name__} is not a ratio of linear functions of the prior, so it has "
             "no confidence interval of its own. Call it on a prior for a plug-in estimate."
         )
+
+
+def under_each_in_turn(targets: Target, priors: PriorClass, weights: Array) -> Array:
+    """`Target.under_each`, for a target that need not be a ratio."""
+    return jax.lax.map(lambda own: targets(priors.with_weights(own)), weights).T
 
 
 def points(at: Sample) -> Sample:
@@ -214,7 +284,7 @@ def _is_large(rows: Target, priors: PriorClass) -> bool:
 
 
 @functools.partial(quick_jit, heavy=_is_large)
-def _ratio(target: Target, priors: PriorClass) -> Ratio:
+def _ratio(target: Target, priors: PriorClass) -> Terms:
     flat = target.flatten()
     pieces, index = target._oriented(priors).split()
     values, log_weights = (
@@ -228,22 +298,22 @@ def _ratio(target: Target, priors: PriorClass) -> Ratio:
     else:
         merged = weigh(values, jnp.array(1 / len(index)), log_weights)
         values, log_weights = merged.mean_of(lambda x: x), merged.log_integral
-    return Ratio(jnp.where(_is_defined(target, priors), values, jnp.nan), log_weights)
+    return Terms(jnp.where(_is_defined(target, priors), values, jnp.nan), log_weights)
 
 
 @functools.partial(quick_jit, heavy=lambda target, prior: _is_large(target, prior.priors))
 def _evaluate(target: Target, prior: Prior) -> Array:
     defined = _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
-    source, valid = link(prior, target), target.is_valid()
+    source, valid = link(prior, target.by_entry()), target.is_valid()
     target, prior = fixed_where(~defined, (target, prior))
     # Harmless values in place of bad ones keep NaN out of the prior's derivatives.
-    target = jax.tree.map(lambda leaf: jnp.where(valid, leaf, 1.0), target)
+    flat = target.made_harmless(jnp.asarray(valid))
     oriented = target._oriented(prior.priors)
     split = eqx.tree_at(lambda prior: prior.priors, prior, oriented).split()
 
     def of_rows(rows: Target) -> Array:
         return jnp.broadcast_to(rows._value(split), rows.shape)
 
-    values = map_rows(of_rows, target.flatten(), rows_per_block(split.priors))
+    values = map_rows(of_rows, flat, rows_per_block(split.priors))
     values = jnp.where(valid & defined, values.reshape(target.shape), jnp.nan)
     return undefined_where(jnp.isnan(values), values, source)

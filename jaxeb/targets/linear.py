@@ -22,7 +22,7 @@ from jaxeb.targets.arguments import (
     event,
     interval_rules,
 )
-from jaxeb.targets.base import LinearTarget, Ratio, points
+from jaxeb.targets.base import LinearTarget, Terms, points
 
 
 class MarginalDensity(LinearTarget):
@@ -33,6 +33,7 @@ class MarginalDensity(LinearTarget):
 
     at: Sample
     label = "f(z)"
+    limits: ClassVar = (0.0, math.inf)
 
     def __init__(self, at: Sample):
         self.at = points(at)
@@ -40,10 +41,10 @@ class MarginalDensity(LinearTarget):
     def _values(self, priors: PriorClass) -> Values:
         return jnp.exp(log_marginal(self.at, priors))
 
-    def _terms(self, priors: PriorClass) -> Ratio:
+    def _terms(self, priors: PriorClass) -> Terms:
         if self.at.selection() is None:
             return super()._terms(priors)
-        return Ratio(self._values(priors), log_seen(self.at, priors))
+        return Terms(self._values(priors), log_seen(self.at, priors))
 
 
 class SelectionProbability(LinearTarget):
@@ -62,8 +63,8 @@ class SelectionProbability(LinearTarget):
     def is_valid(self) -> Numbers:
         return np.ones(self.shape, bool)
 
-    def _arrays(self) -> dict[str, Numbers]:
-        return {name: a for name, a in super()._arrays().items() if name != "z"}
+    def arguments(self) -> dict[str, Numbers]:
+        return {name: a for name, a in super().arguments().items() if name != "z"}
 
     def _values(self, priors: PriorClass) -> Values:
         return jnp.exp(log_seen(self.at, priors))
@@ -74,6 +75,7 @@ class PriorDensity(LinearTarget):
 
     mu: Numbers
     label = "g(μ)"
+    limits: ClassVar = (0.0, math.inf)
     needs_density: ClassVar[bool] = True
 
     def __init__(self, mu: Any):
@@ -91,6 +93,7 @@ class PriorProbability(LinearTarget):
 
     lower: Numbers
     upper: Numbers
+    limits: ClassVar = (0.0, 1.0)
 
     def __init__(self, lower: Any = -math.inf, upper: Any = math.inf):
         self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")
@@ -118,7 +121,7 @@ class PriorExpectation(LinearTarget):
     def __init__(self, h: Callable):
         self.h, self._anchor = pinned(h, "h", "μ"), as_floats(0.0, "anchor")
 
-    def _arrays(self) -> dict[str, Numbers]:
+    def arguments(self) -> dict[str, Numbers]:
         return {}
 
     def _values(self, priors: PriorClass) -> Values:

@@ -42,6 +42,7 @@ class PosteriorProbability(PosteriorTarget):
 
     lower: Numbers
     upper: Numbers
+    limits: ClassVar = (0.0, 1.0)
 
     def __init__(self, at: Sample, lower: Any = -math.inf, upper: Any = math.inf):
         self.at = points(at)
@@ -99,6 +100,7 @@ class PosteriorDensity(PosteriorTarget):
 
     mu: Numbers
     label = "p(μ | z)"
+    limits: ClassVar = (0.0, math.inf)
     needs_density: ClassVar[bool] = True
 
     def __init__(self, at: Sample, mu: Any):
@@ -115,6 +117,7 @@ class LocalFalseDiscoveryRate(PosteriorTarget):
     """P(μ = 0 | z). It is 0 unless the prior has a point mass at 0."""
 
     label = "P(μ = 0 | z)"
+    limits: ClassVar = (0.0, 1.0)
 
     def __init__(self, at: Sample):
         self.at = points(at)

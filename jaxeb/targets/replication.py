@@ -1,7 +1,7 @@
 """What one study says about the sign of its effect, and about a repeat of it."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +25,7 @@ class SignAgreementProbability(PosteriorTarget):
     """P(μ has the sign of z | z). An effect of 0 has no sign; a z of 0 counts as positive."""
 
     label = "P(μ has the sign of z | z)"
+    limits: ClassVar = (0.0, 1.0)
 
     def __init__(self, at: Sample):
         self.at = _estimates(self, at, NormalSample, FoldedNormalSample, StudentSample)
@@ -66,6 +67,7 @@ class ReplicationProbability(ReplicationTarget):
 
     alpha: Numbers
     label = "P(replication | z)"
+    limits: ClassVar = (0.0, 1.0)
 
     def __init__(self, at: Sample, se: Any = None, alpha: Any = 0.05):
         super().__init__(at, se)
@@ -88,6 +90,7 @@ class FutureCoverageProbability(ReplicationTarget):
 
     confidence: Numbers
     label = "P(a new interval holds z | z)"
+    limits: ClassVar = (0.0, 1.0)
 
     def __init__(self, at: Sample, se: Any = None, confidence: Any = 0.95):
         super().__init__(at, se)
@@ -114,6 +117,7 @@ class PosteriorPower(ReplicationTarget):
 
     alpha: Numbers
     label = "E[power | z]"
+    limits: ClassVar = (0.0, 1.0)
 
     def __init__(self, at: Sample, se: Any = None, alpha: Any = 0.05):
         super().__init__(at, se)

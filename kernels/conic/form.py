@@ -80,9 +80,9 @@ class Problem(eqx.Module):
         region = frame.region
         x, multipliers = jnp.maximum(point.x, 0), region.rows.project(point.multipliers)
         point = Point(region.restore(x, exact), multipliers, point.influence)
-        return self.judge(frame, point, region.allowance(multipliers, exact))
+        return self.certificate(frame, point, region.allowance(multipliers, exact))
 
-    def judge(self, frame: Frame, point: Point, allowance: Array) -> Solution:
+    def certificate(self, frame: Frame, point: Point, allowance: Array) -> Solution:
         """The certificate of a feasible point, whose multipliers have this allowance."""
         bound = self.bound(frame, allowance, point.influence)
         return Solution(point, allowance, self.subject, self.attained(frame, point.x), bound)
@@ -94,7 +94,7 @@ class Problem(eqx.Module):
 
     def adapt(self, frame: Frame, guess: Solution) -> Solution:
         """The certificate that a like problem's solution, or a blend of several, gives this one."""
-        return self.judge(frame, guess.point, guess.allowance)
+        return self.certificate(frame, guess.point, guess.allowance)
 
     def gap(
         self, attained: Float[Array, "*batch sides"], bound: Float[Array, "*batch sides"]

@@ -119,7 +119,7 @@ class PairProblem(Problem):
         design = frame.ball[:-1, 0, : len(self.functional)]
         change = design @ (self.functional - guess.subject) / (jnp.sum(design**2, 1) + _RIDGE)
         point = guess.point._replace(influence=guess.point.influence + jnp.pad(change, (0, 1)))
-        return self.judge(frame, point, guess.allowance)
+        return self.certificate(frame, point, guess.allowance)
 
     @abc.abstractmethod
     def dual_penalty(self, frame: Frame, solution: Solution) -> tuple[Array, Penalty]:
@@ -133,7 +133,7 @@ class PairProblem(Problem):
         return jnp.maximum(attained, 1e-9 * jnp.max(jnp.abs(self.functional), axis=-1))
 
 
-class Modulus(PairProblem):
+class ModulusProblem(PairProblem):
     """The largest functional·(w₁ − w₂) with ‖R(w₁ − w₂)‖ ≤ delta."""
 
     delta: Float[Array, ""]

@@ -54,7 +54,7 @@ def trivial_solution(frame: Frame, problem: Problem) -> Solution:
     blocks, rows = len(frame.start), frame.region.rows
     x = jnp.broadcast_to(frame.region.centre, frame.start.shape)
     point = Point(x, jnp.zeros((blocks, len(rows.matrix))), jnp.zeros(len(frame.ball)))
-    return problem.judge(frame, point, jnp.zeros((blocks, rows.components)))
+    return problem.certificate(frame, point, jnp.zeros((blocks, rows.components)))
 
 
 class Solver(eqx.Module):

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..staging.batching import batched
+from . import reuse
 from .form import Frame, Problem, Solution
 from .solver import Solver, better, each_side, trivial_solution
 
@@ -24,34 +25,31 @@ _MOST_POLISHED = 8
 class Search(NamedTuple):
     """How to solve a batch. Each solver takes what those before it left open.
 
-    Problems with close `keys` should be alike. With `polish`, a few are solved well past `tol`.
+    Problems with close `keys` should be alike. If they are few, they are solved well past `tol`.
     """
 
     solvers: tuple[Solver, ...]
     tol: Float[Array | np.ndarray, ""]
     keys: Float[Array, "problems keys"]
-    polish: Bool[Array, ""] | bool = True
 
-    def __call__(
-        self,
-        frame: Frame,
-        problems: Problem,
-        guess: Solution | None = None,
-        start: Solution | None = None,
-    ) -> Solution:
-        """Certified solutions, with no derivative.
-
-        The solvers set out from `start`. A `guess` is only judged, and nothing is solved.
-        """
-        finest = self.tol * jnp.where(self.polish, self.solvers[-1].polish, 1)
+    def __call__(self, frame: Frame, problems: Problem, start: Solution | None = None) -> Solution:
+        """Certified solutions, with no derivative. The solvers set out from `start`."""
+        # Points that are left near the central path cost less, and blend better.
+        finest = self.tol * (1.0 if reuse.is_recording() else self.solvers[-1].polish)
         given = (frame, problems, self.tol, finest, self.keys, start)
         frame, problems, tol, finest, keys, start = jax.lax.stop_gradient(given)
-        if guess is not None:
-            judged = _judged(frame, problems, guess)
-            # Only a ratio's blend can be worse than nothing, where it has a tiny denominator.
-            return judged if len(frame.ball) else better(judged, trivial_solutions(frame, problems))
         sweep = batched(lambda shared, batch: _sweep(self.solvers, *shared, *batch))
-        return sweep((frame, tol, finest), (problems, keys, start))
+        return reuse.choice(
+            lambda: sweep((frame, tol, finest), (problems, keys, start)),
+            partial(certify, frame, problems),
+        )
+
+
+def certify(frame: Frame, problems: Problem, others: Solution) -> Solution:
+    """The certificates that like problems' solutions, or blends of them, give these problems."""
+    found = _adapted(frame, problems, others)
+    # Only a ratio's blend can be worse than nothing, where it has a tiny denominator.
+    return found if len(frame.ball) else better(found, trivial_solutions(frame, problems))
 
 
 def blend(
@@ -75,7 +73,7 @@ def trivial_solutions(frame: Frame, problems: Problem) -> Solution:
     return each_side(lambda problem: trivial_solution(frame, problem))(problems)
 
 
-def _judged(frame: Frame, problems: Problem, guess: Solution) -> Solution:
+def _adapted(frame: Frame, problems: Problem, guess: Solution) -> Solution:
     return each_side(lambda problem, own: problem.adapt(frame, own))(problems, guess)
 
 
@@ -102,7 +100,7 @@ def _finish(
     def solve_batch(batch: Array, solutions: Solution) -> Solution:
         rows = jax.lax.dynamic_slice_in_dim(queue, batch * size, size)
         some = _take(problems, rows)
-        known = _judged(frame, some, guess(solutions, rows))
+        known = _adapted(frame, some, guess(solutions, rows))
         found = solver.run(frame, shared, some, rows < count, tol, known)
         return jax.tree.map(lambda a, b: a.at[rows].set(b, mode="drop"), solutions, found)
 
@@ -142,7 +140,7 @@ def _bisect(
         guess = partial(interpolate, sides)
         solutions = _finish(solver, frame, shared, problems, solutions, chosen & wanted, aim, guess)
         left, right = sides = neighbours(solved := solved | chosen)
-        gaps = _gaps(problems, _judged(frame, problems, interpolate(sides, solutions, index)))
+        gaps = _gaps(problems, _adapted(frame, problems, interpolate(sides, solutions, index)))
         # A copy of a solved problem has its gap, and cannot be solved any better.
         is_open = wanted & ~solved & ~(gaps <= tol) & (gaps != gaps[order[left]])
         to_halve = jnp.zeros(count, bool).at[left].max(is_open)
@@ -154,7 +152,7 @@ def _bisect(
     aim = jnp.where(distinct[-1] < _MOST_POLISHED, finest, tol)
     first = (start, jnp.zeros(count, bool), jnp.stack([place, place]), anchors[place])
     solutions, _, sides, _ = jax.lax.while_loop(lambda carry: carry[3].any(), refine, first)
-    return better(_judged(frame, problems, interpolate(sides, solutions, index)), trivial)
+    return better(_adapted(frame, problems, interpolate(sides, solutions, index)), trivial)
 
 
 def _sweep(
@@ -175,7 +173,7 @@ def _sweep(
     if len(keys) <= _FIRST_ANCHORS:
         # A cheaper first pass gains nothing on so few.
         found = finish(solvers[-1], start, _gaps(problems, trivial) > tol)
-        return better(_judged(frame, problems, found), trivial)
+        return better(_adapted(frame, problems, found), trivial)
     found = _bisect(solvers[0], frame, problems, keys, tol, tol if solvers[1:] else finest, start)
     for solver in solvers[1:]:
         found = finish(solver, found, _gaps(problems, found) > tol)

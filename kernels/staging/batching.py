@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
+from .blocks import in_batches
 from .devices import on_cpu
 
 _THREADED_WORK = 200_000
@@ -25,22 +26,6 @@ def factoring_batch(work: int = 1) -> int:
 
 def _power_of_two(most: int) -> int:
     return 1 << max(most, 1).bit_length() - 1
-
-
-def in_batches(function: Callable[..., PyTree], arguments: tuple[PyTree, ...], size: int) -> PyTree:
-    """`function(*arguments)`, for `size` rows at a time."""
-    count = len(jax.tree.leaves(arguments)[0])
-    if count <= size:
-        return function(*arguments)
-
-    def grouped(leaf: Array) -> Array:
-        # Repeating the last row, unlike a remainder, compiles `function` once.
-        spare = jnp.broadcast_to(leaf[-1], (-count % size, *leaf.shape[1:]))
-        return jnp.concatenate([leaf, spare]).reshape(groups, size, *leaf.shape[1:])
-
-    groups = -(-count // size)
-    results = jax.lax.map(lambda some: function(*some), jax.tree.map(grouped, arguments))
-    return jax.tree.map(lambda a: a.reshape(groups * size, *a.shape[2:])[:count], results)
 
 
 def unthreaded(function: Callable[..., PyTree], work: int, *arguments: Array) -> PyTree:

@@ -2,24 +2,30 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 
-def map_rows(function: Callable[[Any], Array], rows: Any, block: int) -> Array:
-    """`function(rows)` for a pytree with one leading axis, at most `block` rows at a time."""
-    count = jax.tree.leaves(rows)[0].shape[0]
-    if count <= block:
-        return function(rows)
-    blocks = math.ceil(count / block)
-    block = math.ceil(count / blocks)
+def in_batches(function: Callable[..., PyTree], arguments: tuple[PyTree, ...], size: int) -> PyTree:
+    """`function(*arguments)` for pytrees with one leading axis, at most `size` rows at a time."""
+    count = len(jax.tree.leaves(arguments)[0])
+    if count <= size:
+        return function(*arguments)
+    groups = math.ceil(count / size)
+    size = math.ceil(count / groups)
 
-    # Padding, unlike a remainder, compiles `function` once.
-    def split(leaf):
-        return jnp.pad(leaf, (0, blocks * block - count), mode="edge").reshape(blocks, block)
+    def grouped(leaf: Array) -> Array:
+        # Repeating the last row, unlike a remainder, compiles `function` once.
+        spare = jnp.broadcast_to(leaf[-1], (groups * size - count, *leaf.shape[1:]))
+        return jnp.concatenate([leaf, spare]).reshape(groups, size, *leaf.shape[1:])
 
-    results = jax.lax.map(jax.checkpoint(function), jax.tree.map(split, rows))
-    return results.reshape(-1, *results.shape[2:])[:count]
+    results = jax.lax.map(lambda some: function(*some), jax.tree.map(grouped, arguments))
+    return jax.tree.map(lambda a: a.reshape(groups * size, *a.shape[2:])[:count], results)
+
+
+def map_rows(function: Callable[[PyTree], PyTree], rows: PyTree, size: int) -> PyTree:
+    """`in_batches`, whose derivative keeps no block's intermediates."""
+    is_one = len(jax.tree.leaves(rows)[0]) <= size
+    return in_batches(function if is_one else jax.checkpoint(function), (rows,), size)

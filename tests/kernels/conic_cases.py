@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 from benchmarks.baselines import clarabel, highs
 from jaxeb.kernels.conic.interior import find_region, spectrum
-from jaxeb.kernels.conic.problems import Minimax, Modulus, Ratio
+from jaxeb.kernels.conic.problems import Minimax, ModulusProblem, Ratio
 from jaxeb.kernels.conic.region import Region, cone_rows
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.sets import Band, ChiSquaredBall
@@ -118,7 +118,7 @@ def pose(case, kind):
     if kind is Ratio:
         values, weights = np.stack([case.values, -case.values], 1), np.stack([case.weights] * 2, 1)
         return Ratio.frame(case.region), Ratio(values, weights)
-    radii = case.deltas if kind is Modulus else case.prices
+    radii = case.deltas if kind is ModulusProblem else case.prices
     return kind.frame(case.region, case.design), kind(case.functionals[:, None], radii[:, None])
 
 
@@ -165,7 +165,7 @@ def value_at(case, kind, x):
     difference = w[:, 0, 0] - w[:, 0, 1]
     gain = (difference * case.functionals).sum(-1)
     distance = np.linalg.norm(difference @ case.design.T, axis=-1)
-    if kind is Modulus:
+    if kind is ModulusProblem:
         return (gain * case.deltas / np.maximum(distance, case.deltas))[:, None]
     return (gain / np.sqrt(4 + distance**2 / case.prices))[:, None]
 
@@ -174,7 +174,7 @@ def reference(case, kind):
     """The value that a general solver's answer attains, once it is made feasible."""
     if kind is Minimax:
         found = clarabel.minimax_risks(case.constraint, case.design, case.functionals, case.prices)
-    elif kind is Modulus:
+    elif kind is ModulusProblem:
         found = clarabel.moduli(case.constraint, case.design, case.functionals, case.deltas)
     else:
         _, problems = pose(case, kind)

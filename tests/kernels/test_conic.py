@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jaxeb.kernels.conic.newton import Newton
-from jaxeb.kernels.conic.problems import Minimax, Modulus, Ratio
+from jaxeb.kernels.conic.problems import Minimax, ModulusProblem, Ratio
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.sets import Band
 from tests.kernels import conic_cases as cases
@@ -24,7 +24,7 @@ SETTINGS = [
         itertools.product(cases.CLASSES, cases.LOCALIZATIONS)
     )
 ]
-KINDS = [Ratio, Modulus, Minimax]
+KINDS = [Ratio, ModulusProblem, Minimax]
 CENTRAL = slice(2)
 each_setting = pytest.mark.parametrize("setting", SETTINGS, ids=lambda s: "-".join(map(str, s)))
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -120,13 +120,13 @@ def test_projected_resumes_from_a_nearby_solution():
     )
     gaps = []
     for setting in (s for s in SETTINGS if s[1] != "chi squared"):
-        frame, problems = cases.pose(simulate(*setting), Modulus)
-        exact, _ = solve(setting, Modulus, Newton(), 1e-4)
-        moved = Modulus(problems.functional, 1.05 * problems.delta)
+        frame, problems = cases.pose(simulate(*setting), ModulusProblem)
+        exact, _ = solve(setting, ModulusProblem, Newton(), 1e-4)
+        moved = ModulusProblem(problems.functional, 1.05 * problems.delta)
         nearby = exact._replace(bound=1.05 * exact.bound)
         nothing = None
         warm, cold = (run(frame, moved, known) for known in (nearby, nothing))
-        assert np.all(warm.bound >= reference(setting, Modulus))
+        assert np.all(warm.bound >= reference(setting, ModulusProblem))
         gaps.append([moved.gap(found.attained, found.bound) for found in (warm, cold)])
     warm_gap, cold_gap = np.median(gaps, axis=(0, 2))
     assert warm_gap < cold_gap / 3

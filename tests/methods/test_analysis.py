@@ -120,6 +120,22 @@ def test_rows_beyond_one_chunk_are_certified_from_their_neighbours(equal_noise, 
     assert_just_outside(ci, exact_ranges(SUPPORT, likelihood), tol=1e-2, rows=some)
 
 
+@pytest.mark.parametrize("kind", [eb.PosteriorMean, eb.LocalFalseSignRate])
+def test_blended_estimators_give_the_intervals_of_solved_ones(kind, monkeypatch):
+    rng = np.random.default_rng(3)
+    z, se = rng.normal(0, 1.5, 3000), rng.uniform(0.7, 1.5, 3000)
+    prepared = eb.prepare(DATA, PRIORS, small.METHODS["amari"], tol=1e-2)
+    solved = analysis("amari").confint(kind(eb.NormalSample(z[::50], se[::50])))
+    monkeypatch.setattr("jaxeb.analysis.chunk_size", lambda _: 1024)
+    blended = prepared.confint(kind(eb.NormalSample(z, se)))
+    assert np.all(blended.status == eb.Status.OK)
+    width = solved.upper - solved.lower
+    misses = (
+        np.abs([blended.lower[::50] - solved.lower, blended.upper[::50] - solved.upper]) / width
+    )
+    assert np.median(misses) < 0.01 and misses.max() < 0.1
+
+
 def test_blended_false_sign_rates_hold_the_least_of_both_signs(monkeypatch):
     monkeypatch.setattr("jaxeb.analysis.chunk_size", lambda _: 1024)
     rng = np.random.default_rng(2)

@@ -98,8 +98,8 @@ def test_bad_arguments_are_named(arguments, message):
 
 
 def test_a_loose_fit_warns(monkeypatch):
-    one_step = partial(jaxeb.mixture.fit.mixture_weights, max_steps=1)
-    monkeypatch.setattr(jaxeb.mixture.fit, "mixture_weights", one_step)
+    one_step = partial(jaxeb.mixture.model.mixture_weights, max_steps=1)
+    monkeypatch.setattr(jaxeb.mixture.model, "mixture_weights", one_step)
     with pytest.warns(UserWarning, match="below the maximum"):
         fit = npmle(NormalSample(GRID), DiscretePriors([-9.0, -1.0, 0.0, 1.0]))
     assert fit.status == Status.LOOSE and fit.gap > 1e-6
@@ -108,9 +108,7 @@ def test_a_loose_fit_warns(monkeypatch):
 def test_data_of_a_similar_size_is_not_traced_again(monkeypatch):
     npmle(NormalSample(*simulate(200)), PRIORS)
     traces = []
-    monkeypatch.setattr(
-        jaxeb.mixture.fit, "log_marginal", lambda *arguments: traces.append(arguments)
-    )
+    monkeypatch.setattr(jaxeb.models, "log_marginal", lambda *arguments: traces.append(arguments))
     npmle(NormalSample(*simulate(231)), NormalLocationMixtures(GRID + 0.1, 0.2), tol=1e-3)
     npmle(NormalSample(np.arange(150) % 3), PRIORS)
     assert not traces
@@ -118,7 +116,7 @@ def test_data_of_a_similar_size_is_not_traced_again(monkeypatch):
 
 def test_a_binned_fit_of_new_data_is_not_traced_again(monkeypatch):
     npmle(NormalSample(*simulate(8000)), PRIORS, binned=True)
-    monkeypatch.setattr(jaxeb.mixture.fit, "mixture_weights", None)
+    monkeypatch.setattr(jaxeb.mixture.model, "mixture_weights", None)
     monkeypatch.setattr("jaxeb.summary.summary.noise_levels", None)
     assert npmle(NormalSample(*simulate(11_000, 1)), PRIORS, binned=True).status == Status.OK
 

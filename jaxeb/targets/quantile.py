@@ -1,33 +1,87 @@
-"""Intervals for a posterior quantile, by inverting those for P(μ ≤ x | z).
+"""A posterior quantile, whose intervals invert those for P(μ ≤ x | z).
 
 The quantile is above any x whose upper end is below q, and at most any x whose lower end is not.
 Each end keeps a bracket around such an x, and reports the bracket's outer side.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxeb.core.arrays import Condition, as_floats
 from jaxeb.kernels.conic.solver import select
 from jaxeb.kernels.ranges import Range, Ratios
+from jaxeb.kernels.roots import crossing
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
-from jaxeb.methods.anchors import raw_estimate
-from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, probe
-from jaxeb.priors import AllPriors, PriorClass
+from jaxeb.priors import AllPriors, Prior, PriorClass
 from jaxeb.priors.base import ROUNDING
-from jaxeb.targets import PosteriorProbability, PosteriorQuantile
-
-if TYPE_CHECKING:
-    from jaxeb.methods.certified import CertifiedEngine
+from jaxeb.priors.distribution import Distribution, Values
+from jaxeb.samples import Sample
+from jaxeb.targets.arguments import column, probability, raw_estimate
+from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares, under_each_in_turn
+from jaxeb.targets.posterior import PosteriorProbability
+from jaxeb.targets.probing import NARROWEST, Open, Pairs, Probe, Rows, probe, without_derivative
+from jaxeb.targets.variance import mean_and_variance
 
 _MOST_ROUNDS = 120
 # A probability of 0 or 1 would pin the next x to the bracket's other side.
 _LARGEST_MISS = 4.0
 _IS_LOWER = np.array([True, False])
+
+
+class PosteriorQuantile(PosteriorTarget):
+    """The smallest x with P(μ ≤ x | z) ≥ q."""
+
+    q: Numbers
+    label = "posterior quantile"
+    shares_solutions: ClassVar[bool] = False
+    jumps_on_atoms: ClassVar[bool] = True
+
+    def __init__(self, at: Sample, q: Any):
+        self.at, self.q = points(at), as_floats(q, "q")
+
+    def _rules(self) -> list[Condition]:
+        return [probability("q", self.q)]
+
+    def interval(self, ranges: Ranges) -> Range:
+        return _search(*without_derivative(ranges, self))
+
+    def under_each(self, priors: PriorClass, weights: Array) -> Array:
+        return under_each_in_turn(self, priors, weights)
+
+    def _value(self, prior: Prior) -> Values:
+        posterior, log_weights = self._posterior(prior.priors)
+        weights, q = shares(prior.weights, log_weights), column(self.q)
+        lower, upper = _bracket(*jax.lax.stop_gradient((posterior, weights, q)))
+
+        is_atom, location = posterior.atoms()
+        caught = jnp.where(is_atom & (lower < location) & (location <= upper), weights, 0.0)
+        caught = jax.lax.stop_gradient(caught)
+        on_atom = caught.sum(-1) > 0
+        atom = jnp.where(caught == caught.max(-1, keepdims=True), location, -jnp.inf).max(-1)
+
+        # One Newton step of length 0 carries the implicit derivative.
+        density = weights * jnp.where(is_atom, 0.0, jnp.exp(posterior.log_density(upper)))
+        slope = jax.lax.stop_gradient(density.sum(-1))
+        miss = (weights * posterior.cdf(upper)).sum(-1) - q[:, 0]
+        step = (miss - jax.lax.stop_gradient(miss)) / jnp.where(slope > 0, slope, jnp.inf)
+        return jnp.where(on_atom, atom, upper[:, 0] - step)
+
+
+def _bracket(posterior: Distribution, weights: Values, q: Values) -> tuple[Values, Values]:
+    """Two close points around the quantile, starting from Chebyshev's inequality."""
+    mean, variance = mean_and_variance(posterior, weights)
+    reach = jnp.sqrt(variance / jnp.minimum(q, 1 - q)) + 1e-12 * jnp.abs(mean) + 1e-280
+
+    def excess(x: Values) -> Values:
+        return (weights * posterior.cdf(x)).sum(-1, keepdims=True) - q
+
+    return crossing(excess, mean - reach, mean + reach)
 
 
 class _Support(NamedTuple):
@@ -69,19 +123,19 @@ class _State(NamedTuple):
     is_open: Open
 
 
-def quantile_range(engine: "CertifiedEngine", targets: PosteriorQuantile) -> Range:
-    settings = engine.settings
-    support, start = _start(targets, engine.priors, engine.region.centre)
+def _search(ranges: Ranges, targets: PosteriorQuantile) -> Range:
+    settings = ranges.settings
+    support, start = _start(targets, ranges.priors, ranges.region.centre)
     # A quantile on a point mass can be missed by the test at it, or by the test just below it.
     alpha = _shared(settings.alpha, support, all(settings.ends))
 
     def step(state: _State) -> _State:
-        terms = engine.terms(_below(targets, state.x))
-        found = probe(engine, _negated(terms, targets.q), state.is_open, alpha)
+        terms = ranges.terms(_below(targets, state.x))
+        found = probe(ranges, _negated(terms, targets.q), state.is_open, alpha)
         return _updated(state, found, support, targets.q, settings.tol)
 
-    last = repeat(_goes_on, step, start, is_traced((engine, targets, start)))
-    priors = engine.priors
+    last = repeat(_goes_on, step, start, is_traced((ranges, targets, start)))
+    priors = ranges.priors
     return (
         _opened(start, last, priors, targets.at.noise)
         if isinstance(priors, AllPriors)
@@ -143,7 +197,7 @@ def _start(
         jnp.hstack([high, low]),
         zeros > 0,
         zeros,
-        Range(jnp.hstack([low, high]), zeros[:, 0], extremes, None),
+        Range(jnp.hstack([low, high]), zeros[:, 0], extremes),
         zeros[:, 0],
         zeros > 0,
         jnp.ones(len(q), bool),
@@ -217,7 +271,6 @@ def _updated(state: _State, seen: Probe, support: _Support, q: Numbers, tol: Num
         jnp.where(failed[:, None], jnp.nan, jnp.where(_IS_LOWER, least, most)),
         jnp.where(failed, seen.gap, jnp.maximum(gaps, solver_gaps).max(1)),
         extremes,
-        None,
     )
     updated = updated._replace(found=found, is_open=updated.is_open & ~failed)
     return _State(state.rounds + 1, *select(state.is_open, updated[1:], state[1:]))

@@ -1,11 +1,11 @@
-"""Intervals for the posterior variance, from those for the ratios E[(μ − m)² | z].
+"""The posterior variance, whose intervals come from those for the ratios E[(μ − m)² | z].
 
 Each is at least the variance, and equals it where m is the posterior mean. So every m gives an
 upper end, and the least lower end over all m is a lower end. A lower end less m² is concave in m,
 which bounds it between the m that were tried.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -14,16 +14,22 @@ from jaxeb.kernels.conic.solver import select
 from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
-from jaxeb.methods.probing import NARROWEST, Open, Pairs, Probe, Rows, mean_under, probe
-from jaxeb.priors import PriorClass
+from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
-from jaxeb.targets import PosteriorMean, PosteriorVariance
 from jaxeb.targets.arguments import column
-from jaxeb.targets.base import PosteriorTarget
-
-if TYPE_CHECKING:
-    from jaxeb.methods.certified import CertifiedEngine
+from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares, under_each_in_turn
+from jaxeb.targets.posterior import PosteriorMean
+from jaxeb.targets.probing import (
+    NARROWEST,
+    Open,
+    Pairs,
+    Probe,
+    Rows,
+    mean_under,
+    probe,
+    without_derivative,
+)
 
 _MOST_ROUNDS = 64
 # It stands for an infinite mean, and has a finite square.
@@ -31,6 +37,33 @@ _FARTHEST = 1e100
 
 Knots = Float[Array, "problems knots"]
 Weights = Float[Array, "problems 2 components"]
+
+
+class PosteriorVariance(PosteriorTarget):
+    """Var[μ | z]."""
+
+    label = "Var[μ | z]"
+    limits: ClassVar = (0.0, float("inf"))
+    shares_solutions: ClassVar[bool] = False
+
+    def __init__(self, at: Sample):
+        self.at = points(at)
+
+    def interval(self, ranges: Ranges) -> Range:
+        return _search(*without_derivative(ranges, self))
+
+    def under_each(self, priors: PriorClass, weights: Array) -> Array:
+        return under_each_in_turn(self, priors, weights)
+
+    def _value(self, prior: Prior) -> Values:
+        posterior, log_weights = self._posterior(prior.priors)
+        return mean_and_variance(posterior, shares(prior.weights, log_weights))[1][:, 0]
+
+
+def mean_and_variance(posterior: Distribution, weights: Values) -> tuple[Values, Values]:
+    means = posterior.mean()
+    mean = (weights * means).sum(-1, keepdims=True)
+    return mean, (weights * (posterior.variance() + (means - mean) ** 2)).sum(-1, keepdims=True)
 
 
 class _SquaredDistance(PosteriorTarget):
@@ -74,28 +107,28 @@ class _State(NamedTuple):
     is_open: Open
 
 
-def variance_range(engine: "CertifiedEngine", targets: PosteriorVariance) -> Range:
+def _search(ranges: Ranges, targets: PosteriorVariance) -> Range:
     """The search starts in the middle of the mean's interval.
 
     AMARI's upper end is taken only there, as the least of many tests has no level. Its two ends
     come from different tests, so they share the error rate.
     """
-    settings, terms = engine.settings, engine.terms(PosteriorMean(targets.at))
+    settings, terms = ranges.settings, ranges.terms(PosteriorMean(targets.at))
     alpha = settings.alpha / sum(settings.ends)
-    means = probe(engine, terms, jnp.ones(len(terms.values), bool), alpha).ends
+    means = probe(ranges, terms, jnp.ones(len(terms.values), bool), alpha).ends
     origin, is_exact = _middle(means), terms.slack is None
-    second = engine.terms(_SquaredDistance(targets.at, origin)).values
-    moments, start = _start(terms, second, means, engine.region.centre)
+    second = ranges.terms(_SquaredDistance(targets.at, origin)).values
+    moments, start = _start(terms, second, means, ranges.region.centre)
 
     def step(state: _State) -> _State:
         if is_exact:
             asked = terms._replace(values=_about(moments, state.m))
         else:
-            asked = engine.terms(_SquaredDistance(targets.at, origin + state.m))
-        found = probe(engine, asked, state.is_open, alpha)
-        return _updated(state, found, moments, settings.tol, engine.simultaneous, is_exact)
+            asked = ranges.terms(_SquaredDistance(targets.at, origin + state.m))
+        found = probe(ranges, asked, state.is_open, alpha)
+        return _updated(state, found, moments, settings.tol, ranges.simultaneous, is_exact)
 
-    return repeat(_goes_on, step, start, is_traced((engine, targets, start))).found
+    return repeat(_goes_on, step, start, is_traced((ranges, targets, start))).found
 
 
 @quick_jit
@@ -124,7 +157,7 @@ def _start(
         corners,
         unknown * jnp.array([1.0, -1.0]),
         zeros,
-        Range(unknown, zeros, corners, None),
+        Range(unknown, zeros, corners),
         zeros,
         jnp.ones(count, bool),
     )
@@ -199,7 +232,7 @@ def _updated(
         select(better[:, 1], corners, state.corners),
         reached,
         solver_gap,
-        Range(ends, gap, extremes, None),
+        Range(ends, gap, extremes),
         m,
         is_open & ~rejected & ~jnp.isnan(gap),
     )

@@ -1,7 +1,6 @@
-"""Searches that ask an engine for one ratio after another, with the solver it has compiled."""
+"""Searches that ask a method for one ratio after another, with the solver it has compiled."""
 
-import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,7 @@ from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import is_traced, repeat
-from jaxeb.targets import Target
-
-if TYPE_CHECKING:
-    from jaxeb.methods.certified import CertifiedEngine
+from jaxeb.targets.base import Ranges, Target
 
 Rows = Float[Array, " problems"]
 Open = Bool[Array, " problems"]
@@ -44,25 +40,24 @@ class Probe(NamedTuple):
     rejected: Open
 
 
-def without_derivative(engine: "CertifiedEngine", targets: Target) -> tuple[Any, Any]:
-    if not is_traced((engine, targets)):
-        return engine, targets
+def without_derivative(ranges: Ranges, targets: Target) -> tuple[Any, Any]:
+    if not is_traced((ranges, targets)):
+        return ranges, targets
     message = f"Cannot differentiate the interval for a {type(targets).__name__}."
-    return jax.lax.stop_gradient(refuse_derivative((engine, targets), message))
+    return jax.lax.stop_gradient(refuse_derivative((ranges, targets), message))
 
 
-def probe(engine: "CertifiedEngine", terms: Ratios, wanted: Open, alpha: ArrayLike) -> Probe:
-    """The ranges of the `wanted` ratios. Only a pointwise engine has a use for `alpha`."""
-    traced, settings = is_traced((engine, terms, wanted)), engine.settings
+def probe(ranges: Ranges, terms: Ratios, wanted: Open, alpha: ArrayLike) -> Probe:
+    """The ranges of the `wanted` ratios. Only a pointwise method has a use for `alpha`."""
+    traced, settings = is_traced((ranges, terms, wanted)), ranges.settings
     xp = jnp if traced else np
-    tol = xp.asarray(settings.tol * (_SOLVER_SHARE if engine.simultaneous else 1.0))
+    tol = xp.asarray(settings.tol * (_SOLVER_SHARE if ranges.simultaneous else 1.0))
 
     def attempt(state: tuple[Array, Probe]) -> tuple[Array, Probe]:
         count, known = state
-        own = dataclasses.replace(settings, tol=tol, alpha=xp.where(count == 0, alpha, _CAUTIOUS))
-        asked = _only(terms, known.rejected)
-        found = dataclasses.replace(engine, settings=own).ratio_range(asked)
-        return count + 1, _read(known, found, terms, count == 0, engine.simultaneous)
+        own = ranges.retuned(tol=tol, alpha=xp.where(count == 0, alpha, _CAUTIOUS))
+        found = own.ratio_range(_only(terms, known.rejected))
+        return count + 1, _read(known, found, terms, count == 0, ranges.simultaneous)
 
     def goes_on(state: tuple[Array, Probe]) -> Array:
         return (state[0] < 2) & xp.any(xp.asarray(state[1].rejected))

@@ -1,0 +1,49 @@
+"""The local false sign rate, which is the smaller of two ratios."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxeb.kernels.ranges import Range
+from jaxeb.priors import Prior, PriorClass
+from jaxeb.priors.distribution import Values
+from jaxeb.samples import Sample
+from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares
+from jaxeb.targets.posterior import PosteriorProbability
+
+_TINY = float(np.finfo(float).tiny)
+
+
+class LocalFalseSignRate(PosteriorTarget):
+    """min(P(μ ≥ 0 | z), P(μ ≤ 0 | z)). A positive rate never underflows to 0."""
+
+    label = "local false sign rate"
+    limits: ClassVar = (0.0, 1.0)
+
+    def __init__(self, at: Sample):
+        self.at = points(at)
+
+    def sides(self) -> tuple[PosteriorProbability, PosteriorProbability]:
+        """P(μ ≥ 0 | z) and P(μ ≤ 0 | z)."""
+        return PosteriorProbability(self.at, lower=0.0), PosteriorProbability(self.at, upper=0.0)
+
+    def interval(self, ranges: Ranges) -> Range:
+        return ranges.minimum_range([*map(ranges.terms, self.sides())])
+
+    def under_each(self, priors: PriorClass, weights: Array) -> Array:
+        return jnp.minimum(*(side.under_each(priors, weights) for side in self.sides()))
+
+    def _value(self, prior: Prior) -> Values:
+        posterior, log_weights = self._posterior(prior.priors)
+        weights, possible = shares(prior.weights, log_weights), log_weights > -jnp.inf
+        zero, infinity = jnp.zeros(()), jnp.array(jnp.inf)
+
+        def side(lower: Values, upper: Values) -> Values:
+            log_sides = posterior.log_probability(lower, upper, prior.priors.slack())
+            positive = (possible & (prior.weights > 0) & (log_sides > -jnp.inf)).any(-1)
+            value = (weights * jnp.exp(log_sides)).sum(-1)
+            return jnp.where(positive & (value < _TINY), _TINY, value)
+
+        return jnp.minimum(side(zero, infinity), side(-infinity, zero))
