@@ -16,7 +16,7 @@ from jaxeb.core.status import Status
 from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.kernels.alternatives import moments
 from jaxeb.kernels.alternatives.ratios import (
-    Part,
+    Estimate,
     bounded_mean,
     frequency,
     pensky_ends,
@@ -56,7 +56,9 @@ class _Engine(UnitEngine):
     name: ClassVar[str] = "Pensky"
 
     @abc.abstractmethod
-    def parts(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Part, Part, Scalar]:
+    def parts(
+        self, z: Scalar, noise: Scalar, m: Scalar, most: int
+    ) -> tuple[Estimate, Estimate, Scalar]:
         """The numerator, the denominator, and a factor on their ratio."""
 
     @property
@@ -69,7 +71,9 @@ class _Engine(UnitEngine):
 
 
 class _Poisson(_Engine):
-    def parts(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Part, Part, Scalar]:
+    def parts(
+        self, z: Scalar, noise: Scalar, m: Scalar, most: int
+    ) -> tuple[Estimate, Estimate, Scalar]:
         top, bottom, n, factor = self.poisson_counts(z, noise, m)
         return frequency(top, n, self.critical), frequency(bottom, n, self.critical), factor
 
@@ -86,18 +90,20 @@ class _Normal(_Engine):
         ends = jnp.where(at_limit, exact + SIGNS * noise, ends)
         return ends, jnp.where(at_limit, jnp.where(noise == 0, exact, jnp.nan), estimate)
 
-    def parts(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Part, Part, Scalar]:
+    def parts(
+        self, z: Scalar, noise: Scalar, m: Scalar, most: int
+    ) -> tuple[Estimate, Estimate, Scalar]:
         observed, errors, counts = self.columns
         relative = snapped(errors / noise)
         counts = (relative <= 1) * counts
         bandwidth = moments.normal_bandwidth(jax.lax.stop_gradient(counts.sum()))
         x, relative = (z - observed) / noise, jnp.minimum(relative, 1)
 
-        def part(weights: Array) -> Part:
+        def part(weights: Array) -> Estimate:
             values = moments.normal_kernel(weights, x, relative, bandwidth)
             peak = jnp.abs(values * (counts > 0)).max()
             mean, error = bounded_mean(values, counts, peak, self.critical)
-            return Part(mean, error + moments.normal_bias(weights, bandwidth))
+            return Estimate(mean, error + moments.normal_bias(weights, bandwidth))
 
         return part(moments.derivative_weights(z / noise, m, most)), part(jnp.ones(1)), noise**m
 
@@ -118,7 +124,9 @@ class _Binomial(_Engine):
             require(most <= MOST_TRIALS, most, "The target's trials", rule)
         return super().ends(targets)
 
-    def parts(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Part, Part, Scalar]:
+    def parts(
+        self, z: Scalar, noise: Scalar, m: Scalar, most: int
+    ) -> tuple[Estimate, Estimate, Scalar]:
         successes, trials, counts = self.columns
         same, enough = (trials == noise) * counts, (trials >= noise) * counts
         regressed = moments.regressed(z, jnp.minimum(noise, self.size - 1 - m), m, self.size)

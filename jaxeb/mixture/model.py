@@ -19,7 +19,7 @@ from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models.marginal import by_component
 from jaxeb.models.selection import is_seen
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.priors.components import Components
+from jaxeb.priors.components import MatrixColumns
 from jaxeb.samples import Sample
 from jaxeb.summary import Cells, Summary
 from jaxeb.summary.cuts import DEFAULT_CUTS
@@ -58,15 +58,15 @@ class MixtureModel(eqx.Module):
     """
 
     priors: PriorClass
-    cells: Cells | None = None
-    rows: Sample | None = None
+    cells: Cells | None
+    rows: Sample | None
     """Units whose own likelihood is fitted: all of them, or those outside `inner`."""
-    inner: tuple[Numbers, Numbers] | None = None
-    summary: Summary | None = None
-    log_selection: Weights | None = None
+    inner: tuple[Numbers, Numbers] | None
+    summary: Summary | None
+    log_selection: Weights | None
     """Under selection the weights are those of the units seen, and this converts them."""
-    is_seen: Bool[Array, " K"] | None = None
-    folded: bool = eqx.field(static=True, default=False)
+    is_seen: Bool[Array, " K"] | None
+    folded: bool = eqx.field(static=True)
 
     def __init__(self, counts: Any, probabilities: Any):
         require_x64()
@@ -85,19 +85,20 @@ class MixtureModel(eqx.Module):
         require(is_whole, sums, "Each column of probabilities", "sum to 1")
         xp = namespace(counts, table)
         table = xp.where(is_whole & rules[0].flag().all() & rules[1].flag(), table, np.nan)
-        self.priors = Components(table.shape[1])
-        require_grid_size(self.priors)
+        require_grid_size(priors := MatrixColumns(table.shape[1]))
         cuts, errors = np.arange(len(table) - 1.0), np.zeros((1, len(table) - 1))
         plain: Any = np.False_, np.ones(()), np.True_
         arrays = jax.device_put((counts[None], table[None], cuts, errors, cuts, *plain))
-        self.cells = Cells(*arrays, discrete=True)  # type: ignore[misc]
+        cells = Cells(*arrays, discrete=True)  # type: ignore[misc]
+        for name, value in (_BLANK | {"priors": priors, "cells": cells}).items():
+            setattr(self, name, value)
 
     @classmethod
     def of(
         cls, data: Sample | Summary, priors: PriorClass, tails: Tails | None = None
     ) -> "MixtureModel":
         """From a summary's cells, with any `tails` in place of the outermost; or from flat rows."""
-        fields: dict[str, Any] = dict.fromkeys(cls.__dataclass_fields__) | {"priors": priors}
+        fields: dict[str, Any] = {"priors": priors}
         if isinstance(data, Sample):
             fields |= {"rows": data, "folded": data.folded}
         else:
@@ -111,9 +112,8 @@ class MixtureModel(eqx.Module):
     @classmethod
     def of_cells(cls, cells: Cells) -> "MixtureModel":
         """To fit other counts, such as a part of the units or a simulated data set."""
-        priors = Components(cells.probabilities.shape[-1])
-        blank = dict.fromkeys(cls.__dataclass_fields__)
-        return _assembled(blank | {"priors": priors, "cells": cells, "folded": False})
+        priors = MatrixColumns(cells.probabilities.shape[-1])
+        return _assembled({"priors": priors, "cells": cells})
 
     def outcomes(self) -> Outcomes:
         return _outcomes(self._changed(summary=None))
@@ -137,9 +137,12 @@ class MixtureModel(eqx.Module):
         return _assembled(vars(self) | fields)
 
 
+_BLANK: dict[str, Any] = dict.fromkeys(MixtureModel.__dataclass_fields__) | {"folded": False}
+
+
 def _assembled(fields: dict[str, Any]) -> MixtureModel:
     model = object.__new__(MixtureModel)
-    vars(model).update(fields)
+    vars(model).update(_BLANK | fields)
     return model
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from jaxeb.priors.discrete import DiscretePriors
 
 
-class Components(DiscretePriors):
+class MatrixColumns(DiscretePriors):
     """Every mixture of the matrix's columns. The support holds only their numbers."""
 
     def __init__(self, size: int):

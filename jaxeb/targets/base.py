@@ -29,7 +29,7 @@ from jaxeb.models.limits import component_posteriors
 from jaxeb.models.marginal import by_component, rows_per_block
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.combined import symmetrised
-from jaxeb.priors.components import Components
+from jaxeb.priors.components import MatrixColumns
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 
@@ -148,7 +148,7 @@ class Target(eqx.Module):
     def require_defined(self, priors: PriorClass) -> None:
         """Refuse a class under which this target means nothing."""
         require_x64()
-        if isinstance(priors, Components):
+        if isinstance(priors, MatrixColumns):
             raise ValueError(
                 f"A MixtureModel knows no μ, so its target is a ComponentMean; got {self.label}."
             )

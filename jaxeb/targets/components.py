@@ -9,7 +9,7 @@ import numpy as np
 from jaxeb.core.arrays import as_floats, common_shape, finite, non_negative
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.priors import PriorClass
-from jaxeb.priors.components import Components
+from jaxeb.priors.components import MatrixColumns
 from jaxeb.targets.base import Target, Terms
 
 
@@ -71,7 +71,7 @@ class ComponentMean(Target):
             )
 
     def _oriented(self, priors: PriorClass) -> PriorClass:
-        return Components(priors.size)
+        return MatrixColumns(priors.size)
 
     def _terms(self, priors: PriorClass) -> Terms:
         possible = self.likelihood > 0

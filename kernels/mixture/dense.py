@@ -5,9 +5,9 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from .objective import Point, evaluate, unit_diagonal
+from .objective import Iterate, evaluate, unit_diagonal
 
-_State = tuple[Point, Float[Array, " K"], Float[Array, ""], Int[Array, ""]]
+_State = tuple[Iterate, Float[Array, " K"], Float[Array, ""], Int[Array, ""]]
 
 
 def solve_dense(
@@ -15,7 +15,7 @@ def solve_dense(
     share: Float[Array, " rows"],
     excess: Float[Array, ""],
     max_steps: Int[Array, ""],
-) -> tuple[Point, Int[Array, ""]]:
+) -> tuple[Iterate, Int[Array, ""]]:
     """A point within `excess`, and the steps taken."""
     size = likelihood.shape[1]
 

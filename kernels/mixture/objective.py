@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 _RIDGE = 1e-12
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """Weights that sum to one, their marginal f, and the score sum_i share_i L_ik / f_i."""
 
     weights: Float[Array, " K"]
@@ -24,9 +24,9 @@ class Point(NamedTuple):
 
 def evaluate(
     likelihood: Float[Array, "rows K"], share: Float[Array, " rows"], weights: Float[Array, " K"]
-) -> Point:
+) -> Iterate:
     marginal = likelihood @ weights
-    return Point(weights, marginal, (share / marginal) @ likelihood)
+    return Iterate(weights, marginal, (share / marginal) @ likelihood)
 
 
 def unit_diagonal(

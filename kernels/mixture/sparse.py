@@ -8,7 +8,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from .objective import Point, evaluate, masked_cholesky, unit_diagonal
+from .objective import Iterate, evaluate, masked_cholesky, unit_diagonal
 
 WORKING_COLUMNS = 63
 _LEAST_SPARE_COLUMNS = 4
@@ -18,7 +18,7 @@ _LARGEST_FALL = 0.9
 
 
 class _State(NamedTuple):
-    point: Point
+    point: Iterate
     support: Bool[Array, " K"]
     previous_excess: Float[Array, ""]
     steps: Int[Array, ""]
@@ -29,7 +29,7 @@ def solve_sparse(
     share: Float[Array, " rows"],
     excess: Float[Array, ""],
     max_steps: Int[Array, ""],
-) -> tuple[Point, Int[Array, ""]]:
+) -> tuple[Iterate, Int[Array, ""]]:
     """A point within `excess`, and the steps taken. Gives up if the support fills the columns."""
     size = likelihood.shape[1]
 
@@ -50,7 +50,7 @@ def solve_sparse(
         weights = (1 - length) * weights + length * target
         total = weights.sum()
         marginal = ((1 - length) * marginal + length * target_marginal) / total
-        point = Point(weights / total, marginal, (share / marginal) @ likelihood)
+        point = Iterate(weights / total, marginal, (share / marginal) @ likelihood)
         return _State(point, support, now.point.excess, now.steps + 1)
 
     uniform = evaluate(likelihood, share, jnp.full(size, 1 / size))

@@ -18,7 +18,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from . import store
 from .devices import beside, default_device, is_one_device, on_cpu, placements
-from .fingerprints import Source
+from .fingerprints import SourceState
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -38,13 +38,13 @@ _IDLE_SETTINGS = (
     "jax_persistent_cache",
 )
 
-_sources: list[Source] = []
+_sources: list[SourceState] = []
 _finding = threading.Lock()
 
 
 def keep_programs_of(package: str) -> None:
     """Keep on disk the programs that this package's source settles. Call it as its import ends."""
-    _sources.append(Source(package))
+    _sources.append(SourceState(package))
 
 
 class _Signature(NamedTuple):

@@ -28,7 +28,7 @@ class ForeignError(Exception):
     """A value whose meaning the package's source does not settle."""
 
 
-class Source:
+class SourceState:
     """A package as it stood when its import ended: its files, and what its names were bound to."""
 
     def __init__(self, package: str):
