@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .clusters import ByGroup
 from .derivatives import first_order_only
 
 Influence = Float[Array, "*batch rank"]
@@ -53,6 +54,7 @@ class Readings(NamedTuple):
     covariance: Float[Array, "rank rank"]
     skewness: Float[Array, "cells rank"]
     grouping: Float[Array, "rank rank"]
+    clustered: Float[Array, "rank rank"] | None = None
 
     @classmethod
     def of(
@@ -62,26 +64,41 @@ class Readings(NamedTuple):
         counts: Table,
         spare: Table,
         cut_errors: Float[Array, "strata cells-1"],
+        cluster_errors: ByGroup | None = None,
+        design_effect: Float[Array, ""] | float = 1.0,
     ) -> "Readings":
-        """The readings of the basis `scales` · `directions`. Spare units add only to its spread."""
+        """The readings of the basis `scales` · `directions`. Spare units add only to its spread.
+
+        With clusters, spare and rare units come `design_effect` at a time.
+        """
         basis = scales[..., None] * directions
         n, units = counts.sum(), counts.sum(1, keepdims=True)
         sums = jnp.einsum("sc,scr->sr", counts, basis)
         # A stratum's size is fixed by the noise, so only the spread within it is random.
         centred = basis - (sums / jnp.where(units > 0, units, 1))[:, None]
         covariance = jnp.einsum("sc,sci,scj->ij", counts + spare, centred, centred) / n**2
+        clustered = None
+        if cluster_errors is not None:
+            moves = jnp.einsum("scg,scr->gr", cluster_errors, basis)
+            unseen = jnp.einsum("sc,sci,scj->ij", spare, centred, centred)
+            clustered = moves.T @ moves + unseen * (design_effect / n) ** 2
         # Its cubes sum to third cumulants: the plug-in's, as the sample knows no empty cell's.
-        rarity = jnp.minimum(scales / n, _FEWEST_UNITS**-0.5)
+        rarity = jnp.minimum(scales * design_effect / n, _FEWEST_UNITS**-0.5)
         skewness = (jnp.cbrt(rarity + 1e-200)[..., None] * directions).reshape(rarity.size, -1)
 
         # Cauchy–Schwarz turns Σ error·|step of Q| into a quadratic form.
         steps = jnp.diff(basis, axis=1)
         sizes = jnp.sqrt(jnp.sum(steps**2, axis=-1) + 1e-200)
         grouping = jnp.einsum("sc,sci,scj->ij", cut_errors / sizes, steps, steps)
-        return cls(sums.sum(0) / n, covariance, skewness, jnp.sum(cut_errors * sizes) * grouping)
+        grouping *= jnp.sum(cut_errors * sizes)
+        return cls(sums.sum(0) / n, covariance, skewness, grouping, clustered)
 
     def se(self, influence: Influence) -> Float[Array, "*batch"]:
-        return _root_form(self.covariance, influence)
+        """Clusters never lower it, since a few of them may agree by chance."""
+        own = _root_form(self.covariance, influence)
+        if self.clustered is None:
+            return own
+        return jnp.maximum(own, _root_form(self.clustered, influence))
 
     def lean(self, influence: Influence) -> Float[Array, "*batch"]:
         """How fast the estimator's variance grows with its mean: 1 for a Poisson count."""

@@ -1,6 +1,7 @@
 """What every localization shares."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -15,6 +16,15 @@ class Localization(eqx.Module):
     """A set of priors that holds the true one with probability at least 1 − alpha."""
 
     bins: eqx.AbstractVar[Numbers | None]
+    allows_clusters: ClassVar[bool] = False
+    """Whether `constraint` heeds `cells.clusters`. If not, clustered data are refused."""
+
+    def require_suited(self, cells: Cells) -> None:
+        if cells.clusters is not None and not self.allows_clusters:
+            raise ValueError(
+                f"{type(self).__name__} needs independent units, and these data have clusters. "
+                "Use DensityBand(), ChiSquared() or DKW()."
+            )
 
     @abc.abstractmethod
     def describe(self) -> str:

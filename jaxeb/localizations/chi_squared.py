@@ -1,12 +1,13 @@
 """Pearson's χ² set on the cell probabilities."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.kernels.chi_squared import upper_quantile
+from jaxeb.kernels.clusters import ByGroup, quadratic_quantile
 from jaxeb.kernels.sets import ChiSquaredBall
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers
@@ -18,6 +19,7 @@ _MOST_CELLS = 24
 _GROUPS = 3
 # Not a whole number, so that whole counts are never on the edge of a merge.
 _FEWEST_UNITS = 14.5
+_FEWEST_EFFECTIVE = 7.3
 _UNITS_PER_ERROR = 100.0
 
 
@@ -26,9 +28,11 @@ class ChiSquared(Localization):
 
     `bins` gives exactly those cells, however thin. By default, neighbours are merged into at most
     24 cells of 15 units or more, kept apart by noise where there are units enough.
+    With clusters the cells are larger, and the quantile is that of the statistic's estimated law.
     """
 
     bins: Numbers | None
+    allows_clusters: ClassVar[bool] = True
 
     def __init__(self, bins: Any = None):
         self.bins = as_bins(bins)
@@ -38,25 +42,32 @@ class ChiSquared(Localization):
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
         ball = _merged_ball if self.bins is None else _given_ball
-        return ball(cells.at_or_default(self.bins), alpha)
+        cells = cells.at_or_default(self.bins)
+        return ball(cells, alpha, cells.cluster_errors(alpha))
 
 
 @quick_jit
-def _given_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
+def _given_ball(cells: Cells, alpha: ArrayLike, by_group: ByGroup | None) -> ChiSquaredBall:
     cells = cells.pooled()
     counts, probabilities = cells.counts[0], cells.probabilities[0]
     possible = (counts > 0) | (probabilities.max(1) > 0)
     threshold = upper_quantile(alpha, jnp.maximum(possible.sum() - 1, 1), counts.size)
+    if by_group is not None:
+        threshold = jnp.maximum(threshold, _clustered_quantile(counts, by_group.sum(0), alpha))
     errors = jnp.pad(cells.cut_errors[0], 1)
     return _ball(counts, probabilities, errors[:-1] + errors[1:], threshold)
 
 
 @quick_jit
-def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
+def _merged_ball(cells: Cells, alpha: ArrayLike, by_group: ByGroup | None) -> ChiSquaredBall:
     strata, width = cells.counts.shape
     # A cell must also be large beside the error in its probability.
     worst_error = cells.n * cells.cut_errors.sum(0).max()
     fewest = jnp.maximum(_FEWEST_UNITS, jnp.minimum(_UNITS_PER_ERROR * worst_error, cells.n / 50))
+    if by_group is not None:
+        fewest = jnp.maximum(
+            fewest, jnp.minimum(_FEWEST_EFFECTIVE * cells.design_effect, cells.n / 5)
+        )
     member = _noise_groups(cells, fewest)
     counts, errors = member @ cells.counts, member @ cells.cut_errors
     used = counts.sum(1) > 0
@@ -83,7 +94,22 @@ def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     # statistic's tail. In simulations this factor restores the level down to 15 units a cell.
     sparseness = (1 / jnp.where(counts > 0, counts, jnp.inf)).sum() / closes.sum()
     threshold = (1 + 2 * sparseness) * upper_quantile(alpha, jnp.maximum(ends.sum(), 1), size)
-    return _ball(counts, probabilities, errors, jnp.where(thin, 1 / alpha, threshold))
+    threshold = jnp.where(thin, cells.design_effect / alpha, threshold)
+    if by_group is not None:
+        merged = jax.ops.segment_sum(
+            jnp.tensordot(member, by_group, 1).reshape(closes.size, -1), index, size
+        )
+        factor = 1 + 2 * sparseness * cells.design_effect
+        threshold = jnp.maximum(threshold, factor * _clustered_quantile(counts, merged, alpha))
+    return _ball(counts, probabilities, errors, threshold)
+
+
+def _clustered_quantile(
+    counts: Array, by_group: Float[Array, "cells groups"], alpha: ArrayLike
+) -> Array:
+    """Pearson's statistic is then a weighted sum of χ² variables (Rao and Scott 1981)."""
+    scaled = by_group * counts.sum() / jnp.sqrt(jnp.where(counts > 0, counts, 1.0))[:, None]
+    return quadratic_quantile(scaled.T @ scaled, alpha)
 
 
 def _noise_groups(cells: Cells, fewest: Array) -> Float[Array, "groups strata"]:

@@ -12,12 +12,12 @@ _MOST_GROUPING_ERROR = 0.05
 
 
 def default_localization(summary: Summary | None) -> Localization:
-    """For F-localization intervals."""
-    return (
-        ChiSquared()
-        if summary is None or (summary.discrete and not _is_blurred(summary))
-        else DKW()
-    )
+    """For F-localization intervals. With clusters DKW must allow for the worst dependence."""
+    if summary is None:
+        return ChiSquared()
+    if summary.is_clustered:
+        return DensityBand() if summary.template.additive_noise else ChiSquared()
+    return ChiSquared() if summary.discrete and not _is_blurred(summary) else DKW()
 
 
 def default_pilot(summary: Summary | None) -> Localization:

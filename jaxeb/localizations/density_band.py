@@ -1,7 +1,7 @@
 """A bootstrap band on the smoothed marginal density, or on the probabilities of counts."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import as_key, require
+from jaxeb.kernels.clusters import ByGroup
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete
@@ -31,12 +32,14 @@ class DensityBand(Localization):
     The band is held on [`lower`, `upper`], by default the central 99% of the data. The model is
     smoothed by the same kernel, so there is no bias. For counts the band is on the probability of
     each cell. `key` changes the bootstrap's fixed draws. The level is asymptotic.
+    With clusters the bootstrap draws a multiplier for each of them.
     """
 
     lower: Numbers | None
     upper: Numbers | None
     key: Array | None
     bins: None
+    allows_clusters: ClassVar[bool] = True
 
     def __init__(self, lower: Any = None, upper: Any = None, key: Any = None):
         self.lower, self.upper = _end(lower, "lower"), _end(upper, "upper")
@@ -53,7 +56,9 @@ class DensityBand(Localization):
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
         cells = cells.at_or_default(None)
-        return _band(self, cells, alpha, _fixed_draws(cells.counts.shape[-1]))
+        by_group = cells.cluster_errors(alpha)
+        size = cells.counts.shape[-1] if by_group is None else DEFAULT_CUTS + 1
+        return _band(self, cells, alpha, _fixed_draws(size), by_group)
 
 
 def _end(value: Any, name: str) -> Numbers | None:
@@ -73,18 +78,27 @@ def _fixed_draws(cells: int) -> Float[np.ndarray, "cells draws"]:
 
 
 @quick_jit
-def _band(band: DensityBand, cells: Cells, alpha: ArrayLike, draws: Numbers) -> Band:
+def _band(
+    band: DensityBand, cells: Cells, alpha: ArrayLike, draws: Numbers, by_group: ByGroup | None
+) -> Band:
     cells = cells.pooled()
     weights, live = (_cell_rows if cells.discrete else _kernel_rows)(band, cells)
     observed = cells.counts[0] / cells.n
     if band.key is not None:
         # Each cell has its own draws however much padding follows it.
-        draws = jax.random.normal(band.key, (DEFAULT_CUTS + 1, _DRAWS))[: observed.size]
-    radius = _radius(weights, observed, cells.n, jnp.asarray(alpha), draws)
+        draws = jax.random.normal(band.key, (DEFAULT_CUTS + 1, _DRAWS))[: len(draws)]
+    centre = weights @ observed
+    root = jnp.where(observed > 0, jnp.sqrt(jnp.where(observed > 0, observed, 1.0) / cells.n), 0.0)
+    radius = _radius(weights, centre, (weights - centre[:, None]) * root, cells.n, alpha, draws)
+    if by_group is not None:
+        loadings = weights @ by_group.sum(0)
+        radius = jnp.maximum(
+            radius, _radius(weights, centre, loadings, cells.effective_n, alpha, draws)
+        )
     return padded_band(
         live,
         weights @ cells.probabilities[0],
-        weights @ observed,
+        centre,
         radius + cells.error_of(weights[:, None, :]),
     )
 
@@ -135,15 +149,17 @@ def _kernel_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " 
 
 
 def _radius(
-    weights: Float[Array, "rows cells"], observed: Array, n: Array, alpha: Array, draws: Numbers
+    weights: Float[Array, "rows cells"],
+    centre: Array,
+    loadings: Float[Array, "rows sources"],
+    n: Array,
+    alpha: ArrayLike,
+    draws: Numbers,
 ) -> Float[Array, ""]:
     """The 1 − alpha quantile of the largest error over the rows, from Gaussian multipliers."""
-    centre = weights @ observed
-    root = jnp.where(observed > 0, jnp.sqrt(jnp.where(observed > 0, observed, 1.0) / n), 0.0)
-    loadings = (weights - centre[:, None]) * root
     variance = (loadings**2).sum(1) + 1e-12 * (weights.max() / n) ** 2 + 1e-200
     scale = jnp.sqrt(variance.max())
-    largest = jnp.sort(jnp.abs(loadings @ draws).max(0)) / scale
+    largest = jnp.sort(jnp.abs(loadings @ draws[: loadings.shape[1]]).max(0)) / scale
 
     # A weighted mean of neighbouring ranks is smooth in alpha, and steadier than one rank.
     drawn = jnp.maximum(alpha, _SMALLEST_DRAWN_ALPHA)

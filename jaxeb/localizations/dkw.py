@@ -1,9 +1,9 @@
 """The Dvoretzky–Kiefer–Wolfowitz band on the distribution function."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
@@ -18,9 +18,11 @@ class DKW(Localization):
 
     With unequal noise the band is on the average distribution function, and 2 becomes 2e.
     It is held at `bins`, or by default at up to 255 quantiles of the data.
+    With clusters it is a wider band, which holds whatever the dependence within them.
     """
 
     bins: Numbers | None
+    allows_clusters: ClassVar[bool] = True
 
     def __init__(self, bins: Any = None):
         self.bins = as_bins(bins)
@@ -37,9 +39,17 @@ def _band(cells: Cells, alpha: ArrayLike) -> Band:
     cells = cells.pooled()
     log_constant = jnp.log(2.0) + jnp.where(cells.identical, 0.0, 1.0)
     radius = jnp.sqrt((log_constant - jnp.log(alpha)) / (2 * cells.n))
+    if cells.clusters is not None:
+        radius = _clustered_radius(cells.clusters.effective_number, alpha)
     return padded_band(
         jnp.isfinite(cells.cuts),
         jnp.cumsum(cells.probabilities[0, :-1], axis=0),
         jnp.cumsum(cells.counts[0, :-1]) / cells.n,
         radius + cells.cut_errors[0],
     )
+
+
+def _clustered_radius(clusters: Array, alpha: ArrayLike) -> Array:
+    """Hoeffding's bound for the clusters at k true quantiles, and the 1 / k that lies between."""
+    k = 10 * jnp.sqrt(clusters)
+    return jnp.sqrt(jnp.log(2 * k / alpha) / (2 * clusters)) + 1 / k

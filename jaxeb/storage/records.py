@@ -22,6 +22,7 @@ from jaxeb.families.student import Part
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.solver import Solver
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods import Method
 from jaxeb.methods.base import as_level
 from jaxeb.mixture.fit import Fit
@@ -32,10 +33,11 @@ from jaxeb.summary import Summary
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.observed import MOST_ROWS, flat
 from jaxeb.summary.t_laws import MOMENTS_PER_LAW
-from jaxeb.summary.tally import Tally
+from jaxeb.summary.tally import ClusterTally, Tally
 
-# A file does not say how many strata of noise it has, so this number is part of the format.
-STRATA = 16
+# A file does not say how many strata of noise, or slots and groups of clusters, it has. So these
+# numbers are part of the format.
+STRATA, SLOTS, GROUPS = 16, 16381, 251
 
 
 class AnalysisRecord(NamedTuple):
@@ -112,6 +114,7 @@ class SummaryRecord(NamedTuple):
     variances: VariancePrior | None
     nearby_variances: Any
     observed: Any
+    clusters: Any
 
     @classmethod
     def of(cls, summary: Summary) -> "SummaryRecord":
@@ -135,6 +138,7 @@ class SummaryRecord(NamedTuple):
             variances=summary.variances,
             nearby_variances=None if nearby is None else np.stack(nearby),
             observed=None if summary.observed is None else _as_table(summary.observed),
+            clusters=tally.clusters and ClustersRecord.made(layout.clusters, tally.clusters),
         )
 
     def restored(self) -> Summary:
@@ -168,6 +172,10 @@ class SummaryRecord(NamedTuple):
             reach=array("reach", 2),
             valid=np.asarray(True),
         )
+        if self.clusters is not None:
+            _require_types(self, clusters=ClustersRecord)
+            layout = layout._replace(clusters=self.clusters.listed)
+            tally = tally._replace(clusters=self.clusters.tally(tally.counts))
         if any((cuts[1:] < cuts[:-1]).any() for cuts in (layout.cuts, layout.noise_edges)):
             raise ValueError("the summary's cuts are out of order")
         if tally.counts.min() < 0 or not 0 < tally.counts.sum() < math.inf:
@@ -177,6 +185,39 @@ class SummaryRecord(NamedTuple):
             priors = [VariancesRecord(*each).restored() for each in zip(*nearby, strict=True)]
             nearby = VariancePrior(*np.stack(priors, axis=1))
         return Summary(self.family.template, layout, tally, self.variances, nearby, observed)
+
+
+class ClustersRecord(NamedTuple):
+    """Few entries of the table by stratum, cell and group are not 0: they lie `steps` apart."""
+
+    listed: Any
+    sizes: Any
+    steps: Any
+    counts: Any
+
+    @classmethod
+    def made(cls, listed: Any, tally: ClusterTally) -> "ClustersRecord":
+        flat = np.ravel(tally.counts)
+        places = np.flatnonzero(flat)
+        return cls(listed, tally.sizes, np.diff(places, prepend=-1), flat[places])
+
+    @classmethod
+    def of(cls, record: "ClustersRecord") -> "ClustersRecord":
+        return record
+
+    def restored(self) -> "ClustersRecord":
+        if (np.shape(self.listed), np.shape(self.sizes)) != ((GROUPS,), (SLOTS,)):
+            raise ValueError("the summary's clusters are not of the right shape")
+        for name in ("sizes", "steps", "counts"):
+            non_negative(name, getattr(self, name)).enforce()
+        return self
+
+    def tally(self, totals: Numbers) -> ClusterTally:
+        counts = np.zeros((*totals.shape, GROUPS))
+        counts.reshape(-1)[np.cumsum(self.steps).astype(int) - 1] = self.counts
+        if not (np.allclose(counts.sum(2), totals) and np.isclose(self.sizes.sum(), totals.sum())):
+            raise ValueError("the summary's clusters do not add up to its counts")
+        return ClusterTally(counts, self.sizes)
 
 
 def _as_table(rows: Sample) -> np.ndarray:

@@ -32,7 +32,7 @@ from jaxeb.summary import Summary
 
 VERSION = 2
 # By version, the fields that it added to older entries. In earlier files they read as None.
-ADDED = {2: {"Summary": ("variances", "nearby_variances", "observed")}}
+ADDED = {2: {"Summary": ("variances", "nearby_variances", "observed", "clusters")}}
 
 
 class Entry(NamedTuple):
@@ -84,6 +84,7 @@ ENTRIES = {
     "Analysis": _record(Analysis, records.AnalysisRecord),
     "Fit": _record(Fit, records.FitRecord),
     "Summary": _record(Summary, records.SummaryRecord),
+    "Clusters": _record(records.ClustersRecord, records.ClustersRecord),
     "Prior": _arguments(priors.Prior, "priors", "weights"),
     "ModeratedPrior": _record(ModeratedPrior, records.ModeratedPriorRecord),
     "VariancePrior": _record(VariancePrior, records.VariancesRecord),

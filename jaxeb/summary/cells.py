@@ -1,14 +1,16 @@
 """Observed counts beside their probabilities under each component of a prior class."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
+from jaxeb.kernels.clusters import FEWEST_CLUSTERS, FEWEST_EFFECTIVE, ByGroup, Clustering
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts, take
 
 
@@ -25,6 +27,7 @@ class Cells(eqx.Module):
         by_rate: whether the cuts are on z / noise, as they are for large counts.
         noise: a typical standard error, exposure or number of trials.
         identical: whether all units have the same noise.
+        clusters: the counts again by group of clusters, if units may depend on each other.
     """
 
     counts: Float[Array, "strata cells"]
@@ -36,10 +39,38 @@ class Cells(eqx.Module):
     noise: Float[Array, ""]
     identical: Array
     discrete: bool = eqx.field(static=True)
+    clusters: Clustering | None = None
 
     @property
     def n(self) -> Float[Array, ""]:
         return self.counts.sum()
+
+    @property
+    def design_effect(self) -> Float[Array, ""] | float:
+        """How many units are worth one independent unit."""
+        return 1.0 if self.clusters is None else self.clusters.design_effect
+
+    @property
+    def effective_n(self) -> Float[Array, ""]:
+        return self.n if self.clusters is None else self.n / self.design_effect
+
+    def cluster_errors(self, alpha: ArrayLike) -> ByGroup | None:
+        """`Clustering.errors`, if there are clusters. Too few are refused where that is known."""
+        if (clusters := self.clusters) is None:
+            return None
+        number, effective = concrete(clusters.number), concrete(clusters.effective_number)
+        if (
+            number is not None
+            and effective is not None
+            and not (number >= FEWEST_CLUSTERS and effective >= FEWEST_EFFECTIVE)
+        ):
+            raise ValueError(
+                f"There are too few clusters to estimate the variance between them: {number:.0f}, "
+                f"whose sizes make them worth {effective:.1f} equal ones. That takes "
+                f"{FEWEST_CLUSTERS} clusters, worth {FEWEST_EFFECTIVE}; and as many in each half of "
+                "a split sample. FLocalization(DKW()), or --method floc=dkw, holds for any number."
+            )
+        return _errors(clusters, alpha)
 
     def at(self, bins: Any) -> "Cells":
         """The cells that `bins` make, which must be among the cuts. None changes nothing."""
@@ -61,6 +92,7 @@ class Cells(eqx.Module):
             counts=self.counts.sum(0, keepdims=True),
             probabilities=self.probabilities.sum(0, keepdims=True),
             cut_errors=self.cut_errors.sum(0, keepdims=True),
+            clusters=self._recounted(lambda counts: counts.sum(0, keepdims=True)),
         )
 
     def error_of(self, q: Float[Array, "*batch strata cells"]) -> Float[Array, " *batch"]:
@@ -78,7 +110,14 @@ class Cells(eqx.Module):
             probabilities=regroup(self.probabilities, self.cuts, cuts),
             cuts=cuts,
             cut_errors=jnp.pad(self.cut_errors, ((0, 0), (0, 1)))[:, index],
+            clusters=self._recounted(lambda counts: regroup(counts, self.cuts, cuts)),
         )
+
+    def _recounted(self, change: Callable[[Array], Array]) -> Clustering | None:
+        return self.clusters and self.clusters._replace(counts=change(self.clusters.counts))
+
+
+_errors = quick_jit(Clustering.errors)
 
 
 def regroup(table: Numbers, cuts: Numbers, coarse: Numbers) -> Array:

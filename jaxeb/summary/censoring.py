@@ -46,7 +46,7 @@ def uncensored(layout: Layout, sample: Sample) -> Sample:
     if is_traced((sample, layout)):
         z = namespace(sample, layout).where(sample.is_valid() & ~straddled, z, np.nan)
     family = sample.plain() if sample.selection() is None else sample.template
-    return family.replace(z=z, noise=sample.noise, counts=sample.counts)
+    return family.with_rows(sample).replace(z=z)
 
 
 def _stand_ins(sample: Sample) -> Numbers:

@@ -1,6 +1,6 @@
 """Where the pass over the data cuts the observations and the noise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from jaxeb.samples import Sample
 from jaxeb.summary.cuts import keep, normal_score_shares, piecewise_constant, take
 
 STRATA = 16
+# Clusters are counted apart in this many slots, and by cell in this many groups of slots. Both are
+# prime, so that labels with a pattern still spread.
+SLOTS, GROUPS = 16381, 251
 _NOISE_QUANTILES = 512
 # A t law is slow to compute, and this many leave errors that a sample of 65,536 cannot feel.
 _MODERATED_QUANTILES = 64
@@ -27,6 +30,7 @@ class Layout(NamedTuple):
 
     A unit is in level l if `noise_edges[l - 1] < noise <= noise_edges[l]`. Its cell is that of
     `z * rescale[l]` among `cuts`: z itself, or with `by_rate` nearly z / noise.
+    The sorted `clusters`, if the units have any, are those with a group to themselves.
     """
 
     cuts: Numbers
@@ -36,6 +40,14 @@ class Layout(NamedTuple):
     stratum: Numbers
     rescale: Numbers
     by_rate: Numbers
+    clusters: Numbers | None = None
+
+    def slots(self, clusters: Numbers) -> Numbers:
+        """A cluster's slot depends on nothing but the layout, so chunks and summaries agree."""
+        xp = namespace(self, clusters)
+        listed: Any = self.clusters
+        place = xp.searchsorted(listed, clusters)
+        return xp.where(take(listed, place) == clusters, place, clusters % SLOTS)
 
 
 def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
@@ -44,7 +56,13 @@ def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
     edges, stratum = _plan_noise(rows.noise, _MODERATED_QUANTILES if few else _NOISE_QUANTILES)
     # A censored range is a range of z, which cuts on a rate would pass through.
     noise = rows.noise if rows.ranges() is None else np.ones(())
-    return _plan_values(rows.z, noise, edges, stratum, bins, rows.discrete, partial)
+    layout = _plan_values(rows.z, noise, edges, stratum, bins, rows.discrete, partial)
+    return layout if rows.clusters is None else layout._replace(clusters=_listed(rows.clusters))
+
+
+@piecewise_constant
+def _listed(clusters: Numbers) -> Numbers:
+    return take(keep(clusters.reshape(-1)), np.arange(GROUPS))
 
 
 @piecewise_constant

@@ -95,7 +95,9 @@ def summarize(
             if layout is None:
                 read, missing = read + math.prod(chunk.shape), missing + usable_rows(chunk)[1]
                 continue
-            observed = observed_rows(chunk, observed)
+            if (chunk.clusters is None) != (layout.clusters is None):
+                raise ValueError("Give clusters= for all the rows of one summary, or for none.")
+            observed = observed_rows(chunk.replace(clusters=None), observed)
             for part, rows, gaps in tallies(layout, uncensored(layout, chunk), mesh):
                 if part is not None:
                     total = part if total is None else add(layout, total, part)
@@ -162,7 +164,7 @@ def _checked(sample: Any) -> Sample:
     if sample.whole_noise and is_traced(sample.noise):
         message = f"Cannot differentiate in {sample.noise_name}, which are whole numbers."
         sample = sample.replace(noise=refuse_derivative(sample.noise, message))
-    return placed(sample.replace(covariates=None, clusters=None))
+    return placed(sample.replace(covariates=None))
 
 
 @contextlib.contextmanager

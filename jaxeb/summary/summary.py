@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.families.variances import VariancePrior
+from jaxeb.kernels.clusters import Clustering
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.models import require_compatible
@@ -16,7 +17,7 @@ from jaxeb.samples import Sample
 from jaxeb.samples.selected import require_common_noise
 from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import choose_cuts, keep
-from jaxeb.summary.layout import Layout
+from jaxeb.summary.layout import GROUPS, Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
 from jaxeb.summary.observed import CountedRows, merged, padded
 from jaxeb.summary.t_laws import first_df, with_df
@@ -85,6 +86,19 @@ class Summary(eqx.Module):
     def equal_noise(self) -> bool:
         """Whether the noise was given as one number for all units."""
         return self.tally.lowest.shape[-1] == 1
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.tally.clusters is not None
+
+    def describe_clusters(self) -> str:
+        """What follows a method's guarantee. Many clusters share slots, and are undercounted."""
+        if (clusters := self.tally.clusters) is None:
+            return ""
+        sizes = concrete(clusters.sizes)
+        number = "" if sizes is None or sizes.ndim > 1 else f"{np.count_nonzero(sizes):,} "
+        at_least = "at least " * bool(number and np.count_nonzero(sizes) > GROUPS)
+        return f", with dependence within {at_least}{number}clusters"
 
     def common_noise(self) -> Numbers:
         """The noise that all units have, or NaN."""
@@ -182,7 +196,7 @@ def _cells(summary: Summary, priors: PriorClass) -> Cells:
         errors = levels.errors(jnp.append(cuts, _HIGH_RATE)).sum(0)
         accurate = errors[:-1] <= jnp.maximum(errors[-1], 0.1 / jnp.sqrt(summary.n))
         cuts = default_cuts = keep(cuts, accurate | ~layout.by_rate)
-    below = levels.cumulative_shares(cuts, priors)
+    below, own = levels.cumulative_shares(cuts, priors), tally.clusters
     return Cells(
         counts=regroup(tally.counts, layout.cuts, cuts),
         probabilities=jnp.maximum(jnp.diff(below, axis=1, prepend=0.0), 0.0),
@@ -193,4 +207,7 @@ def _cells(summary: Summary, priors: PriorClass) -> Cells:
         noise=typical_noise(template, tally),
         identical=(tally.lowest.min() == tally.highest.max()) & (levels.needed.sum() == 1),
         discrete=summary.discrete,
+        clusters=None
+        if own is None
+        else Clustering.of(regroup(own.counts, layout.cuts, cuts), jnp.asarray(own.sizes)),
     )

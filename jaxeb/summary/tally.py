@@ -7,8 +7,15 @@ import numpy as np
 
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples import Sample
-from jaxeb.summary.layout import STRATA, Layout
+from jaxeb.summary.layout import GROUPS, SLOTS, STRATA, Layout
 from jaxeb.summary.t_laws import law_terms
+
+
+class ClusterTally(NamedTuple):
+    """Units by stratum, fine cell and group of clusters; and by slot."""
+
+    counts: Numbers
+    sizes: Numbers
 
 
 class Tally(NamedTuple):
@@ -27,6 +34,7 @@ class Tally(NamedTuple):
     highest: Numbers
     reach: Numbers
     valid: Numbers
+    clusters: ClusterTally | None = None
 
 
 def tally(layout: Layout, rows: Sample) -> Tally:
@@ -42,12 +50,23 @@ def tally(layout: Layout, rows: Sample) -> Tally:
     reach = xp.stack([-values.min(), values.max()])
     terms = law_terms(rows)
 
+    def by_cluster(place: Numbers, strata: int) -> ClusterTally:
+        slot = xp.broadcast_to(layout.slots(xp.asarray(rows.clusters)), z.shape)
+        counts = _scatter("add", place * GROUPS + slot % GROUPS, weights, strata * cells * GROUPS)
+        sizes = _scatter("add", slot, weights, SLOTS)
+        return ClusterTally(counts.reshape(strata, cells, GROUPS), sizes)
+
     if noise.ndim == 0:
+        clusters = (
+            None if rows.clusters is None else by_cluster(xp.searchsorted(layout.cuts, values), 1)
+        )
         counts = _histogram(layout.cuts, values, weights)
         moments = counts.sum() * xp.stack([xp.ones_like(x), x, x * x])
         sums = [xp.broadcast_to(weights * term, z.shape).sum() for term in terms]
         moments = xp.concatenate([moments, xp.asarray(sums)])
-        return Tally(counts[None], moments[:, None], noise[None], noise[None], reach, valid)
+        return Tally(
+            counts[None], moments[:, None], noise[None], noise[None], reach, valid, clusters
+        )
 
     cell = xp.searchsorted(layout.cuts, values)
     place = xp.asarray(layout.stratum)[level] * cells + cell
@@ -59,6 +78,7 @@ def tally(layout: Layout, rows: Sample) -> Tally:
         _scatter("max", level, noise, levels),
         reach,
         valid,
+        None if rows.clusters is None else by_cluster(place, STRATA),
     )
 
 
@@ -81,6 +101,7 @@ def add(layout: Layout, a: Tally, b: Tally) -> Tally:
         xp.maximum(a.highest, b.highest),
         xp.maximum(a.reach, b.reach),
         a.valid & b.valid & comparable,
+        jax.tree.map(xp.add, a.clusters, b.clusters),
     )
 
 
@@ -91,13 +112,15 @@ def _with_levels(layout: Layout, part: Tally) -> Tally:
     xp = namespace(layout, part)
     level = xp.searchsorted(layout.noise_edges, part.highest[0])
     here = xp.arange(layout.stratum.size) == level
+    own, clusters = (xp.arange(STRATA) == xp.asarray(layout.stratum)[level])[:, None], part.clusters
     return Tally(
-        part.counts * (xp.arange(STRATA) == xp.asarray(layout.stratum)[level])[:, None],
+        part.counts * own,
         part.moments * here,
         xp.where(here, part.lowest, np.inf),
         xp.where(here, part.highest, -np.inf),
         part.reach,
         part.valid,
+        clusters and clusters._replace(counts=clusters.counts * own[..., None]),
     )
 
 
