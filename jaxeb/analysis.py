@@ -129,7 +129,9 @@ class Analysis(eqx.Module):
 
     def _names(self) -> tuple[str, str]:
         summary: Any = self.summary
-        return self.method.describe(summary), self.method.guarantee(summary)
+        return self.method.describe(summary), self.method.guarantee(summary) + (
+            summary.describe_clusters() if summary else ""
+        )
 
     @property
     def _holds_all_priors(self) -> bool:
@@ -226,6 +228,8 @@ def prepare(
             return Analysis(engine, None, method, level, link((data, method, settings)))
     with eagerly(isinstance(data, Sample | Summary) and data, priors, method, settings):
         summary = _summary(data, method, mesh)
+        if summary.is_clustered and not method.allows_clusters:
+            raise ValueError(f"{type(method).__name__} needs independent units, not clusters.")
         sample = moderated(data, summary.variances) if isinstance(data, Sample) else None
         chosen = default_priors(sample or summary) if priors is None else priors
         inputs = Evidence(sample, summary, chosen), method, settings

@@ -155,7 +155,7 @@ def sensitivity(
     cells = {name: summary.cells(priors) for name, priors in named.items()}
     widest = summary.cells(default_priors(summary))
     first, second, _ = halves(widest, key, summary)
-    evidence = log_e_values([*cells.values()], widest, first.counts, second.counts)
+    evidence = log_e_values([*cells.values()], widest, *map(_independent_counts, (first, second)))
 
     ranks = {name: _rank(own) for name, own in cells.items()}
     analyses = _prepared(summary, named, method, ranks, options | {"level": level})
@@ -188,6 +188,10 @@ def _prepared(
                 options = options | {"rank": max(needed, ranks[name])}
             analyses[name] = prepare(summary, named[name], method, **options)
     return {name: analyses[name] for name in named if name in analyses}
+
+
+def _independent_counts(cells: Cells) -> Array:
+    return cells.counts if cells.clusters is None else cells.clusters.one_unit_each()
 
 
 def _rank(cells: Cells) -> int:

@@ -5,13 +5,14 @@ Q = √n f̄^(−1/2) P u. Its mean under the weights w is exactly uᵀ PᵀR w,
 under the plug-in marginal f̄.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from .clusters import ByGroup
+from .clusters import Clustering
 from .derivatives import first_order_only
 
 Influence = Float[Array, "*batch rank"]
@@ -44,7 +45,7 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def _root_form(form: Float[Array, "rank rank"], influence: Influence) -> Float[Array, "*batch"]:
     square = jnp.sum(influence @ form * influence, axis=-1)
-    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
+    return jnp.where(square <= 0, 0, jnp.sqrt(jnp.where(square <= 0, 1, square)))
 
 
 class Readings(NamedTuple):
@@ -54,7 +55,7 @@ class Readings(NamedTuple):
     covariance: Float[Array, "rank rank"]
     skewness: Float[Array, "cells rank"]
     grouping: Float[Array, "rank rank"]
-    clustered: Float[Array, "rank rank"] | None = None
+    clustered: Float[Array, "2 rank rank"] | None = None
 
     @classmethod
     def of(
@@ -64,12 +65,13 @@ class Readings(NamedTuple):
         counts: Table,
         spare: Table,
         cut_errors: Float[Array, "strata cells-1"],
-        cluster_errors: ByGroup | None = None,
-        design_effect: Float[Array, ""] | float = 1.0,
+        clusters: Clustering | None = None,
+        alpha: ArrayLike = 0.05,
     ) -> "Readings":
         """The readings of the basis `scales` · `directions`. Spare units add only to its spread.
 
-        With clusters, spare and rare units come `design_effect` at a time.
+        With clusters, spare and rare units come a design effect at a time, and the variance
+        allows for its own error in a test of size `alpha`.
         """
         basis = scales[..., None] * directions
         n, units = counts.sum(), counts.sum(1, keepdims=True)
@@ -77,11 +79,10 @@ class Readings(NamedTuple):
         # A stratum's size is fixed by the noise, so only the spread within it is random.
         centred = basis - (sums / jnp.where(units > 0, units, 1))[:, None]
         covariance = jnp.einsum("sc,sci,scj->ij", counts + spare, centred, centred) / n**2
-        clustered = None
-        if cluster_errors is not None:
-            moves = jnp.einsum("scg,scr->gr", cluster_errors, basis)
+        clustered, design_effect = None, 1.0 if clusters is None else clusters.design_effect
+        if clusters is not None:
             unseen = jnp.einsum("sc,sci,scj->ij", spare, centred, centred)
-            clustered = moves.T @ moves + unseen * (design_effect / n) ** 2
+            clustered = clusters.covariances(basis, alpha) + unseen * (design_effect / n) ** 2
         # Its cubes sum to third cumulants: the plug-in's, as the sample knows no empty cell's.
         rarity = jnp.minimum(scales * design_effect / n, _FEWEST_UNITS**-0.5)
         skewness = (jnp.cbrt(rarity + 1e-200)[..., None] * directions).reshape(rarity.size, -1)
@@ -95,10 +96,8 @@ class Readings(NamedTuple):
 
     def se(self, influence: Influence) -> Float[Array, "*batch"]:
         """Clusters never lower it, since a few of them may agree by chance."""
-        own = _root_form(self.covariance, influence)
-        if self.clustered is None:
-            return own
-        return jnp.maximum(own, _root_form(self.clustered, influence))
+        forms = [self.covariance, *(() if self.clustered is None else self.clustered)]
+        return functools.reduce(jnp.maximum, (_root_form(form, influence) for form in forms))
 
     def lean(self, influence: Influence) -> Float[Array, "*batch"]:
         """How fast the estimator's variance grows with its mean: 1 for a Poisson count."""

@@ -226,6 +226,61 @@ def default() -> list[Case]:
     ]
 
 
+def _in_clusters(
+    prior: Mixture, family: str, clusters: int, n: int, spread: float, sharing: float
+) -> Callable[[Rng], Sample]:
+    """Sizes are lognormal. A unit has its cluster's μ with the chance `sharing`."""
+
+    def simulate(rng: Rng) -> Sample:
+        shares = rng.lognormal(0, spread, clusters)
+        label = np.append(
+            np.arange(clusters), rng.choice(clusters, n - clusters, p=shares / shares.sum())
+        )
+        mu = np.where(rng.random(n) < sharing, prior.draw(rng, clusters)[label], prior.draw(rng, n))
+        if family == "poisson":
+            return eb.PoissonSample(rng.poisson(mu), clusters=label)
+        se = rng.uniform(0.5, 2.0, clusters)[label] if family == "cluster se" else 1.0
+        common = 0.3 if family == "shared noise" else 0.0
+        noise = rng.normal(np.sqrt(common) * rng.normal(size=clusters)[label], np.sqrt(1 - common))
+        return eb.NormalSample(mu + se * noise, se, clusters=label)
+
+    return simulate
+
+
+def clustered() -> list[Case]:
+    """Units that share their μ or a part of their noise, and the same data with no labels."""
+    grid, n = np.arange(61), 5000
+    real = eb.DiscretePriors((grid - 30) / 10), eb.NormalSample(np.arange(-2.0, 5)), 0.95
+    rates = eb.DiscretePriors(grid / 10), eb.PoissonSample(np.arange(7)), 1.45
+    bell = Mixture(np.exp(-(real[0].support ** 2) / 2), real[0].support)
+    sparse, decay = Mixture([0.9, 0.1], [0.0, 2.0]), Mixture(np.exp(-grid / 10), grid / 10)
+    table = [
+        ("50 equal, independent", bell, "normal", 50, 0.0, 0.0),
+        ("50 equal, one μ each", bell, "normal", 50, 0.0, 1.0),
+        ("50 unequal, one μ each", bell, "normal", 50, 1.0, 1.0),
+        ("50 unequal, one sparse μ each", sparse, "normal", 50, 1.0, 1.0),
+        ("50 unequal, shared noise", sparse, "shared noise", 50, 1.0, 0.0),
+        ("50 unequal, one se each", bell, "cluster se", 50, 1.0, 0.5),
+        ("50 unequal, Poisson", decay, "poisson", 50, 1.0, 1.0),
+        ("20 equal, one μ each", bell, "normal", 20, 0.0, 1.0),
+        ("1,000 unequal, one μ each", bell, "normal", 1000, 1.0, 1.0),
+    ]
+    methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
+    cases = []
+    for name, prior, family, clusters, spread, sharing in table:
+        priors, *at = rates if family == "poisson" else real
+        simulate = _in_clusters(prior, family, clusters, n, spread, sharing)
+        cases.append(Case("clusters", name, n, simulate, priors, _questions(prior, *at), methods))
+    return cases + [
+        case._replace(
+            name=f"{case.name}, unlabelled",
+            simulate=lambda rng, case=case: case.simulate(rng).replace(clusters=None),
+            methods={"AMARI": eb.AMARI()},
+        )
+        for case in (cases[0], cases[2])
+    ]
+
+
 def growing() -> list[Case]:
     """Poisson counts with rates uniform on (0, 2), and the posterior mean at z = 3."""
     counts, z = np.arange(30), np.array([3])
@@ -255,4 +310,4 @@ def growing() -> list[Case]:
 
 
 def all_cases() -> list[Case]:
-    return [*paper(), *hard(), *default(), *growing()]
+    return [*paper(), *hard(), *default(), *clustered(), *growing()]

@@ -89,4 +89,4 @@ def _with_legend(figure: Figure) -> Figure:
     return figure
 
 
-BY_PART = {"paper": paper, "hard": hard, "default": hard, "growing": growing}
+BY_PART = {"paper": paper, "hard": hard, "default": hard, "clusters": hard, "growing": growing}

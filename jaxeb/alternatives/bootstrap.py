@@ -1,7 +1,7 @@
 """The parametric bootstrap of the NPMLE (Karlis, Tzougas and Frangos 2018)."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -20,6 +20,7 @@ from jaxeb.methods.certified import compiled
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import Prior
 from jaxeb.summary import Summary
+from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.targets import Target
 
 _MOST_DRAWS = 100_000
@@ -31,6 +32,7 @@ class Bootstrap(Method):
     """Percentile intervals from NPMLEs of data sets simulated from the NPMLE.
 
     They leave out the NPMLE's bias, and can cover far less often than their level.
+    With clusters, the data sets are whole clusters drawn from the data with replacement.
 
     Args:
         draws: how many data sets to simulate and refit.
@@ -39,6 +41,7 @@ class Bootstrap(Method):
 
     draws: int = eqx.field(static=True)
     key: Array
+    allows_clusters: ClassVar[bool] = True
 
     def __init__(self, draws: int = 1000, key: Any = 0):
         self.draws = whole_between(draws, "draws", 2, _MOST_DRAWS)
@@ -53,6 +56,7 @@ class Bootstrap(Method):
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         _, summary, priors = evidence
         model = MixtureModel.of(summary, priors)
+        require_enough_clusters(summary.tally.clusters)
         if is_traced(model.cells):
             message = (
                 "Cannot differentiate a Bootstrap interval in the data or the class: its simulated "
@@ -73,7 +77,11 @@ def _refits(model: MixtureModel, weights: Array, key: Array, draws: Numbers) -> 
     shares = fitted / jnp.maximum(fitted.sum(1, keepdims=True), 1e-300)
 
     def refit(draw: Array) -> tuple[Array, Array]:
-        counts = jax.random.multinomial(jax.random.fold_in(key, draw), sizes, shares)
+        own = jax.random.fold_in(key, draw)
+        if cells.clusters is None:
+            counts = jax.random.multinomial(own, sizes, shares)
+        else:
+            counts = cells.clusters.resampled(own)
         fit = model.of_cells(dataclasses.replace(cells, counts=counts)).fit(_TOL)[0]
         status = jnp.where(fit.converged, int(Status.OK), int(Status.LOOSE))
         return jnp.asarray(model.prior(fit.weights).weights), status

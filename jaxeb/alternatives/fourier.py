@@ -25,6 +25,7 @@ from jaxeb.methods.regions import localize, require_localization
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import NormalLocationMixtures
 from jaxeb.summary import Cells, Summary
+from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.targets import LinearTarget, Target
 
 _CUTOFFS = 12
@@ -48,6 +49,7 @@ class Fourier(Method):
     pilot: Localization | None
     pilot_level: Numbers
     is_certified: ClassVar[bool] = True
+    allows_clusters: ClassVar[bool] = True
 
     def __init__(
         self, cutoff: Any = None, pilot: Localization | None = None, pilot_level: Any = 0.99
@@ -80,6 +82,7 @@ class Fourier(Method):
         region, status = localize(self.pilot or default_pilot(summary), cells, alpha, settings.rank)
         own = cells.at_or_default(None)
         estimator = _estimator(summary, own, self.cutoff)
+        require_enough_clusters(own.clusters)
         return _Engine(priors, settings, status, region, own, model.fit()[0].weights, estimator)
 
 
@@ -154,7 +157,13 @@ def _intervals(engine: _Engine, ratios: Ratios, psi: Array) -> Ends:
 
     # The sample's own variance misses a large Q in cells that happen to be empty.
     variances = variance(cells.counts / cells.n), variance(cells.probabilities @ engine.fitted)
-    se = jnp.sqrt(jnp.maximum(*variances) + 1e-300)
+    largest = jnp.maximum(*variances)
+    if cells.clusters is not None:
+        basis = jnp.moveaxis(q.reshape(count * cutoffs, *q.shape[2:]), 0, -1)
+        largest = jnp.maximum(
+            largest, cells.clusters.variances(basis, settings.alpha).reshape(count, cutoffs)
+        )
+    se = jnp.sqrt(largest + 1e-300)
     worst = (most - least) / 2 + cells.error_of(q)
     reach = half_width(worst, se, settings.alpha, all(settings.ends))
     estimate = jnp.tensordot(q, cells.counts) / cells.n + (least + most) / 2

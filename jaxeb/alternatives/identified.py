@@ -1,6 +1,6 @@
 """What binomial data leave open however many units there are."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,7 @@ class IdentifiedSet(Method):
     """
 
     prior: Prior | None = None
+    allows_clusters: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if self.prior is not None and not isinstance(self.prior, Prior):
@@ -117,6 +118,7 @@ def _band(prior: Prior, priors: PriorClass, trials: Array, scores: Numbers) -> B
 class _Given(Localization):
     bins: None
     band: Band
+    allows_clusters: ClassVar[bool] = True
 
     def describe(self) -> str:
         return "one marginal"

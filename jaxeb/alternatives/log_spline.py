@@ -1,7 +1,7 @@
 """Efron's g-modelling: a log-spline prior, with delta-method intervals."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -20,6 +20,7 @@ from jaxeb.kernels.alternatives.splines import (
     natural_basis,
     spline_knots,
 )
+from jaxeb.kernels.clusters import Clustering
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.staging.compiling import quick_jit
@@ -30,6 +31,7 @@ from jaxeb.mixture.model import MixtureModel, Outcomes
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples.distinct import distinct_rows, padded
 from jaxeb.summary import Summary
+from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.targets import Target
 
 _MOST_COLUMNS = 100
@@ -52,6 +54,7 @@ class LogSpline(Method):
     df: int = eqx.field(static=True)
     penalty: Numbers
     basis: Numbers | None
+    allows_clusters: ClassVar[bool] = True
 
     def __init__(self, df: int = 5, penalty: Any = 1.0, basis: Any = None):
         self.df = whole_between(df, "df", 1, _MOST_COLUMNS)
@@ -78,10 +81,15 @@ class LogSpline(Method):
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         sample, summary, priors = evidence
         basis, rows = self._basis(priors), None
-        if sample is not None and not summary.equal_noise:
+        if sample is not None and not (summary.equal_noise or summary.is_clustered):
             rows = distinct_rows(sample, _MOST_ENTRIES / priors.size)[0]
         model = MixtureModel.of(summary if rows is None else padded(rows), priors)
-        fit, status, impossible = _fit(model.outcomes(), basis, self.penalty, rows is None)
+        require_enough_clusters(summary.tally.clusters)
+        clusters = model.cells and model.cells.clusters
+        clustering = None if clusters is None else (clusters, settings.alpha)
+        fit, status, impossible = _fit(
+            model.outcomes(), basis, self.penalty, clustering, rows is None
+        )
         if units := concrete(impossible):
             raise ValueError(
                 f"{units:,.0f} observations have no probability under any component of "
@@ -117,9 +125,20 @@ def _spline(priors: PriorClass, df: int) -> tuple[Array, Array]:
 
 @functools.partial(quick_jit, heavy=lambda *_, **__: True, static=("exhaustive",))
 def _fit(
-    outcomes: Outcomes, basis: Any, penalty: Any, exhaustive: bool
+    outcomes: Outcomes,
+    basis: Any,
+    penalty: Any,
+    clustering: tuple[Clustering, Any] | None,
+    exhaustive: bool,
 ) -> tuple[SplineFit, Array, Array]:
     fit = fit_log_linear(outcomes.likelihood, outcomes.counts, basis, penalty, exhaustive)
+    forms = fit.covariance[None]
+    if clustering is not None:
+        clusters, alpha = clustering
+        influence = fit.influence.reshape(*clusters.counts.shape[:2], -1)
+        forms = jnp.concatenate([forms, clusters.covariances(influence, alpha)])
+    # The engine keeps no rows, and takes the largest variance that these give.
+    fit = fit._replace(covariance=forms, influence=fit.influence[:0])
     impossible = 0.0 if exhaustive else outcomes.impossible.sum()
     valid = jnp.isfinite(fit.covariance.sum()) & (penalty >= 0) & (impossible == 0)
     status = jnp.where(fit.converged, int(Status.OK), int(Status.LOOSE))
@@ -150,7 +169,7 @@ class _Engine(Engine):
             self, targets = refuse_derivative((self, targets), message)
         estimate, along = jax.linearize(lambda a: targets(self.prior_at(a)), self.fit.coefficients)
         slopes = jax.vmap(along, out_axes=1)(np.eye(self.basis.shape[1]))
-        variance = jnp.sum(slopes @ self.fit.covariance * slopes, axis=1)
+        variance = jnp.sum(slopes @ self.fit.covariance * slopes, axis=-1).max(0)
         reach = critical(self.settings) * jnp.sqrt(jnp.maximum(variance, 1e-300))
         gap = jnp.where(jnp.isfinite(estimate + reach), 0.0, jnp.nan)
         return Ends(estimate[:, None] + SIGNS * reach[:, None], estimate, gap)

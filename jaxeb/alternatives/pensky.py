@@ -36,6 +36,8 @@ class Pensky(Method):
     An interval is unbounded where the denominator's error δ₁ reaches 1/2, or a cell is empty.
     """
 
+    allows_clusters: ClassVar[bool] = True
+
     def describe(self, summary: Summary) -> str:
         return "Pensky"
 

@@ -27,6 +27,7 @@ class Robbins(Method):
     """
 
     interval: str = eqx.field(static=True, default="score")
+    allows_clusters: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if self.interval not in tuple(_INTERVALS):

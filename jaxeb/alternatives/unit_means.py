@@ -17,10 +17,14 @@ from jaxeb.alternatives.polynomials import coefficients
 from jaxeb.alternatives.shared import family_name
 from jaxeb.core.checks import require
 from jaxeb.kernels.alternatives.moments import log_rising, thinned
+from jaxeb.kernels.clusters import design_effect_of
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.methods.base import Ends, Engine, Evidence
 from jaxeb.samples import Sample
 from jaxeb.samples.distinct import distinct_rows, padded
+from jaxeb.samples.rows import usable_rows
+from jaxeb.summary.cells import require_enough_clusters
+from jaxeb.summary.layout import GROUPS
 from jaxeb.targets import PosteriorExpectation, PosteriorMean, PosteriorMoment, Target
 
 Scalar = Float[Array, ""]
@@ -32,7 +36,10 @@ _SAME_NOISE = 1e-6
 
 
 def unit_rows(evidence: Evidence, method: str, families: tuple[type[Sample], ...]) -> Sample:
-    """The distinct rows, with counts. Of selected samples only the Poisson is served."""
+    """The distinct rows, with counts. Of selected samples only the Poisson is served.
+
+    Clustered rows are all kept, with their group in place of their cluster.
+    """
     template = evidence.summary.template
     plain, names = template.plain(), " or ".join(family.__name__ for family in families)
     selected = template.selection() is not None and (plain.whole_noise or not plain.discrete)
@@ -45,7 +52,14 @@ def unit_rows(evidence: Evidence, method: str, families: tuple[type[Sample], ...
         )
     if evidence.sample.ranges() is not None:
         raise ValueError(f"{method} needs a {names}; got {family_name(evidence.sample)}.")
-    rows = distinct_rows(evidence.sample, _MOST_ROWS)[0]
+    sample, summary = evidence.sample.replace(covariates=None), evidence.summary
+    require_enough_clusters(summary.tally.clusters)
+    if sample.clusters is not None:
+        rows = usable_rows(sample.replace(clusters=summary.layout.slots(sample.clusters) % GROUPS))[
+            0
+        ]
+    else:
+        rows = distinct_rows(sample, _MOST_ROWS)[0]
     if rows is None:
         raise ValueError(
             f"{method} takes at most {_MOST_ROWS:,} distinct rows. Round the data and tabulate "
@@ -72,6 +86,20 @@ class UnitEngine(Engine):
     @abc.abstractmethod
     def one(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Array, Scalar]:
         """The ends and the estimate of E[μ^m | z], for m ≤ `most`. NaN ends mean no answer."""
+
+    def clustered(self, *target: Any) -> tuple[Array, Scalar]:
+        """`one`, with any clustered units counted as the independent ones that they are worth."""
+        if self.rows.clusters is None:
+            return self.one(*target)
+
+        def counted(counts: Array) -> tuple[Array, Scalar]:
+            return eqx.tree_at(lambda engine: engine.rows.counts, self, counts).one(*target)
+
+        counts, group = self.columns[2], jnp.asarray(self.rows.clusters, int)
+        influence = jnp.nan_to_num(jax.grad(lambda counts: counted(counts)[1])(counts))
+        return counted(
+            counts / design_effect_of(influence, counts, group, GROUPS, self.settings.alpha)
+        )
 
     def ends(self, targets: Target) -> Ends:
         if not isinstance(targets, Moments):
@@ -134,7 +162,7 @@ def _each(engine: UnitEngine, at: Sample, m: Array, most: int) -> Ends:
     columns = [jnp.asarray(x, float) for x in (at.z if z is None else z, noise, m)]
     # One target at a time holds only a few numbers for each row, and batches no factorisation.
     ends, estimate = jax.lax.map(
-        jax.checkpoint(lambda row: engine.one(row[0], row[1], row[2], most)), columns
+        jax.checkpoint(lambda row: engine.clustered(row[0], row[1], row[2], most)), columns
     )
     served = (m <= most) & ~jnp.isnan(ends).any(axis=1)
     return Ends(ends, estimate, jnp.where(served, 0.0, jnp.nan))

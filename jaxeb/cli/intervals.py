@@ -42,6 +42,7 @@ def intervals(
     trials: o.Trials = None,
     df: o.Df = None,
     counts: o.Counts = None,
+    cluster: o.Cluster = None,
     family: o.Family = None,
     selected: o.Selected = None,
     selected_abs: o.SelectedAbs = None,
@@ -77,10 +78,22 @@ def intervals(
     """Confidence intervals for a target such as E[μ | z]. They do not cover μ itself."""
     noise = {"se": se, "exposure": exposure, "trials": trials, "df": df}
     source = Source(
-        file, value, noise, counts, family, selected, selected_abs, decimal, encoding, sheet
+        file,
+        value,
+        noise,
+        counts,
+        family,
+        selected,
+        selected_abs,
+        decimal,
+        encoding,
+        sheet,
+        cluster,
     )
     if load is not None:
-        saved.refuse_beside_load(example=example, method=method, priors=priors, save=save)
+        saved.refuse_beside_load(
+            example=example, method=method, priors=priors, save=save, cluster=cluster
+        )
         if (file is not None) != per_row:
             raise ValueError("With --load, give a FILE of new rows and --per-row, or neither.")
     elif (file is None) == (example is None):
@@ -88,7 +101,7 @@ def intervals(
     if per_row and (at is not None or at_noise is not None):
         raise ValueError("--per-row takes the place of --at and --at-noise: give one or the other.")
     if example is not None:
-        if any([value, counts, family, selected, selected_abs, *noise.values()]):
+        if any([value, counts, cluster, family, selected, selected_abs, *noise.values()]):
             raise ValueError(
                 "An --example has its own columns and family: leave those options out."
             )

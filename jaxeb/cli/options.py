@@ -26,6 +26,14 @@ Exposure = Annotated[str | None, option("COL", "Exposures of Poisson counts, or 
 Trials = Annotated[str | None, option("COL", "Trials of binomial counts, or one number.")]
 Df = Annotated[str | None, option("COL", "Degrees of freedom, or one number.")]
 Counts = Annotated[str | None, option("COL", "How many units each row stands for.")]
+Cluster = Annotated[
+    str | None,
+    option(
+        "COL",
+        "Labels of groups whose rows may depend on each other. Confidence intervals allow for "
+        "that. shrink's columns, each given its own row alone, do not change.",
+    ),
+]
 Family = Annotated[
     str | None, option("NAME", f"{', '.join(COMMANDS)}. By default it follows the options above.")
 ]

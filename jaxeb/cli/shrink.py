@@ -22,6 +22,7 @@ def shrink(
     trials: o.Trials = None,
     df: o.Df = None,
     counts: o.Counts = None,
+    cluster: o.Cluster = None,
     family: o.Family = None,
     selected: o.Selected = None,
     selected_abs: o.SelectedAbs = None,
@@ -39,7 +40,17 @@ def shrink(
     """The input rows, in order, with each one's posterior mean, sd, interval and error rates."""
     noise = {"se": se, "exposure": exposure, "trials": trials, "df": df}
     source = Source(
-        file, value, noise, counts, family, selected, selected_abs, decimal, encoding, sheet
+        file,
+        value,
+        noise,
+        counts,
+        family,
+        selected,
+        selected_abs,
+        decimal,
+        encoding,
+        sheet,
+        cluster,
     )
     level = 0.95 if level is None else level
     as_level(level, "--level")

@@ -44,10 +44,11 @@ class Source(NamedTuple):
     decimal: str | None
     encoding: str | None
     sheet: str | None
+    cluster: str | None = None
 
     def read(self) -> Reading:
         """The sample has one row for each row of the table."""
-        from jaxeb.files import open_table, read_numbers
+        from jaxeb.files import open_table, read_labels, read_numbers
 
         if self.file is None:
             raise ValueError("Name the FILE to read.")
@@ -61,7 +62,8 @@ class Source(NamedTuple):
                 constants[option] = float(text)
         named = {"value": self.value, "counts": self.counts} | noise
         names = {key: name for key, name in named.items() if name and key not in constants}
-        table = open_table(self.file, [*names.values()], encoding=self.encoding, sheet=self.sheet)
+        wanted = [*names.values(), *filter(None, [self.cluster])]
+        table = open_table(self.file, wanted, encoding=self.encoding, sheet=self.sheet)
         if not self.value:
             listed = ", ".join(map(repr, table.names))
             raise ValueError(f"Name the column of observations with --value: one of {listed}.")
@@ -79,6 +81,8 @@ class Source(NamedTuple):
         if "counts" in columns:
             value.values[np.isnan(columns["counts"].values)] = np.nan
             arguments["counts"] = np.nan_to_num(columns["counts"].values, posinf=np.inf)
+        if self.cluster:
+            arguments["clusters"] = read_labels(table, self.cluster)
         if not (self.family or noise) and _look_like_counts(value.values, arguments.get("counts")):
             note("Every value is a count, so the family is poisson. --family normal overrides it.")
             family = COMMANDS["poisson"]
@@ -130,7 +134,10 @@ def describe(sample: Sample) -> str:
     units = np.sum(~is_missing(sample) * (1 if sample.counts is None else sample.counts))
     censored = f", {np.sum(np.less(*ends)):,} rows censored" if (ends := sample.ranges()) else ""
     selected = ", selected" if sample.selection() else ""
-    return f"Data: {units:,.10g} units of a {type(sample.plain()).__name__}{censored}{selected}"
+    family = type(sample.plain()).__name__
+    labels = None if sample.clusters is None else np.unique(sample.clusters[~is_missing(sample)])
+    clusters = "" if labels is None else f", in {labels.size:,} clusters"
+    return f"Data: {units:,.10g} units of a {family}{censored}{selected}{clusters}"
 
 
 def is_missing(sample: Sample) -> np.ndarray:

@@ -15,6 +15,8 @@ from jaxeb.samples.rows import usable_blocks
 
 _MOST_COMPONENTS = 3
 _BLOCK = 1 << 18
+# Clusters are folded into this many groups, a prime.
+_GROUPS = 4093
 # The size of a bin, in log variance and in log df.
 _STEP, _DF_STEP = 0.02, 0.1
 # Beyond this a variance is as good as known, and log gamma functions start to cancel.
@@ -68,7 +70,7 @@ def fit_variances(chunks: list[Any], for_intervals: bool = False) -> VarianceFit
         for chunk in chunks
     ]
     if not is_traced(chunks):
-        return _fitted(_table(chunks), for_intervals)
+        return _fitted(_table(chunks), for_intervals, _design_effect(chunks))
 
     def filled(prior: VariancePrior, nearby: VariancePrior | None) -> VarianceFit:
         # The shapes are fixed beforehand, so components and the first prior are repeated.
@@ -77,7 +79,7 @@ def fit_variances(chunks: list[Any], for_intervals: bool = False) -> VarianceFit
         return VarianceFit(_repeated(prior, _MOST_COMPONENTS), _stack(priors, _MOST_COMPONENTS + 1))
 
     def on_host(chunks: list[Sample]) -> VarianceFit:
-        return filled(*_fitted(_table(chunks), for_intervals))
+        return filled(*_fitted(_table(chunks), for_intervals, _design_effect(chunks)))
 
     message = (
         "Cannot differentiate the prior of the variances in the se, df or counts of a "
@@ -116,7 +118,27 @@ def _table(chunks: Iterable[Sample]) -> VarianceBins:
     return table
 
 
-def _fitted(table: VarianceBins, for_intervals: bool) -> VarianceFit:
+def _design_effect(chunks: list[Sample]) -> float:
+    """What clusters do to the variance of the mean log se, or of its spread if that is more."""
+    sums = np.zeros((5, _GROUPS))
+    for chunk in chunks:
+        for rows, _ in () if chunk.clusters is None else usable_blocks(chunk, _BLOCK):
+            if rows is not None and rows.clusters is not None:
+                counts = 1.0 if rows.counts is None else rows.counts
+                x, counts, group = np.broadcast_arrays(np.log(rows.noise), counts, rows.clusters)
+                sums += [np.bincount(group % _GROUPS, counts * x**k, _GROUPS) for k in range(5)]
+    if not (n := sums[0].sum()):
+        return 1.0
+    means, effects = sums.sum(1) / n, [1.0]
+    centred = np.polynomial.Polynomial([-means[1], 1])
+    for feature in (centred, centred**2 - (means[2] - means[1] ** 2)):
+        between = np.sum((feature.coef @ sums[: len(feature)]) ** 2)
+        within = n * (feature**2).coef @ means[: len(feature**2)]
+        effects.append(between / within if within > 1e-9 * n else 1.0)
+    return max(effects)
+
+
+def _fitted(table: VarianceBins, for_intervals: bool, design_effect: float) -> VarianceFit:
     """Smyth's (2004) moment estimate, unless BIC prefers a mixture."""
     from scipy.special import digamma, gammaincinv, logsumexp, polygamma
 
@@ -165,7 +187,12 @@ def _fitted(table: VarianceBins, for_intervals: bool) -> VarianceFit:
     if not for_intervals:
         return VarianceFit(best)
     # The fit with one more component shows the error of the mixture's form.
-    return VarianceFit(best, _stack([best, found, *_steps(best, table)], found.weights.size))
+    return VarianceFit(
+        best,
+        _stack(
+            [best, found, *_steps(best, table / [[design_effect], [1], [1]])], found.weights.size
+        ),
+    )
 
 
 def _steps(prior: VariancePrior, table: VarianceBins) -> list[VariancePrior]:

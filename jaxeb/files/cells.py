@@ -15,6 +15,7 @@ from jaxeb.files.table import Table
 _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", ".", "-", "–", "—"]
 # As C, Excel and SPSS print them, and then the codes of Stata and SAS.
 _MISSING += ["-nan", "#na", "#null!", *(f".{code}" for code in string.ascii_lowercase + "_")]
+_NO_LABEL = ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "."]
 _RELATIONS = {"<": r"^<\s*", "<=": r"^(<=|≤)\s*", ">": r"^>\s*", ">=": r"^(>=|≥)\s*|\s*\+$"}
 _TOTAL = re.compile(r"(?i)\b(totals?|sum|summe|gesamt|all)\b")
 _SPACES = " '’\u00a0\u202f"
@@ -46,6 +47,14 @@ def read_numbers(table: Table, names: Sequence[str], decimal: str | None = None)
     if _is_total(last_row, numbers):
         raise ValueError(f"The last row of {table.path} is a total of the others: delete it.")
     return numbers
+
+
+def read_labels(table: Table, name: str) -> np.ndarray:
+    """The column's cells as text, or None where they are empty or NA."""
+    index = table.position(name)
+    cells = pa.chunked_array([batch.column(index).cast(pa.string()) for batch in table.batches()])
+    text = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(text, pa.array(_NO_LABEL)), None, text).to_numpy()
 
 
 def _is_total(last_row: list[Any], numbers: list[Column]) -> bool:

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.kernels.chi_squared import upper_quantile
-from jaxeb.kernels.clusters import ByGroup, quadratic_quantile
+from jaxeb.kernels.clusters import Clustering, quadratic_quantile
 from jaxeb.kernels.sets import ChiSquaredBall
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.localizations.base import Localization
 from jaxeb.summary import Cells
+from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.summary.cuts import as_bins
 
 _MOST_CELLS = 24
@@ -42,29 +43,29 @@ class ChiSquared(Localization):
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
         ball = _merged_ball if self.bins is None else _given_ball
-        cells = cells.at_or_default(self.bins)
-        return ball(cells, alpha, cells.cluster_errors(alpha))
+        require_enough_clusters(cells.clusters)
+        return ball(cells.at_or_default(self.bins), alpha)
 
 
 @quick_jit
-def _given_ball(cells: Cells, alpha: ArrayLike, by_group: ByGroup | None) -> ChiSquaredBall:
+def _given_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     cells = cells.pooled()
     counts, probabilities = cells.counts[0], cells.probabilities[0]
     possible = (counts > 0) | (probabilities.max(1) > 0)
     threshold = upper_quantile(alpha, jnp.maximum(possible.sum() - 1, 1), counts.size)
-    if by_group is not None:
-        threshold = jnp.maximum(threshold, _clustered_quantile(counts, by_group.sum(0), alpha))
+    if cells.clusters is not None:
+        threshold = jnp.maximum(threshold, _clustered_quantile(cells.clusters, alpha))
     errors = jnp.pad(cells.cut_errors[0], 1)
     return _ball(counts, probabilities, errors[:-1] + errors[1:], threshold)
 
 
 @quick_jit
-def _merged_ball(cells: Cells, alpha: ArrayLike, by_group: ByGroup | None) -> ChiSquaredBall:
+def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     strata, width = cells.counts.shape
     # A cell must also be large beside the error in its probability.
     worst_error = cells.n * cells.cut_errors.sum(0).max()
     fewest = jnp.maximum(_FEWEST_UNITS, jnp.minimum(_UNITS_PER_ERROR * worst_error, cells.n / 50))
-    if by_group is not None:
+    if cells.clusters is not None:
         fewest = jnp.maximum(
             fewest, jnp.minimum(_FEWEST_EFFECTIVE * cells.design_effect, cells.n / 5)
         )
@@ -95,21 +96,24 @@ def _merged_ball(cells: Cells, alpha: ArrayLike, by_group: ByGroup | None) -> Ch
     sparseness = (1 / jnp.where(counts > 0, counts, jnp.inf)).sum() / closes.sum()
     threshold = (1 + 2 * sparseness) * upper_quantile(alpha, jnp.maximum(ends.sum(), 1), size)
     threshold = jnp.where(thin, cells.design_effect / alpha, threshold)
-    if by_group is not None:
+    if cells.clusters is not None:
         merged = jax.ops.segment_sum(
-            jnp.tensordot(member, by_group, 1).reshape(closes.size, -1), index, size
+            jnp.tensordot(member, cells.clusters.counts, 1).reshape(closes.size, -1), index, size
         )
         factor = 1 + 2 * sparseness * cells.design_effect
-        threshold = jnp.maximum(threshold, factor * _clustered_quantile(counts, merged, alpha))
+        threshold = jnp.maximum(
+            threshold,
+            factor * _clustered_quantile(cells.clusters._replace(counts=merged[None]), alpha),
+        )
     return _ball(counts, probabilities, errors, threshold)
 
 
-def _clustered_quantile(
-    counts: Array, by_group: Float[Array, "cells groups"], alpha: ArrayLike
-) -> Array:
+def _clustered_quantile(pooled: Clustering, alpha: ArrayLike) -> Array:
     """Pearson's statistic is then a weighted sum of χ² variables (Rao and Scott 1981)."""
-    scaled = by_group * counts.sum() / jnp.sqrt(jnp.where(counts > 0, counts, 1.0))[:, None]
-    return quadratic_quantile(scaled.T @ scaled, alpha)
+    counts = pooled.counts.sum((0, 2))
+    scales = counts.sum() / jnp.sqrt(jnp.where(counts > 0, counts, 1.0))
+    forms = pooled.covariances(jnp.diag(scales)[None], alpha)
+    return jnp.maximum(*(quadratic_quantile(form, alpha) for form in forms))
 
 
 def _noise_groups(cells: Cells, fewest: Array) -> Float[Array, "groups strata"]:

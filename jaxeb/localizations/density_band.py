@@ -11,12 +11,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import as_key, require
-from jaxeb.kernels.clusters import ByGroup
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.localizations.base import Localization, padded_band
 from jaxeb.summary import Cells
+from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.summary.cuts import DEFAULT_CUTS
 
 _POINTS = 101
@@ -56,9 +56,9 @@ class DensityBand(Localization):
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
         cells = cells.at_or_default(None)
-        by_group = cells.cluster_errors(alpha)
-        size = cells.counts.shape[-1] if by_group is None else DEFAULT_CUTS + 1
-        return _band(self, cells, alpha, _fixed_draws(size), by_group)
+        require_enough_clusters(cells.clusters)
+        size = cells.counts.shape[-1] if cells.clusters is None else DEFAULT_CUTS + 1
+        return _band(self, cells, alpha, _fixed_draws(size))
 
 
 def _end(value: Any, name: str) -> Numbers | None:
@@ -78,9 +78,7 @@ def _fixed_draws(cells: int) -> Float[np.ndarray, "cells draws"]:
 
 
 @quick_jit
-def _band(
-    band: DensityBand, cells: Cells, alpha: ArrayLike, draws: Numbers, by_group: ByGroup | None
-) -> Band:
+def _band(band: DensityBand, cells: Cells, alpha: ArrayLike, draws: Numbers) -> Band:
     cells = cells.pooled()
     weights, live = (_cell_rows if cells.discrete else _kernel_rows)(band, cells)
     observed = cells.counts[0] / cells.n
@@ -90,8 +88,13 @@ def _band(
     centre = weights @ observed
     root = jnp.where(observed > 0, jnp.sqrt(jnp.where(observed > 0, observed, 1.0) / cells.n), 0.0)
     radius = _radius(weights, centre, (weights - centre[:, None]) * root, cells.n, alpha, draws)
-    if by_group is not None:
-        loadings = weights @ by_group.sum(0)
+    if cells.clusters is not None:
+        basis = weights.T[None]
+        residuals, variances = (
+            cells.clusters.residuals(basis),
+            cells.clusters.variances(basis, alpha),
+        )
+        loadings = (residuals * jnp.sqrt((variances + 1e-200) / ((residuals**2).sum(0) + 1e-100))).T
         radius = jnp.maximum(
             radius, _radius(weights, centre, loadings, cells.effective_n, alpha, draws)
         )

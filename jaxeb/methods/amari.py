@@ -36,6 +36,7 @@ from jaxeb.mixture.misfit import warn_if_noise_matters
 from jaxeb.mixture.model import MixtureModel, tilted
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.summary import Cells, Summary
+from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.summary.cuts import as_bins
 
 # Directions in which no two priors differ by this many standard errors are left out of the design.
@@ -131,6 +132,7 @@ class AMARI(CertifiedMethod):
             share = alpha / 2 if self.split == "cross" else alpha
             region, status = localize(self._pilot(summary), design, share, settings.rank)
             own = read.at_or_default(self.bins)
+            require_enough_clusters(own.clusters)
             if self.plug_in is None:
                 marginal = _marginal(own, weights, own, _SPARE_UNITS)
             else:
@@ -138,7 +140,7 @@ class AMARI(CertifiedMethod):
                 marginal = _marginal(fitted.at_or_default(self.bins), weights, own, 1e-9)
             left, sizes = _design_spectrum(own, marginal)
             left = leading(left, sizes, settings.rank, _NEGLIGIBLE, len(cells.counts) > 1)
-            basis, matrix, readings = _reduced(own, marginal, left)
+            basis, matrix, readings = _reduced(own, marginal, left, own.clusters and settings.alpha)
             return Fold(region, matrix, readings), _with_rank(status, sizes, left), basis
 
         if self.key is None:
@@ -181,11 +183,14 @@ def _worst(statuses: tuple[Array, ...], is_valid: Array) -> Array:
 @quick_jit
 def _marginal(fitted: Cells, weights: Array, cells: Cells, spare_units: float) -> Table:
     """The plug-in marginal, with spare units spread evenly over the class."""
-    return fitted.probabilities @ weights + spare_units / cells.n * cells.probabilities.mean(-1)
+    return (
+        fitted.probabilities @ weights
+        + spare_units / cells.effective_n * cells.probabilities.mean(-1)
+    )
 
 
 def _design(cells: Cells, marginal: Table) -> tuple[Table, Float[Array, "cells components"]]:
-    scales = cell_scales(marginal, cells.n)
+    scales = cell_scales(marginal, cells.effective_n)
     return scales, (scales[..., None] * cells.probabilities).reshape(scales.size, -1)
 
 
@@ -195,11 +200,15 @@ def _design_spectrum(cells: Cells, marginal: Table) -> tuple[Array, Array]:
 
 
 @quick_jit
-def _reduced(cells: Cells, marginal: Table, left: Array) -> tuple[Array, Array, Readings]:
+def _reduced(
+    cells: Cells, marginal: Table, left: Array, alpha: Any
+) -> tuple[Array, Array, Readings]:
     scales, design = _design(cells, marginal)
     left = leading_space(design, left)
     directions, spare = left.reshape(*scales.shape, -1), _SPARE_UNITS * cells.probabilities.mean(-1)
-    readings = Readings.of(directions, scales, cells.counts, spare, cells.cut_errors)
+    readings = Readings.of(
+        directions, scales, cells.counts, spare, cells.cut_errors, cells.clusters, alpha
+    )
     return scales[..., None] * directions, left.T @ design, readings
 
 

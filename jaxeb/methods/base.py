@@ -58,6 +58,8 @@ class Method(eqx.Module):
     """A way to build intervals. One that `is_certified` allows for every prior of its class."""
 
     is_certified: ClassVar[bool] = False
+    allows_clusters: ClassVar[bool] = False
+    """Whether it heeds dependence within clusters. If not, clustered data are refused."""
 
     def cut_points(self) -> list[Any]:
         """The cut points that the summary must hold exactly: vectors, or None."""

@@ -33,6 +33,7 @@ class CertifiedMethod(Method):
     """A method that needs only a mixture model, and allows for every prior of its class."""
 
     is_certified: ClassVar[bool] = True
+    allows_clusters: ClassVar[bool] = True
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         _, summary, priors = evidence

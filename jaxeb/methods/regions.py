@@ -51,6 +51,7 @@ def leading(
 def localize(
     localization: Localization, cells: Cells, alpha: ArrayLike, rank: int | None
 ) -> Localized:
+    localization.require_suited(cells)
     constraint = localization.constraint(cells, alpha)
     rows, left, sizes = _factored(constraint, _needed_rows(constraint))
     return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE), sizes)

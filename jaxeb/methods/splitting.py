@@ -26,7 +26,10 @@ def require_whole(counts: Numbers | None) -> Numbers | np.bool_:
 
 
 def halves(cells: Cells, key: Array, summary: Summary | None) -> tuple[Cells, Cells, Array]:
-    """The cells of the units on either side of a fair coin, and whether they could be split."""
+    """The cells of the units on either side of a fair coin, and whether they could be split.
+
+    A cluster stays whole.
+    """
     whole = require_whole(cells.counts if summary is None else summary.tally.counts)
     if is_traced(cells.counts):
         message = "Cannot differentiate in the counts when the sample is split."
@@ -39,10 +42,15 @@ def halves(cells: Cells, key: Array, summary: Summary | None) -> tuple[Cells, Ce
 
 @quick_jit
 def _thinned(cells: Cells, key: Array) -> tuple[Cells, Cells, Array]:
-    counts = jax.lax.stop_gradient(cells.counts)
-    heads = jax.random.binomial(key, jnp.round(counts), 0.5)
+    if cells.clusters is None:
+        counts = jax.lax.stop_gradient(cells.counts)
+        heads = jax.random.binomial(key, jnp.round(counts), 0.5)
+        sides: list = [(heads, None), (counts - heads, None)]
+    else:
+        sides = [(own.counts.sum(2), own) for own in cells.clusters.halves(key)]
     first, second = (
-        dataclasses.replace(part(cells, own.sum(1)), counts=own) for own in (heads, counts - heads)
+        dataclasses.replace(part(cells, own.sum(1)), counts=own, clusters=clusters)
+        for own, clusters in sides
     )
     return first, second, jnp.minimum(first.n, second.n)
 

@@ -57,7 +57,7 @@ def _misfit(summary: Summary, model: MixtureModel, weights: Array) -> tuple[floa
     seen, wanted = cells.counts[group, run].sum(), expected[group, run].sum()
 
     is_grouping = abs(seen - wanted) <= 4 * cells.n * cells.cut_errors[group].sum(0).max()
-    deviance = 0.0 if is_grouping else runs[worst][0]
+    deviance = 0.0 if is_grouping else runs[worst][0] / cells.design_effect
 
     left, right = np.concatenate([[-np.inf], cells.cuts, [np.inf]])[[run.start, run.stop]]
     value, repeats = _commonest_value(summary)

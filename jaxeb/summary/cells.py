@@ -6,12 +6,20 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+import numpy as np
+from jaxtyping import Array, Float
 
-from jaxeb.kernels.clusters import FEWEST_CLUSTERS, FEWEST_EFFECTIVE, ByGroup, Clustering
+from jaxeb.kernels.clusters import (
+    FEWEST_CLUSTERS,
+    FEWEST_EFFECTIVE,
+    Clustering,
+    are_enough,
+    kish,
+)
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts, take
+from jaxeb.summary.tally import ClusterTally
 
 
 class Cells(eqx.Module):
@@ -53,24 +61,6 @@ class Cells(eqx.Module):
     @property
     def effective_n(self) -> Float[Array, ""]:
         return self.n if self.clusters is None else self.n / self.design_effect
-
-    def cluster_errors(self, alpha: ArrayLike) -> ByGroup | None:
-        """`Clustering.errors`, if there are clusters. Too few are refused where that is known."""
-        if (clusters := self.clusters) is None:
-            return None
-        number, effective = concrete(clusters.number), concrete(clusters.effective_number)
-        if (
-            number is not None
-            and effective is not None
-            and not (number >= FEWEST_CLUSTERS and effective >= FEWEST_EFFECTIVE)
-        ):
-            raise ValueError(
-                f"There are too few clusters to estimate the variance between them: {number:.0f}, "
-                f"whose sizes make them worth {effective:.1f} equal ones. That takes "
-                f"{FEWEST_CLUSTERS} clusters, worth {FEWEST_EFFECTIVE}; and as many in each half of "
-                "a split sample. FLocalization(DKW()), or --method floc=dkw, holds for any number."
-            )
-        return _errors(clusters, alpha)
 
     def at(self, bins: Any) -> "Cells":
         """The cells that `bins` make, which must be among the cuts. None changes nothing."""
@@ -117,7 +107,16 @@ class Cells(eqx.Module):
         return self.clusters and self.clusters._replace(counts=change(self.clusters.counts))
 
 
-_errors = quick_jit(Clustering.errors)
+def require_enough_clusters(clusters: Clustering | ClusterTally | None) -> None:
+    """Under a transform, too few clusters give NaN in place of this error."""
+    known = None if clusters is None else concrete(clusters.counts)
+    if known is not None and not are_enough(sizes := known.sum((0, 1))):
+        raise ValueError(
+            "There are too few clusters to estimate the variance between them: "
+            f"{np.count_nonzero(sizes)}, whose sizes make them worth {kish(sizes):.1f} equal ones. "
+            f"That takes {FEWEST_CLUSTERS} clusters worth {FEWEST_EFFECTIVE}, in each half if the "
+            "sample is split. FLocalization(DKW()), or --method floc=dkw, holds for any number."
+        )
 
 
 def regroup(table: Numbers, cuts: Numbers, coarse: Numbers) -> Array:

@@ -57,6 +57,8 @@ class SplineFit(NamedTuple):
     coefficients: Coefficients
     covariance: Float[Array, "df df"]
     converged: Bool[Array, ""]
+    influence: Float[Array, "rows df"]
+    """The coefficients' error is that of the mean of this over the units."""
 
 
 def fit_log_linear(
@@ -137,7 +139,9 @@ def fit_log_linear(
     score, marginal, _, _ = scores(alpha)
     information = (score.T * (n * marginal * peak[:, 0] if exhaustive else counts)) @ score
     inverse = _inverse(information + bend(alpha))
-    return SplineFit(alpha, inverse @ information @ inverse, promise <= _SETTLED * n)
+    return SplineFit(
+        alpha, inverse @ information @ inverse, promise <= _SETTLED * n, n * score @ inverse
+    )
 
 
 def _inverse(matrix: Float[Array, "df df"]) -> Float[Array, "df df"]:
