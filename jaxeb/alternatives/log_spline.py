@@ -85,7 +85,7 @@ class LogSpline(Method):
             rows = distinct_rows(sample, _MOST_ENTRIES / priors.size)[0]
         model = MixtureModel.of(summary if rows is None else padded(rows), priors)
         require_enough_clusters(summary.tally.clusters)
-        clusters = model.cells and model.cells.clusters
+        clusters = None if model.cells is None else model.cells.clusters
         clustering = None if clusters is None else (clusters, settings.alpha)
         fit, status, impossible = _fit(
             model.outcomes(), basis, self.penalty, clustering, rows is None

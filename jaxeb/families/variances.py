@@ -132,7 +132,7 @@ def _design_effect(chunks: list[Sample]) -> float:
     means, effects = sums.sum(1) / n, [1.0]
     centred = np.polynomial.Polynomial([-means[1], 1])
     for feature in (centred, centred**2 - (means[2] - means[1] ** 2)):
-        between = np.sum((feature.coef @ sums[: len(feature)]) ** 2)
+        between = np.sum((np.asarray(feature.coef, float) @ sums[: len(feature)]) ** 2)
         within = n * (feature**2).coef @ means[: len(feature**2)]
         effects.append(between / within if within > 1e-9 * n else 1.0)
     return max(effects)

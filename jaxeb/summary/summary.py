@@ -96,9 +96,10 @@ class Summary(eqx.Module):
         if (clusters := self.tally.clusters) is None:
             return ""
         sizes = concrete(clusters.sizes)
-        number = "" if sizes is None or sizes.ndim > 1 else f"{np.count_nonzero(sizes):,} "
-        at_least = "at least " * bool(number and np.count_nonzero(sizes) > GROUPS)
-        return f", with dependence within {at_least}{number}clusters"
+        if sizes is None or sizes.ndim > 1:
+            return ", with dependence within clusters"
+        number = np.count_nonzero(sizes)
+        return f", with dependence within {'at least ' * int(number > GROUPS)}{number:,} clusters"
 
     def common_noise(self) -> Numbers:
         """The noise that all units have, or NaN."""

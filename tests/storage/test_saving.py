@@ -151,6 +151,14 @@ def test_a_kept_summary_still_means_the_same_counts():
     assert_allclose(np.cumsum(cells.probabilities[0], axis=0)[: cuts.size], below, atol=1e-12)
 
 
+def test_a_kept_summary_of_clusters_has_each_ones_counts():
+    summary = eb.load(KEPT.parent / "version_2" / "clusters.jaxeb")
+    assert same(
+        summary.tally, eb.summarize(eb.NormalSample(Z, SE, clusters=np.arange(120) // 4)).tally
+    )
+    assert_array_equal(summary.tally.clusters.counts.sum((0, 1))[:31], [4] * 30 + [0])
+
+
 def test_a_kept_fit_and_prior_are_what_was_saved():
     assert same(eb.load(KEPT / "prior.jaxeb"), EVERY_CLASS.with_weights(np.arange(18)))
     fit = eb.load(KEPT / "fit.jaxeb")
