@@ -29,7 +29,8 @@ for sharded, plain in [
     (NormalSample(z, np.append(np.inf, se[1:])), NormalSample(z[1:], se[1:])),
     (NormalSample(spread), NormalSample(z)),
 ]:
-    for a, b in zip(summarize(sharded, mesh=mesh).tally, summarize(plain).tally):
+    tallies = summarize(sharded, mesh=mesh).tally, summarize(plain).tally
+    for a, b in zip(*map(jax.tree.leaves, tallies)):
         np.testing.assert_allclose(a, b, rtol=1e-12, atol=1e-12)
 
 import jaxeb as eb

@@ -20,7 +20,7 @@ def units_up_to(summary, points):
 
 
 def assert_same_tally(a, b):
-    for x, y in zip(a.tally, b.tally, strict=True):
+    for x, y in zip(jax.tree.leaves(a.tally), jax.tree.leaves(b.tally), strict=True):
         np.testing.assert_allclose(x, y, rtol=1e-10, atol=1e-9)
 
 
