@@ -13,11 +13,15 @@ from jaxeb.targets import Target
 _SCALES, _SHARES = np.array([0.25, 1.0, 2.0]), np.array([0.5, 0.3, 0.2])
 
 
-def prostate_file() -> Path:
-    path = Path(__file__).resolve().parents[2] / "shared" / "data" / "prostate.csv"
+def shared_file(name: str) -> Path:
+    path = Path(__file__).resolve().parents[2] / "shared" / "data" / name
     if not path.exists():
-        raise Unavailable("there is no `../shared/data/prostate.csv` beside the checkout")
+        raise Unavailable(f"there is no `../shared/data/{name}` beside the checkout")
     return path
+
+
+def prostate_file() -> Path:
+    return shared_file("prostate.csv")
 
 
 def prostate() -> np.ndarray:

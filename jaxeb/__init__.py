@@ -33,6 +33,7 @@ from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.fit import Fit, npmle
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.models import Likelihood, StableScale, closed_form, likelihood_of, stable_scale
+from jaxeb.plots.dependence import plot_dependence
 from jaxeb.plots.intervals import plot_intervals
 from jaxeb.plots.marginal import plot_marginal
 from jaxeb.plots.priors import plot_extremes, plot_prior
@@ -166,6 +167,7 @@ __all__ = [
     "load",
     "minimum_distance",
     "npmle",
+    "plot_dependence",
     "plot_extremes",
     "plot_intervals",
     "plot_marginal",

@@ -23,12 +23,12 @@ _LAST_STEP = 2e-3
 
 
 class SpikeSlabs(NamedTuple):
-    """Weights that sum to 1. Every scale is positive."""
+    """Weights that sum to 1. Every scale is positive. A last axis of length 1 serves all rows."""
 
-    spike: Float[Array, "..."]
-    weights: Float[Array, "slabs ..."]
-    locations: Float[Array, "slabs ..."]
-    scales: Float[Array, "slabs ..."]
+    spike: Rows
+    weights: Table
+    locations: Table
+    scales: Table
 
 
 class Scores(NamedTuple):
@@ -81,10 +81,15 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
     )
 
 
+def with_spike(prior: SpikeSlabs) -> tuple[Table, Table, Table]:
+    """Weights, locations and scales, of which the last are the spike's."""
+    locations, scales = (jnp.pad(x, [(0, 1), (0, 0)]) for x in (prior.locations, prior.scales))
+    return jnp.vstack([prior.weights, prior.spike]), locations, scales
+
+
 def _posterior(prior: SpikeSlabs, z: Rows, se: Rows) -> tuple[SpikeSlabs, Rows]:
     """Each row's posterior and its log marginal density, which is 0 for an infinite `se`."""
-    weights = jnp.append(prior.weights, prior.spike)[:, None]
-    locations, scales = (jnp.append(x, 0.0)[:, None] for x in (prior.locations, prior.scales))
+    weights, locations, scales = with_spike(prior)
     # In units of se, nothing overflows and an infinite se leaves the prior as it is.
     inverse = 1 / se
     kept = 1 / (1 + (scales * inverse) ** 2)

@@ -58,3 +58,13 @@ def mixsqp(z: np.ndarray, se: np.ndarray, locations: np.ndarray, scales: np.ndar
 def ash(z: np.ndarray, se: np.ndarray) -> Timing:
     """Posterior means, under the normal mixtures that are ashr's fastest class."""
     return _timed("ashr", 'get_pm(ash(z, se, mixcompdist = "normal"))', z=z, se=se)
+
+
+def ash_held_out(z: np.ndarray, se: np.ndarray, held: np.ndarray, alpha: int) -> np.ndarray:
+    """The log-likelihood of the `held` rows under normals, and uniforms, fitted to the rest."""
+    code = """sapply(c("normal", "uniform"), function(kind) {
+      out <- held > 0
+      fit <- ash(z[!out], se[!out], mixcompdist = kind, alpha = alpha, prior = "uniform")
+      get_loglik(ash(z[out], se[out], g = get_fitted_g(fit), fixg = TRUE, alpha = alpha))
+    })"""
+    return _timed("ashr", code, z=z, se=se, held=held, alpha=np.array([alpha])).result

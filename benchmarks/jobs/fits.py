@@ -51,6 +51,21 @@ def shrink(table: Table) -> None:
     )
 
 
+def covariates(table: Table) -> None:
+    """Posterior summaries of a million rows whose prior depends on the noise, or on covariates."""
+    z, se = inputs.simulated(1_000_000, equal_noise=False)
+    ours = timed(lambda: eb.shrink(eb.NormalSample(z + np.log(se), se)))
+    table.add("`shrink`, n = 1e6, a mean of log se", ours, ours.result.dependence.describe())
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=(4, z.size)), rng.choice([*"abcdefgh"], z.size)
+    given = {"group": group} | {f"x{j}": column for j, column in enumerate(x)}
+    z += np.sin(2 * x[0]) + 0.3 * x[1] + (group == "a") + np.exp(x[2] / 2) * rng.normal(size=z.size)
+    ours = timed(lambda: eb.shrink(eb.NormalSample(z, se, covariates=given)))
+    table.add(
+        "`shrink`, n = 1e6, 5 covariates", ours, ours.result.dependence.describe(), alone=True
+    )
+
+
 def bootstrap(table: Table) -> None:
     """5,000 bootstrap refits of the NPMLE of Bichsel's claims."""
     target, data = eb.PosteriorMean(eb.PoissonSample(3)), eb.examples.bichsel()

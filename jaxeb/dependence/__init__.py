@@ -2,5 +2,6 @@
 
 from jaxeb.dependence.fit import fit_dependence
 from jaxeb.dependence.model import Dependence
+from jaxeb.dependence.prior import DependentPrior
 
-__all__ = ["Dependence", "fit_dependence"]
+__all__ = ["Dependence", "DependentPrior", "fit_dependence"]

@@ -9,7 +9,7 @@ from scipy import special
 
 from jaxeb.dependence import regression
 from jaxeb.dependence.likelihood import Likelihood, quantiles
-from jaxeb.dependence.links import link_of, observations
+from jaxeb.dependence.links import link_of, observations, pooled_link
 from jaxeb.dependence.model import Dependence, design_of
 from jaxeb.dependence.penalties import Groups, groups_of
 from jaxeb.dependence.regression import Estimate, Expansion
@@ -21,7 +21,7 @@ from jaxeb.samples.rows import take_rows
 
 # The search starts on a sample of few rows, and ends on many.
 _FEW_ROWS, _MOST_ROWS = 1 << 13, 1 << 17
-_MOST_ENTRIES = 1 << 23
+_MOST_ENTRIES = 1 << 22
 _DRAWS = 10
 # Noise that varies by less than this factor is equal.
 _ALIKE = 1.01
@@ -41,12 +41,12 @@ def fit_dependence(chunks: list[Sample]) -> Dependence | None:
     It is None for equal noise without covariates, and for data that have no link. Values must be
     known, and estimated standard errors moderated.
     """
-    found = fitted(chunks, keep_null=False)
+    found = fitted(chunks, extended=False)
     return None if found is None else found.dependence
 
 
-def fitted(chunks: list[Sample], keep_null: bool) -> Fitted | None:
-    """With `keep_null`, a share of the μ that can have either sign stays at exactly 0."""
+def fitted(chunks: list[Sample], extended: bool) -> Fitted | None:
+    """If `extended`, counts get a scale too, and a share of any other μ stays at exactly 0."""
     first = chunks[0]
     if link_of(first) is None:
         if first.covariates is not None:
@@ -56,7 +56,7 @@ def fitted(chunks: list[Sample], keep_null: bool) -> Fitted | None:
                 "censoring. Leave the covariates out."
             )
         return None
-    varies = _noise_varies(chunks)
+    varies = noise_varies(chunks)
     if not varies and first.covariates is None:
         return None
     with one_blas_thread():
@@ -64,13 +64,13 @@ def fitted(chunks: list[Sample], keep_null: bool) -> Fitted | None:
             rows, inflation = pooled(chunks, _MOST_ROWS, binned)
             if rows is None:
                 return None
-            found = _of_rows(rows, inflation, keep_null and not first.discrete, varies)
+            found = _of_rows(rows, inflation, extended, varies)
             if rows.shape[0] >= min(rows.counts.sum(), _MOST_ROWS) or not _is_steep(found, rows):
                 break
     return Fitted(found, rows, inflation)
 
 
-def _noise_varies(chunks: list[Sample]) -> bool:
+def noise_varies(chunks: list[Sample]) -> bool:
     low, high = np.inf, 0.0
     for noise in (np.asarray(chunk.noise) for chunk in chunks):
         usual = (noise > 0) & (noise < np.inf)
@@ -89,7 +89,7 @@ def _is_steep(dependence: Dependence, rows: Rows) -> bool:
     return np.average(np.abs(change) > 0.2 * rows.noise, weights=rows.counts) > 0.1
 
 
-def _of_rows(rows: Rows, inflation: float, keep_null: bool, varies: bool) -> Dependence:
+def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Dependence:
     held = rows.covariates
     names = () if held is None else held.names
     terms: list[Curve | Factor] = [noise_curve(rows.noise, rows.counts)]
@@ -103,7 +103,8 @@ def _of_rows(rows: Rows, inflation: float, keep_null: bool, varies: bool) -> Dep
     low, middle, high = quantiles(estimates, few.counts, [0.16, 0.5, 0.84])
     spread = 1.0 if rows.discrete else max((high - low) / 2, np.median(few.noise))
     # Effects mostly grow away from 0, unless the data lie far from it.
-    pivot = 0.0 if rows.discrete or abs(middle) < spread / 2 else middle
+    pivot = pooled_link(rows) if rows.discrete else middle * (abs(middle) > spread / 2)
+    keep_null, has_scale = extended and not rows.discrete, extended or not rows.discrete
 
     def likelihood(rows: Rows, factor: float, keep_null: bool) -> Likelihood:
         design = np.asarray(design_of(names, terms, rows))
@@ -123,8 +124,11 @@ def _of_rows(rows: Rows, inflation: float, keep_null: bool, varies: bool) -> Dep
         varies = False
         estimate, around = regression.refined(simple, start, _with_noise(groups, terms, varies), 4)
 
-    groups = groups_of(terms, (spread, 1.0 * (not rows.discrete), 1.5 * keep_null))
+    groups = groups_of(terms, (spread, 1.0 * has_scale, 1.5 * keep_null))
     groups = _with_noise(groups, terms, varies)
+    if rows.discrete:
+        # Counts say so little of a scale that an effect which they do not show must not widen all.
+        groups.always[groups.always.size // 3 :] = False
     model = likelihood(few, more, keep_null)
     units = model.counts.sum()
     size = 3 if units < 300 else 5 if units < 3000 or rows.discrete else 7
@@ -132,7 +136,7 @@ def _of_rows(rows: Rows, inflation: float, keep_null: bool, varies: bool) -> Dep
     estimate, around = regression.refined(model, estimate, groups, 6)
     if few.shape != rows.shape:
         model = likelihood(rows, 1.0, keep_null)
-        estimate, around = regression.refined(model, estimate, groups, 3)
+        estimate, around = regression.refined(model, estimate, groups, 3, steps=8)
     return _centred(model, estimate, around, groups, names, terms)
 
 

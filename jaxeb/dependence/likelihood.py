@@ -64,13 +64,15 @@ class Likelihood:
         shift, scale, odds = self.predictors(x)
         centres, log_widths, log_weights = x[self.size : -1].reshape(3, -1, 1)
         log_weights = log_weights - np.logaddexp.reduce(log_weights)
-        stretch = 1.0 if self.rows.discrete else scale
         widths, reach = np.exp(np.clip(log_widths, -250, 250)), 1.0
+        # One width for all rows spares counts most of their gamma functions.
+        stretch = scale if (scale != 1).any() else 1.0
+        moved = shift + stretch * centres
         if self.link == "logit":
-            reach = carried((2 + 2 * np.cosh(np.clip(centres, -50, 50))) / widths**2)
-        logs, by_centre, by_width = self.seen.marginal(
-            self.pivot + reach * shift + stretch * centres, stretch * widths
-        )
+            odds_of_centres = np.clip(self.pivot + centres, -50, 50)
+            reach, move = carried((2 + 2 * np.cosh(odds_of_centres)) / widths**2), moved - centres
+            moved = centres + reach * move
+        logs, by_centre, by_width = self.seen.marginal(self.pivot + moved, stretch * widths)
         logs, null, share = logs + log_weights, -np.inf, 0.0
         if self.null is not None:
             rest = -np.logaddexp(0, odds)
@@ -83,13 +85,15 @@ class Likelihood:
         masses, slabs, null = masses / total, slabs / total, null / total
         masses *= masses > 1e-100
         by_centre, by_width = masses * by_centre, masses * by_width
-        by_shift, by_odds = (reach * by_centre).sum(0), null - share * (null + slabs)
-        by_centre *= stretch
-        predictors = np.stack([by_shift, centres[:, 0] @ by_centre + by_width.sum(0), by_odds])
+        by_move, by_odds = reach * by_centre, null - share * (null + slabs)
+        by_scale = stretch * (centres[:, 0] @ by_move) + by_width.sum(0)
+        predictors = np.stack([by_move.sum(0), by_scale, by_odds])
         if self.link == "logit":
-            by_log_size = by_centre * shift * (reach * (1 - reach))
-            by_centre += by_log_size * np.tanh(centres / 2)
+            by_log_size = by_move * move * (1 - reach)
             by_width -= 2 * by_log_size
+            by_centre += by_move * (stretch - 1) + by_log_size * np.tanh(odds_of_centres / 2)
+        else:
+            by_centre *= stretch
         law = np.vstack([by_centre, by_width, masses - np.exp(log_weights) * slabs, by_odds])
         return Scores(top + np.log(total), predictors, law)
 
@@ -107,7 +111,8 @@ class Likelihood:
         """
         shift, scale, _ = self.predictors(x)
         centres, _, log_weights = x[self.size : -1].reshape(3, -1)
-        precision = self.seen.information(shift + special.softmax(log_weights) @ centres) * scale**2
+        typical = self.pivot + shift + scale * (special.softmax(log_weights) @ centres)
+        precision = self.seen.information(np.clip(typical, -300, 300)) * scale**2
         logs = np.log(np.maximum(precision, 1e-300))
         level = np.rint(np.clip(logs - np.median(logs), -12, 12) / _LOG_STEP)
         # In τ's units, the scores' law depends on nothing but the precision.

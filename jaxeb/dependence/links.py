@@ -48,6 +48,12 @@ def observations(rows: Rows) -> Observations:
     return {"identity": _estimates, "log": _events, "logit": _successes}[str(link_of(rows))](rows)
 
 
+def pooled_link(rows: Rows) -> float:
+    """link(μ) of all the counts taken together."""
+    totals = rows.replace(z=rows.counts @ rows.z, noise=rows.counts @ rows.noise)
+    return float(observations(totals).estimates)
+
+
 def carried(size: Any) -> Any:
     """The share of a small shift in logit μ that reaches the logit of a beta law's mean.
 
@@ -94,16 +100,18 @@ def _normal_noises(rows: Rows) -> tuple[Any, Float[np.ndarray, "noises 1 rows"]]
 
 def _events(rows: Rows) -> Observations:
     z, exposure = rows.z, rows.noise
-    values, place = np.unique(z, return_inverse=True)
+    (values, place), factorials = np.unique(z, return_inverse=True), special.gammaln(z + 1)
 
     def marginal(centres: Table, widths: Table) -> tuple[Table, Table, Table]:
         shape = np.clip(widths, _NARROWEST, _FARTHEST) ** -2
         mean = exposure * np.exp(np.clip(centres, -300, 300))
-        ways, by_shape = _rising(shape, values)
-        ways -= special.gammaln(values + 1)
+        shared = shape.shape[1] == 1
+        ways, by_shape = (
+            (x[:, place] for x in _rising(shape, values)) if shared else _rising(shape, z)
+        )
         growth, miss = np.log1p(mean / shape), (z - mean) / (shape + mean)
-        logs = ways[:, place] - z * np.log1p(shape / mean) - shape * growth
-        return logs, shape * miss, 2 * shape * (growth + miss - by_shape[:, place])
+        logs = ways - factorials - z * np.log1p(shape / mean) - shape * growth
+        return logs, shape * miss, 2 * shape * (growth + miss - by_shape)
 
     estimates, errors = np.log((z + 0.5) / exposure), (z + 0.5) ** -0.5
     return Observations(estimates, errors, marginal, lambda link: exposure * np.exp(link))

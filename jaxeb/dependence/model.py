@@ -15,12 +15,16 @@ from jaxeb.dependence.links import link_of
 from jaxeb.dependence.terms import Curve, Factor
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.samples import Sample
+from jaxeb.samples.labels import as_text
 
 PerRow = Float[Numbers, "*rows"]
 PerDraw = Float[Numbers, "*rows draws"]
 
-_LOCATIONS = {"identity": "location", "log": "log rate", "logit": "log odds"}
+_LOCATIONS = {"identity": "location", "log": "rate", "logit": "odds"}
 _FAMILIES = {"identity": "normal or Student", "log": "Poisson", "logit": "binomial"}
+# Effects are at most this many times rarer in one unit than on average. Very noisy units cannot
+# show that they have none, but seem to if their noise is overstated, and would all get [0, 0].
+_MOST_RARER = 8
 
 
 class Moves(NamedTuple):
@@ -92,12 +96,8 @@ class Dependence(eqx.Module):
     def moves(self, sample: Sample) -> Moves:
         fit, design = self._design(sample)
         shift, scale, odds = fit._values(design)
-        if namespace(design) is np:
-            needed = fit.root.any((0, 2))
-            fit = eqx.tree_at(
-                lambda d: (d.root, d.pivot_root), fit, (fit.root[:, needed], fit.pivot_root[needed])
-            )
-        a, b = fit._errors(design, scale)
+        draws = np.flatnonzero(fit.root.any((0, 2))) if namespace(design) is np else slice(None)
+        a, b = fit._errors(design, scale, draws)
         sums = (namespace(a).einsum("dr,dr->r", *pair) for pair in ((a, a), (a, b), (b, b)))
         return Moves(*(x.reshape(sample.shape) for x in (shift, scale, odds, *sums)))
 
@@ -113,16 +113,20 @@ class Dependence(eqx.Module):
         }
         return {feature: used for feature, used in found.items() if used}
 
+    def variables(self) -> list[str]:
+        """Those that have any effect."""
+        used = {name for names in self.effects().values() for name in names}
+        return [name for name in (self.noise_name, *self.names) if name in used]
+
     def describe(self) -> str:
-        effects, names = self.effects(), (self.noise_name, *self.names)
-        parts = [f"{feature} on {_listed(used)}" for feature, used in effects.items()]
-        if idle := [name for name in names if not any(name in used for used in effects.values())]:
+        parts = [f"{feature} on {_listed(used)}" for feature, used in self.effects().items()]
+        if idle := [x for x in (self.noise_name, *self.names) if x not in self.variables()]:
             parts.append(f"none found on {_listed(idle, 'or')}")
         return "; ".join(parts)
 
     def warn_of_novelty(self, sample: Sample) -> None:
         """Name the covariates whose values the fit has not seen the like of."""
-        used = {name for names in self.effects().values() for name in names}
+        used = self.variables()
         given = _variables(self.names, self.terms, sample)[1:]
         for name, term, (column, labels) in zip(self.names, self.terms[1:], given, strict=True):
             if (x := concrete(column)) is None or name not in used:
@@ -140,12 +144,13 @@ class Dependence(eqx.Module):
             elif far := np.sum((x < term.limits[0]) | (x > term.limits[1])):
                 low, high = np.asarray(term.limits)
                 warn(
-                    f"The covariate {name!r} lies far outside its fitted range in {far:,} of "
-                    f"{x.size:,} rows. Its effect is held constant beyond {low:.3g} to {high:.3g}."
+                    f"The covariate {name!r} lies far from the bulk of its fitted values in "
+                    f"{far:,} of {x.size:,} rows. Its effect is held constant outside "
+                    f"{low:.3g} to {high:.3g}."
                 )
 
     def _design(self, sample: Sample) -> tuple["Dependence", Float[Numbers, "columns rows"]]:
-        if link_of(sample.plain()) != self.link:
+        if ("identity" if sample.additive_noise else link_of(sample.plain())) != self.link:
             raise ValueError(
                 f"This prior depends on the {self.noise_name} of {_FAMILIES[self.link]} data, so "
                 f"it does not suit a {type(sample.plain()).__name__}."
@@ -157,11 +162,13 @@ class Dependence(eqx.Module):
         xp = namespace(design)
         location, log_scale, log_odds = self.coefficients @ design
         scale = xp.exp(xp.clip(log_scale, -50, 50))
-        return location - self.pivot * scale, scale, xp.exp(xp.clip(log_odds, -50, 50))
+        most_odds = 1 + (_MOST_RARER - 1) / xp.maximum(self.null_share, 1e-9)
+        odds = xp.minimum(xp.exp(xp.clip(log_odds, -50, 50)), most_odds)
+        return location - self.pivot * scale, scale, odds
 
-    def _errors(self, design: Any, scale: Any) -> tuple[Any, Any]:
-        location, log_scale = self.root @ design
-        return location - scale * (self.pivot * log_scale + self.pivot_root[:, None]), log_scale
+    def _errors(self, design: Any, scale: Any, draws: Any = slice(None)) -> tuple[Any, Any]:
+        location, log_scale = self.root[:, draws] @ design
+        return location - scale * (self.pivot * log_scale + self.pivot_root[draws, None]), log_scale
 
 
 def design_of(
@@ -195,13 +202,18 @@ def _variables(
     found: list[tuple[Numbers, Any]] = [(sample.noise, None)]
     for name, term in zip(names, terms[1:], strict=True):
         x, labels = given[name]
-        if isinstance(term, Factor) == (labels is None):
-            if (known := concrete(x)) is None or not np.isnan(known).all():
-                kinds = ("labels", "numbers")[:: 1 if labels is None else -1]
-                raise ValueError(
-                    f"The covariate {name!r} was fitted as {kinds[0]}, but here holds {kinds[1]}."
-                )
-            labels = () if labels is None else None
+        if isinstance(term, Factor) and labels is None and not is_traced(x):
+            # A few new rows may have only labels that look like numbers.
+            values = np.unique(np.asarray(x)[~np.isnan(x)])
+            x, labels = (
+                np.where(np.isnan(x), np.nan, values.searchsorted(x)),
+                (*map(as_text, values),),
+            )
+        if isinstance(term, Factor) == (labels is None) and (labels is None or labels):
+            kinds = ("labels", "numbers")[:: 1 if labels is None else -1]
+            raise ValueError(
+                f"The covariate {name!r} was fitted as {kinds[0]}, but here holds {kinds[1]}."
+            )
         found.append((x, labels))
     return found
 

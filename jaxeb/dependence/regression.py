@@ -10,7 +10,6 @@ from jaxtyping import Bool, Float
 from jaxeb.dependence.likelihood import Likelihood, Parameters, Scores, quantiles
 from jaxeb.dependence.penalties import Coefficients, Groups, Matrix, chosen
 
-_MOST_STEPS = 30
 # In standard errors, the slope at which a search ends; in log likelihood, what a round may leave.
 _LAST_SLOPE, _LAST_GAIN = 0.15, 0.5
 _SD_OF_LOG_WIDTH, _SD_OF_LOG_WEIGHT = 2.0, 3.0
@@ -67,7 +66,7 @@ def split(model: Likelihood, simple: Estimate, scores: Scores, size: int, null: 
 
 
 def refined(
-    model: Likelihood, estimate: Estimate, groups: Groups, rounds: int
+    model: Likelihood, estimate: Estimate, groups: Groups, rounds: int, steps: int = 30
 ) -> tuple[Estimate, Expansion]:
     """In turn, the parameters given their priors and the priors given the parameters."""
     around = _expansion(model, estimate.x)
@@ -85,7 +84,7 @@ def refined(
         dropped = estimate.x[: model.size][~free[: model.size]].any()
         if count and not dropped and slope @ slope < 2 * _LAST_GAIN:
             break
-        estimate = _climbed(model, estimate, free, root, around.scores)
+        estimate = _climbed(model, estimate, free, root, around.scores, steps)
         around = _expansion(model, estimate.x)
     return estimate, around
 
@@ -154,7 +153,12 @@ def _whitened(
 
 
 def _climbed(
-    model: Likelihood, estimate: Estimate, free: np.ndarray, root: np.ndarray, origin: Scores
+    model: Likelihood,
+    estimate: Estimate,
+    free: np.ndarray,
+    root: np.ndarray,
+    origin: Scores,
+    most: int,
 ) -> Estimate:
     from scipy.optimize import minimize
 
@@ -170,6 +174,6 @@ def _climbed(
         value = model.counts @ (origin.logs - scores.logs) + offsets @ pull / 2
         return value, (pull - model.gradient(scores)[free]) @ root
 
-    options = {"maxiter": _MOST_STEPS, "maxcor": _MOST_STEPS, "gtol": _LAST_SLOPE, "ftol": 0.0}
+    options = {"maxiter": most, "maxcor": most, "gtol": _LAST_SLOPE, "ftol": 0.0}
     found = minimize(loss, np.zeros(len(root)), jac=True, method="L-BFGS-B", options=options)
     return estimate._replace(x=at(found.x))

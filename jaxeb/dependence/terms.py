@@ -14,7 +14,7 @@ _NOISE_KNOTS, _KNOTS, _MOST_LABELS = 5, 10, 100
 # In log noise. Rows are binned more finely than this, so a curve cannot follow the bins.
 _NOISE_GAP = 0.3
 # A curve goes on beyond the data for this share of their range, and is then held.
-_MARGIN = 0.25
+_MARGIN = 0.5
 
 
 class Curve(eqx.Module):

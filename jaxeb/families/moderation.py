@@ -42,8 +42,8 @@ def is_estimated(sample: Any) -> bool:
 
 def variances_for(sample: Any, prior: Any = None) -> VariancePrior | None:
     """The prior of the variances that came with `prior`; or else the sample's, if it needs one."""
-    if isinstance(prior, ModeratedPrior):
-        return prior.variances
+    if (variances := getattr(prior, "variances", None)) is not None:
+        return variances
     return fit_variances([sample]).prior if is_estimated(sample) else None
 
 

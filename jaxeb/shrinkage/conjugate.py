@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import logsumexp
 
+from jaxeb.dependence.model import Moves
 from jaxeb.families import BinomialSample, PoissonSample
 from jaxeb.kernels.spike_slabs import Scores
 from jaxeb.models.base import pair_of
@@ -20,9 +21,15 @@ _BLOCK, _MOST_STEPS = 32, 100
 _LAST_MISS = 1e-5
 
 
-def scores(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Scores:
+def scores(
+    prior: Mixture, rows: Sample, moves: Moves | None, tail: float, threshold: float
+) -> Scores:
     """Summaries of each posterior, for a multiple of 32 rows. They ignore any selection."""
-    return in_blocks(lambda block: _of_block(prior, block, tail, threshold), rows, _BLOCK)
+    return in_blocks(
+        lambda block: _of_block(prior.of_rows(block[1]), block[0], tail, threshold),
+        (rows, moves),
+        _BLOCK,
+    )
 
 
 def _of_block(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Scores:

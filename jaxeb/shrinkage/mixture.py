@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from jaxeb.kernels.spike_slabs import Scores
+from jaxeb.dependence.model import Moves
+from jaxeb.dependence.prior import moved
+from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import Prior
 from jaxeb.priors.beta import Beta
@@ -16,7 +18,6 @@ from jaxeb.priors.combined import symmetrised
 from jaxeb.priors.gamma import Gamma
 from jaxeb.priors.normal import Normal
 from jaxeb.priors.uniform import Uniform
-from jaxeb.samples import Sample
 
 _LAWS = (Normal, Gamma, Beta, Uniform)
 # Components are padded to a multiple of this, so that similar fits share compiled code.
@@ -29,6 +30,19 @@ class Mixture(NamedTuple):
     spike: Numbers
     weights: Numbers
     laws: Any
+
+    def of_rows(self, moves: Moves | None) -> "Mixture":
+        """With rows along a new first axis, which has length 1 if they share the prior."""
+        if moves is None:
+            return jax.tree.map(lambda leaf: leaf[None], self)
+        spike = self.spike * moves.null_odds
+        total = spike + self.weights.sum()
+        laws = moved(self.laws, jax.tree.map(lambda leaf: leaf[:, None], moves))
+        return Mixture(spike / total, self.weights / total[:, None], laws)
+
+    def spike_slabs(self) -> SpikeSlabs:
+        """The form that the kernel takes, of normal laws with rows along the first axis."""
+        return SpikeSlabs(self.spike, self.weights.T, self.laws.location.T, self.laws.scale.T)
 
 
 def as_mixture(prior: Prior, folded: bool) -> Mixture | None:
@@ -67,7 +81,7 @@ def coordinate_of(laws: Any) -> Coordinate:
     return Coordinate(jnp.asarray, jnp.asarray, jnp.zeros_like)
 
 
-def in_blocks(score: Callable[[Any], Scores], rows: Sample, size: int) -> Scores:
+def in_blocks(score: Callable[[Any], Scores], rows: PyTree, size: int) -> Scores:
     """`score` of `size` rows at a time, which stay in the cache and wait only for each other."""
     blocks = jax.tree.map(lambda leaf: leaf.reshape(-1, size), rows)
     return jax.tree.map(jnp.ravel, jax.lax.map(score, blocks))

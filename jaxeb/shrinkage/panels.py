@@ -49,7 +49,12 @@ def prior_cuts(laws: Any) -> Float[np.ndarray, " cuts"]:
 
 
 def scores(
-    prior: Mixture, cuts: Float[Array, " cuts"], rows: Sample, tail: float, threshold: float
+    prior: Mixture,
+    cuts: Float[Array, " cuts"],
+    rows: Sample,
+    _: None,
+    tail: float,
+    threshold: float,
 ) -> Scores:
     """Summaries of each posterior, for a multiple of 16 rows. They ignore any selection."""
     cuts = jnp.append(cuts, jnp.array([0.0, -threshold, threshold]))

@@ -14,11 +14,17 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import logsumexp
 
-from jaxeb.dependence.rows import Rows, condensed
+from jaxeb.dependence import Dependence, DependentPrior
+from jaxeb.dependence.fit import fitted
+from jaxeb.dependence.model import Moves
+from jaxeb.dependence.prior import moved, standardised
+from jaxeb.dependence.rows import Rows, condensed, thinned
 from jaxeb.kernels.dirichlet import dirichlet_weights
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.threads import one_blas_thread
 from jaxeb.models import log_marginal, log_selection
+from jaxeb.models.base import pair_of
+from jaxeb.models.likelihood import observation_of
 from jaxeb.priors import (
     NormalLocationMixtures,
     NormalScaleMixtures,
@@ -27,7 +33,6 @@ from jaxeb.priors import (
     UniformMixtures,
 )
 from jaxeb.samples import Sample
-from jaxeb.samples.rows import take_rows
 from jaxeb.shrinkage import student
 from jaxeb.shrinkage.components import Components, Vector, components
 from jaxeb.shrinkage.merging import groupings, merged, with_moments
@@ -42,24 +47,54 @@ _UNSEEN = 1e-12
 _NULL_UNITS, _NULL_ODDS = 0.76, 3.6
 
 
-def default_prior(data: Sample) -> Prior:
+def default_prior(data: Sample, independent: bool = False) -> Prior:
     """For rows that are all usable."""
+    found = None if independent else fitted([data], extended=True)
+    if found is None:
+        return _mixture(data, *condensed(_plain_rows(data), _MOST_ROWS), None)
+    dependence, rows, first = found
+    if moving := dependence if dependence.effects() else None:
+        rows, second = thinned(rows, _MOST_ROWS // (1 + (rows.covariates is not None)))
+    else:
+        rows, second = condensed(_plain_rows(rows), _MOST_ROWS)
+    prior = _mixture(data, rows, first * second, moving)
+    return DependentPrior(prior.priors, prior.weights, dependence)
+
+
+def _plain_rows(data: Sample) -> Sample:
+    return data.replace(covariates=None, clusters=None)
+
+
+def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence | None) -> Prior:
+    """The prior of τ, from rows that stand for the data."""
     # A selection that differs between units is refused here, before any fit.
-    family = data if data.selection() is None else data.template.replace(noise=data.common_noise())
-    rows, inflation = condensed(data, _MOST_ROWS)
+    family = (
+        _plain_rows(data)
+        if data.selection() is None
+        else data.template.replace(noise=data.common_noise())
+    )
+    moves = None if dependence is None else dependence.moves(rows)
     # A sample of the rows is less sure of the prior than all of them.
-    rows = rows.replace(counts=rows.counts / inflation)
+    rows = _plain_rows(rows).replace(counts=rows.counts / inflation)
     with one_blas_thread():
-        parts = components(rows)
+        parts = components(standardised(rows, moves))
         priors = parts.as_class(parts.centres, parts.widths)
-        logs, seen, means, variances = _table(family, rows, priors)
+        logs, seen, means, variances = _table(family, rows, moves, priors)
         if not (possible := np.isfinite(logs.max(1))).all():
             raise ValueError(
                 f"z = {rows.z[~possible][0]:g} has no finite likelihood under the default prior's "
                 "components. Check that row, or pass a class as `priors`."
             )
-        weights = _weights(logs, rows.counts, seen, parts)
-        fitted = _log_density(logs, weights * seen)
+        odds = 1.0
+        if dependence is not None and moves is not None and parts.spike:
+            # The spike stays at 0. Near the fitted share of zeros, the rows' total masses under
+            # their own odds do not vary with the weights, so the problem stays convex.
+            unshifted = moves._replace(shift=np.zeros(rows.shape))
+            spike_alone = jax.tree.map(lambda leaf: leaf[:1], priors)
+            odds = moves.null_odds
+            logs[:, 0] = _table(family, rows, unshifted, spike_alone)[0][:, 0] + np.log(odds)
+        weights = _weights(logs, rows.counts, seen, parts, odds)
+        best = _log_density(logs, weights * seen)
 
         slab = (weights > 0) & (np.arange(weights.size) >= parts.spike)
         spike = weights[: int(parts.spike)]
@@ -68,13 +103,13 @@ def default_prior(data: Sample) -> Prior:
         for groups in groupings(*shapes, (*_sizes(data, rows), weights.size)):
             shares, centres, spreads = merged(*moments, groups)
             slabs = with_moments(priors, centres, spreads)
-            own_logs, own_seen, *_ = _table(family, rows, slabs)
+            own_logs, own_seen, *_ = _table(family, rows, moves, slabs)
             found = _log_density(
                 np.hstack([logs[:, : spike.size], own_logs]),
                 np.append(spike * seen[: spike.size], shares * own_seen),
             )
             # Merging undoes what was fitted to chance, about half a unit for each parameter.
-            loss, allowed = fitted - found, slabs.size / 2
+            loss, allowed = best - found, slabs.size / 2
             if loss.max() <= allowed and rows.counts @ loss <= allowed + 1e-4 * rows.counts.sum():
                 break
     return _assembled(spike, slabs, shares, data.folded)
@@ -88,7 +123,11 @@ def _sizes(data: Sample, rows: Rows) -> tuple[int, ...]:
 
 
 def _weights(
-    logs: Float[np.ndarray, "rows K"], counts: np.ndarray, seen: Vector, parts: Components
+    logs: Float[np.ndarray, "rows K"],
+    counts: np.ndarray,
+    seen: Vector,
+    parts: Components,
+    odds: Any,
 ) -> Vector:
     """The prior's weights, before any selection, through which the imagined units pass too."""
     kept = seen > _UNSEEN * seen.max()
@@ -105,6 +144,7 @@ def _weights(
     # The data cannot tell the spike from the narrowest slabs. Intervals need those slabs, and
     # error rates need the spike, so it is favoured only as far as any unit looks like a discovery.
     log_odds = _log_density(logs, weights * seen) + np.log(weights @ seen / seen[0]) - logs[:, 0]
+    log_odds += np.log(odds / (1 + weights[0] * (odds - 1)))
     discoveries = counts @ -np.expm1(np.minimum(math.log(10) - log_odds, 0))
     caution = weights[0] ** 0.35 * discoveries / (discoveries + 1.5)
     resolution = max(counts.sum(), 1) ** 0.25
@@ -128,15 +168,20 @@ def _assembled(spike: np.ndarray, slabs: Any, weights: Vector, folded: bool) -> 
     return slabs.with_weights(np.append(spike, weights))
 
 
-def _table(family: Sample, rows: Rows, priors: PriorClass) -> list[np.ndarray]:
+def _table(family: Sample, rows: Rows, moves: Moves | None, priors: PriorClass) -> list[np.ndarray]:
     """The rows' log likelihoods; and each component's chance to be seen, mean and variance."""
+    if not rows.discrete:
+        rows, moves = standardised(rows, moves), None
     reach = max(np.abs(leaf).max() for leaf in jax.tree.leaves(priors))
     noises = student.node_count(rows, reach)
-    blocks = [take_rows(rows.replace(counts=None), i) for i in _blocks(rows.shape[0], _ROWS)]
+    blocks = [
+        jax.tree.map(lambda leaf, index=index: leaf[index], (rows.replace(counts=None), moves))
+        for index in _blocks(rows.shape[0], _ROWS)
+    ]
     columns = []
     for index in _blocks(priors.size, _COLUMNS):
         some = jax.tree.map(lambda leaf, index=index: leaf[index], priors)
-        logs, *moments = zip(*(_block(b, some, reach, noises) for b in blocks), strict=True)
+        logs, *moments = zip(*(_block(*b, some, reach, noises) for b in blocks), strict=True)
         selection = log_selection(family, some)
         seen = np.ones(_COLUMNS) if selection is None else np.exp(selection)
         columns.append([np.vstack(logs)[: rows.shape[0]], seen, *(each[0] for each in moments)])
@@ -149,9 +194,14 @@ def _blocks(count: int, size: int) -> np.ndarray:
 
 
 @functools.partial(quick_jit, heavy=lambda *_: True, static=("noises",))
-def _block(rows: Rows, priors: PriorClass, reach: float, noises: int | None) -> tuple[Array, ...]:
+def _block(
+    rows: Rows, moves: Moves | None, priors: PriorClass, reach: float, noises: int | None
+) -> tuple[Array, ...]:
     laws: Any = priors.components()
-    if noises is None:
+    if moves is not None:
+        own = moved(laws, Moves(moves.shift[:, None], moves.scale[:, None], *np.zeros(4)))
+        logs = pair_of(observation_of(rows), own).log_marginal()
+    elif noises is None:
         logs = log_marginal(rows, priors)
     else:
         logs = jnp.log(student.likelihoods(rows, laws.location, laws.scale, reach, noises))

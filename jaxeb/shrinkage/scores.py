@@ -12,10 +12,12 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
 from jaxeb import targets
+from jaxeb.dependence import DependentPrior
+from jaxeb.dependence.model import Moves
 from jaxeb.dependence.rows import flat_rows
 from jaxeb.families import CustomSample, FoldedNormalSample, NormalSample, ScaledChiSquaredSample
 from jaxeb.kernels import spike_slabs
-from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
+from jaxeb.kernels.spike_slabs import Scores
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.progress import track
 from jaxeb.kernels.staging.threads import in_parallel
@@ -28,7 +30,7 @@ from jaxeb.priors.normal import Normal
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import take_rows
 from jaxeb.shrinkage import conjugate, panels, student
-from jaxeb.shrinkage.mixture import as_mixture, in_blocks
+from jaxeb.shrinkage.mixture import Mixture, as_mixture, in_blocks
 
 _BLOCK = 32
 # Only the fastest kernel, on very many rows, repays compiling a second shape.
@@ -42,13 +44,19 @@ def score_rows(
 ) -> tuple[dict[str, np.ndarray], float]:
     """The fields of `Scores` for every row, and the log-likelihood of those that have one."""
     require_compatible(data, prior.priors)
-    data = jax.tree.map(np.asarray, data)
-    if not data.discrete or any(map(np.ndim, data.settings().values())):
+    data = jax.tree.map(np.asarray, data).replace(clusters=None)
+    if isinstance(prior, DependentPrior):
+        prior.dependence.warn_of_novelty(data)
+    else:
+        data = data.replace(covariates=None)
+    if not data.discrete:
         return _in_chunks(data, prior, tail, threshold)
     # Counts repeat, so each distinct row is scored once.
-    rows = flat_rows(data)
-    pairs, place = np.unique(rows.z + 1j * rows.noise.astype(float), return_inverse=True)
-    distinct = data.replace(z=pairs.real, noise=pairs.imag, counts=np.bincount(place, rows.counts))
+    rows, place = flat_rows(data), np.zeros(math.prod(data.shape), int)
+    for column in jax.tree.leaves(rows.replace(counts=None)):
+        values, code = np.unique(column, return_inverse=True)
+        _, first, place = np.unique(place * values.size + code, True, True)
+    distinct = take_rows(rows, first).replace(counts=np.bincount(place, rows.counts))
     columns, total = _in_chunks(distinct, prior, tail, threshold)
     return {name: column[place].reshape(data.shape) for name, column in columns.items()}, total
 
@@ -64,17 +72,16 @@ def _in_chunks(
         stop = min(start + chunk, size)
         rows = take_rows(data, np.minimum(np.arange(start, start + chunk), size - 1))
         rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, chunk), rows)
-        counts, rows = (
-            np.ones(chunk) if rows.counts is None else rows.counts,
-            rows.replace(counts=None),
-        )
-        found = jax.device_get(score(rows, tail, float(threshold)))
+        counts = np.ones(chunk) if rows.counts is None else rows.counts
+        moves = prior.dependence.moves(rows) if isinstance(prior, DependentPrior) else None
+        rows = rows.replace(counts=None, covariates=None)
+        found = jax.device_get(score(rows, moves, tail, float(threshold)))
         for name, column in columns.items():
             column[start:stop] = getattr(found, name)[: stop - start]
         # Scorers give the density of z before any folding or selection.
         logs = found.log_marginal + math.log(2) * rows.folded
         if rows.selection() is not None:
-            logs = logs - np.asarray(_log_seen(prior, rows))
+            logs = logs - np.asarray(_log_seen(prior, rows, moves))
         at_limit = rows.additive_noise & ((rows.noise == 0) | (rows.noise == np.inf))
         counted = np.flatnonzero((counts * ~at_limit)[: stop - start])
         return np.nansum(counts[counted] * logs[counted])
@@ -102,28 +109,39 @@ def s_values(lfsr: np.ndarray, counts: Numbers | None) -> np.ndarray:
 
 
 def _scorer(data: Sample, prior: Prior, threshold: float) -> functools.partial[Scores]:
-    mixture = as_mixture(prior, data.folded)
+    dependence = prior.dependence if isinstance(prior, DependentPrior) else None
+    # The fast ways need components that are conjugate and stay apart from their mirror images.
+    if dependence is not None and (data.folded or data.ranges() is not None):
+        return functools.partial(_by_targets, prior)
+    mixture = jax.device_put(as_mixture(prior, data.folded))
     if mixture is not None and type(mixture.laws) is Normal:
-        locations, scales = mixture.laws.location, mixture.laws.scale
-        slabs = SpikeSlabs(*jax.device_put((mixture.spike, mixture.weights, locations, scales)))
         if type(data.plain()) in (NormalSample, FoldedNormalSample) and data.ranges() is None:
-            return functools.partial(_by_kernel, slabs)
-        reach = max(threshold, (np.abs(locations) + scales).max())
-        if count := student.node_count(data, reach):
-            return functools.partial(_by_noises, slabs, reach=reach, count=count)
+            return functools.partial(_by_kernel, mixture)
+        reach = (np.abs(np.asarray(mixture.laws.location)) + np.asarray(mixture.laws.scale)).max()
+        if dependence is not None:
+            shift, scale = dependence(data)
+            reach = (np.abs(shift) + 2 * scale * reach).max()
+        if count := student.node_count(data, reach := float(max(threshold, reach))):
+            return functools.partial(_by_noises, mixture, reach=reach, count=count)
     unconjugated = isinstance(data.plain(), CustomSample | ScaledChiSquaredSample)
     if mixture is not None and (unconjugated or data.ranges() is not None):
-        return functools.partial(_by_panels, mixture, panels.prior_cuts(mixture.laws))
+        return functools.partial(
+            _by_panels, mixture, panels.prior_cuts(jax.device_get(mixture.laws))
+        )
     if mixture is not None and (type(data.plain()), type(mixture.laws)) in conjugate.PAIRS:
         return functools.partial(_by_conjugacy, mixture)
     return functools.partial(_by_targets, prior.thinned())
 
 
 @_optimised
-def _by_kernel(prior: SpikeSlabs, rows: Sample, tail: float, threshold: float) -> Scores:
-    return in_blocks(
-        lambda b: spike_slabs.scores(prior, b.z, b.noise, tail, threshold), rows, _BLOCK
-    )
+def _by_kernel(
+    prior: Mixture, rows: Sample, moves: Moves | None, tail: float, threshold: float
+) -> Scores:
+    def of_block(block: tuple[Sample, Moves | None]) -> Scores:
+        rows, own = block[0], prior.of_rows(block[1]).spike_slabs()
+        return spike_slabs.scores(own, rows.z, rows.noise, tail, threshold)
+
+    return in_blocks(of_block, (rows, moves), _BLOCK)
 
 
 _by_panels = _optimised(panels.scores)
@@ -132,8 +150,13 @@ _by_noises = _optimised(student.scores, static=("count",))
 
 
 @_optimised
-def _by_targets(prior: Prior, rows: Sample, tail: float, threshold: float) -> Scores:
-    lower, upper = targets.PosteriorQuantile(rows, jnp.stack([tail, 1 - tail])[:, None])(prior)
+def _by_targets(
+    prior: Prior, rows: Sample, moves: Moves | None, tail: float, threshold: float
+) -> Scores:
+    if isinstance(prior, DependentPrior):
+        return prior.map(lambda row, own: _by_targets(own, row, None, tail, threshold), rows, moves)
+    levels = jnp.stack([tail, 1 - tail]).reshape(2, *[1] * len(rows.shape))
+    lower, upper = targets.PosteriorQuantile(rows, levels)(prior)
     inside = targets.PosteriorProbability(rows, -threshold, threshold)(prior)
     log_densities = log_density(rows, prior.priors) + log_softmax(jnp.log(prior.weights))
     return Scores(
@@ -149,5 +172,7 @@ def _by_targets(prior: Prior, rows: Sample, tail: float, threshold: float) -> Sc
 
 
 @_optimised
-def _log_seen(prior: Prior, rows: Sample) -> Float[Array, " rows"]:
+def _log_seen(prior: Prior, rows: Sample, moves: Moves | None) -> Float[Array, " rows"]:
+    if isinstance(prior, DependentPrior):
+        return prior.map(lambda row, own: _log_seen(own, row, None), rows, moves)
     return logsumexp(log_seen(rows, prior.priors) + log_softmax(jnp.log(prior.weights)), axis=-1)

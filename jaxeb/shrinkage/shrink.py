@@ -6,11 +6,18 @@ from typing import TYPE_CHECKING
 import equinox as eqx
 import numpy as np
 
-from jaxeb.core.checks import require, require_x64
+from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.display import format_table
+from jaxeb.core.status import Status
+from jaxeb.dependence import Dependence, DependentPrior
+from jaxeb.dependence.fit import noise_varies
+from jaxeb.dependence.links import link_of
 from jaxeb.families.moderation import moderated, variances_for, with_variances
+from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.mixture.fit import Fit, npmle
+from jaxeb.mixture.misfit import warn_if_noise_matters
+from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
@@ -18,6 +25,7 @@ from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.samples.weights import in_effective_units
 from jaxeb.shrinkage.prior import default_prior
 from jaxeb.shrinkage.scores import s_values, score_rows
+from jaxeb.summary import summarize
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,11 +68,18 @@ class Shrinkage(eqx.Module):
 
         return pd.DataFrame(self.columns())
 
+    @property
+    def dependence(self) -> Dependence | None:
+        """How the prior varies with the noise and the covariates, if it was free to."""
+        return self.prior.dependence if isinstance(self.prior, DependentPrior) else None
+
     def describe(self) -> str:
+        dependence = f"  dependence      {self.dependence.describe()}\n" if self.dependence else ""
         return (
             f"Posteriors of {self.posterior_mean.size:,} rows, with {100 * self.level:.10g}% "
             f"credible intervals and P(|μ| > {self.threshold:g})\n"
             f"  class           {self.prior.priors.describe()}\n"
+            f"{dependence}"
             f"  log-likelihood  {self.log_likelihood:.4f}"
         )
 
@@ -100,17 +115,20 @@ def shrink(
     require(0 < level < 1, level, "level", "lie strictly between 0 and 1")
     require(0 <= threshold < math.inf, threshold, "threshold", "be non-negative and finite")
     variances = variances_for(data, getattr(priors, "prior", priors))
-    given, data = data, moderated(data, variances).replace(covariates=None, clusters=None)
-    if priors is None:
+    given, data = data, moderated(data, variances)
+    named = priors if isinstance(priors, PriorClass) else None
+    if priors is None or (named is not None and _is_all_priors(named, data)):
         rows, missing = usable_rows(data)
         if rows is None:
             raise ValueError(NO_USABLE_ROWS)
         warn_of_misreading(given)
         warn_of_missing(missing, math.prod(data.shape))
-        priors = default_prior(in_effective_units(rows))
+        priors = default_prior(in_effective_units(rows), independent=named is not None)
         del rows
     elif not isinstance(priors, Fit | Prior):
-        priors = npmle(given, priors)
+        priors = npmle(given.replace(covariates=None), priors)
+    if named is not None:
+        _check_one_prior(data, named)
     prior = priors.prior if isinstance(priors, Fit) else priors
 
     scores, log_likelihood = score_rows(data, prior, (1 - level) / 2, threshold)
@@ -126,8 +144,31 @@ def shrink(
         lfdr=scores["lfdr"] if signed else None,
         svalue=s_values(scores["lfsr"], data.counts) if signed else None,
         prob_beyond=scores["beyond"],
-        prior=with_variances(prior, variances),
+        prior=_with_variances(prior, variances),
         log_likelihood=log_likelihood,
         level=float(level),
         threshold=float(threshold),
     )
+
+
+def _is_all_priors(priors: PriorClass, data: Sample) -> bool:
+    everything = priors.continuum()
+    return (
+        everything is not None and (everything.lowest, everything.highest) == data.parameter_range
+    )
+
+
+def _check_one_prior(data: Sample, priors: PriorClass) -> None:
+    """Warn where one prior in the class cannot serve all the units."""
+    if data.covariates is not None:
+        warn("A class that is named is one prior for all units, so the covariates are not used.")
+    rows = usable_rows(data.replace(covariates=None))[0]
+    if rows is not None and link_of(rows) and noise_varies([rows]):
+        model = MixtureModel.of(summarize(rows), priors)
+        warn_if_noise_matters(model, model.fit(1e-2)[0].weights, Status.OK)
+
+
+def _with_variances(prior: Prior, variances: VariancePrior | None) -> Prior:
+    if isinstance(prior, DependentPrior):
+        return DependentPrior(prior.priors, prior.weights, prior.dependence, variances)
+    return with_variances(prior, variances)

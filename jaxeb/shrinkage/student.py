@@ -9,12 +9,14 @@ import numpy as np
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
+from jaxeb.dependence.model import Moves
 from jaxeb.families import StudentSample
 from jaxeb.families.student import log_precision_density, log_precision_nodes, t_laws
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
 from jaxeb.samples import Sample
+from jaxeb.shrinkage.mixture import Mixture
 
 # Counts are multiples of the first, so that similar data share compiled code.
 _NODE_STEP, _MOST_NODES = 32, 512
@@ -48,13 +50,21 @@ def likelihoods(
 
 
 def scores(
-    prior: SpikeSlabs, rows: Sample, tail: float, threshold: float, reach: float, count: int
+    prior: Mixture,
+    rows: Sample,
+    moves: Moves | None,
+    tail: float,
+    threshold: float,
+    reach: float,
+    count: int,
 ) -> Scores:
     """The posterior is again a spike and slabs, with one slab for each slab and noise."""
-    weights = jnp.append(prior.weights, prior.spike)[:, None]
-    locations, scales = (jnp.append(x, 0.0)[:, None] for x in (prior.locations, prior.scales))
 
-    def of_row(z: Array, se: Array, usual: Array, log_weights: Array, noise: Array) -> Scores:
+    def of_row(
+        moves: Moves | None, z: Array, se: Array, usual: Array, log_weights: Array, noise: Array
+    ) -> Scores:
+        own = prior.of_rows(jax.tree.map(jnp.atleast_1d, moves))
+        weights, locations, scales = spike_slabs.with_spike(own.spike_slabs())
         spread, offsets = jnp.hypot(scales, noise), jnp.where(usual, z - locations, 0.0)
         log_density = -0.5 * (offsets / spread) ** 2 - jnp.log(spread) - LOG_ROOT_TWO_PI
         log_masses = jnp.log(weights) + log_weights + jnp.where(usual, log_density, 0.0)
@@ -62,7 +72,9 @@ def scores(
         masses = jnp.exp(log_masses - log_marginal)
         means = locations + (scales / spread) ** 2 * offsets
         widths = scales * jnp.where(usual, noise / spread, 1.0)
-        law = SpikeSlabs(masses[-1].sum(), *(x[:-1].ravel() for x in (masses, means, widths)))
+        law = SpikeSlabs(
+            masses[-1].sum()[None], *(x[:-1].reshape(-1, 1) for x in (masses, means, widths))
+        )
         # Under infinite noise the kernel summarizes the law that it is given.
         vast = jnp.where(se > 0, jnp.inf, se)
         found = spike_slabs.scores(law, z[None], vast[None], tail, threshold)
@@ -71,7 +83,7 @@ def scores(
 
     usual = jnp.isfinite(rows.z + rows.noise) & (rows.noise > 0)
     safe = rows.replace(z=jnp.where(usual, rows.z, 0.0), noise=jnp.where(usual, rows.noise, 1.0))
-    columns = rows.z, rows.noise, usual, *_noises(safe, reach, count)
+    columns = moves, rows.z, rows.noise, usual, *_noises(safe, reach, count)
     return jax.lax.map(lambda row: of_row(*row), columns)
 
 

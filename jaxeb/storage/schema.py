@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxeb import alternatives, localizations, methods, priors, samples
 from jaxeb.analysis import Analysis
-from jaxeb.dependence import Dependence
+from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.terms import Curve, Factor
 from jaxeb.families import CustomSample
 from jaxeb.families.moderation import ModeratedPrior
@@ -88,6 +88,7 @@ ENTRIES = {
     "Prior": _arguments(priors.Prior, "priors", "weights"),
     "ModeratedPrior": _record(ModeratedPrior, records.ModeratedPriorRecord),
     "VariancePrior": _record(VariancePrior, records.VariancesRecord),
+    "DependentPrior": _whole(DependentPrior),
     "Dependence": _whole(Dependence),
     "Curve": _whole(Curve),
     "Factor": _whole(Factor),

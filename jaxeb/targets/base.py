@@ -16,6 +16,8 @@ from jaxeb.core.arrays import Condition, common_shape
 from jaxeb.core.checks import require_x64
 from jaxeb.core.display import flat_arguments, varying
 from jaxeb.core.settings import Settings
+from jaxeb.dependence import DependentPrior
+from jaxeb.dependence.model import Moves
 from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
@@ -115,6 +117,8 @@ class Target(eqx.Module):
             )
         self.require_defined(prior.priors)
         target = moderated(self, variances_for(getattr(self, "at", None), prior))
+        if isinstance(prior, DependentPrior) and hasattr(target, "at"):
+            return _by_unit(target, prior)
         if math.prod(self.shape) * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
             prior = prior.thinned()
         return _evaluate(target, prior)
@@ -317,3 +321,16 @@ def _evaluate(target: Target, prior: Prior) -> Array:
     values = map_rows(of_rows, flat, rows_per_block(split.priors))
     values = jnp.where(valid & defined, values.reshape(target.shape), jnp.nan)
     return undefined_where(jnp.isnan(values), values, source)
+
+
+def _by_unit(target: Any, prior: DependentPrior) -> Array:
+    """Each entry under the prior of its own unit."""
+    flat = target.flatten()
+    prior.dependence.warn_of_novelty(target.at)
+    bare = eqx.tree_at(lambda target: target.at, flat, flat.at.replace(covariates=None))
+    return _evaluate_each(bare, prior, prior.dependence.moves(flat.at)).reshape(target.shape)
+
+
+@functools.partial(quick_jit, heavy=lambda target, prior, _: _is_large(target, prior.priors))
+def _evaluate_each(target: Target, prior: DependentPrior, moves: Moves) -> Array:
+    return prior.map(_evaluate, target, moves)

@@ -58,15 +58,17 @@ def test_unknown_values_get_a_middling_effect_and_an_error_of_at_least_its_sprea
 def test_far_values_are_held_and_named(fit):
     far = rows_at(np.array([10, 1e9]), se=[1e3, np.inf])
     assert_array_equal(*np.transpose(fit(far)))
-    with pytest.warns(UserWarning, match="lies far outside its fitted range in 2 of 2 rows"):
+    with pytest.warns(
+        UserWarning, match="lies far from the bulk of its fitted values in 2 of 2 rows"
+    ):
         fit.warn_of_novelty(far)
 
 
 def test_rows_that_do_not_suit_the_fit_are_refused_by_name(fit):
     with pytest.raises(ValueError, match="lack: 'group', 'one' and 'copy'"):
         fit(eb.NormalSample(0.0, covariates={"x": 1.0}))
-    with pytest.raises(ValueError, match="'group' was fitted as labels, but here holds numbers"):
-        fit(rows_at(group=2))
+    with pytest.raises(ValueError, match="'x' was fitted as numbers, but here holds labels"):
+        fit(rows_at("high"))
     with pytest.raises(ValueError, match="does not suit a PoissonSample"):
         fit(eb.PoissonSample(1))
     with pytest.raises(ValueError, match="FoldedNormalSample cannot depend on covariates"):

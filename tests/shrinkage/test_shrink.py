@@ -137,7 +137,8 @@ def test_insurance_claims_are_shrunk_nearly_as_by_a_fitted_gamma_prior(shared_ta
         return -policies.values @ stats.nbinom.logpmf(z, shape, rate / (rate + exposure))
 
     shape, rate = np.exp(optimize.minimize(loss, [0, 2], method="Nelder-Mead").x)
-    found = eb.shrink(eb.PoissonSample(z, exposure, counts=policies.values))
+    data = eb.PoissonSample(z, exposure, counts=policies.values)
+    found = eb.shrink(data, default_prior(data, independent=True))
     ratios = (found.posterior_mean / (shape + z) * (rate + exposure))[z < 2]
     # The largest is for a claim in one day of exposure, a raw rate of 365.
     assert_allclose(np.sort(ratios)[:-1], 1, rtol=0.2)
@@ -145,6 +146,14 @@ def test_insurance_claims_are_shrunk_nearly_as_by_a_fitted_gamma_prior(shared_ta
     assert found.log_likelihood >= -loss(np.log([shape, rate]))
     # The interval of `confint` for one claim in a year.
     assert 0.185 < eb.shrink(eb.PoissonSample(1), found.prior).posterior_mean < 0.236
+
+    # Short policies have more claims for their time: the default matches each quarter's total.
+    found = eb.shrink(data)
+    means = eb.PosteriorMean(data)(found.prior) * exposure
+    quarter = np.digitize(exposure, [0.1, 0.4, 0.7])
+    totals = [np.bincount(quarter, policies.values * x) for x in (means, z)]
+    assert_allclose(*totals, rtol=0.08)
+    assert found.log_likelihood > 20 - loss(np.log([shape, rate]))
 
 
 def test_zero_truncated_counts_are_shrunk_as_if_the_zeros_were_known():
@@ -166,7 +175,8 @@ def test_censored_counts_get_a_default_prior():
 def test_airway_matches_ashr(shared_table):
     genes = shared_table("data/deseq2_airway.csv")
     priors = eb.NormalScaleMixtures(shared_table("reference/ashr_airway_prior.csv").sd)
-    found = eb.shrink(eb.NormalSample(genes.log2FoldChange, genes.lfcSE), priors)
+    with pytest.warns(UserWarning, match="The model does not fit these data"):
+        found = eb.shrink(eb.NormalSample(genes.log2FoldChange, genes.lfcSE), priors)
     assert found.log_likelihood == pytest.approx(-13891.9786, abs=1e-4)
     assert np.sum(found.lfsr < 0.05) == 2562
     ashr = shared_table("reference/ashr_airway_posterior_every40th.csv")

@@ -1,0 +1,118 @@
+"""How the prior changes with the noise or with a covariate."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxeb.dependence import DependentPrior
+from jaxeb.dependence.rows import Rows, flat_rows
+from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.plots.style import Axes, canvas, colour, finish, tint
+from jaxeb.samples import Sample
+from jaxeb.samples.covariates import Covariates
+from jaxeb.samples.rows import take_rows, usable_rows
+from jaxeb.shrinkage import Shrinkage
+
+_MOST_DOTS, _PLACES, _MOST_LABELS = 20_000, 60, 30
+_LEVELS = (np.arange(100) + 0.5) / 100
+
+
+def plot_dependence(
+    data: Sample,
+    result: Shrinkage | DependentPrior,
+    along: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The prior's mean and central 90% over the raw estimates, along the noise or a covariate.
+
+    `along` is by default the first of these that has an effect. The others are held at their
+    median or their commonest label.
+    """
+    prior = getattr(result, "prior", result)
+    if not isinstance(prior, DependentPrior):
+        raise ValueError("This prior is the same for all units, so there is no dependence to plot.")
+    dependence, rows = prior.dependence, flat_rows(usable_rows(data)[0] or data)
+    dependence(take_rows(rows, slice(1)))
+    variables = _variables(rows, dependence.names)
+    along = along or next(iter(dependence.variables()), dependence.noise_name)
+    if along not in variables:
+        raise ValueError(f"along must be one of {', '.join(map(repr, variables))}; got {along!r}.")
+    x, labels = variables[along]
+    known = x[~np.isnan(x)]
+    is_skew = known.mean() > 1.2 * np.median(known) or along == rows.noise_name
+    logarithmic = labels is None and is_skew and known.max() > 10 * known.min() > 0
+    if labels is None:
+        spaced = np.geomspace if logarithmic else np.linspace
+        places = spaced(*np.quantile(known, [0.005, 0.995]), _PLACES)
+    else:
+        sizes = np.bincount(known.astype(int))
+        places = np.sort(np.argsort(-sizes)[: min(_MOST_LABELS, np.count_nonzero(sizes))])
+    points = {name: np.full(places.size, _typical(*each)) for name, each in variables.items()}
+    noise, *columns = (points | {along: places.astype(float)}).values()
+    kinds = tuple(labels for _, labels in variables.values())[1:]
+    covariates = Covariates(dependence.names, kinds, tuple(columns))
+    at = take_rows(rows, np.zeros(places.size, int)).replace(noise=noise, covariates=covariates)
+    mean, lower, upper = _bands(prior, at)
+
+    ax, raw = canvas(ax), rows.z / rows.noise if rows.discrete else rows.z
+    band: dict[str, Any] = {"color": tint(0), "label": "the prior's central 90%"}
+    if labels is None:
+        ax.fill_between(places, lower, upper, **band)
+        ax.plot(places, mean, color=colour(0), label="the prior's mean", zorder=3)
+        ax.set(xscale="log" if logarithmic else "linear", xlim=places[[0, -1]])
+    else:
+        steps, shown = np.arange(places.size), np.isin(x, places)
+        ax.bar(steps, upper - lower, 0.8, lower, **band)
+        ax.hlines(mean, steps - 0.4, steps + 0.4, colour(0), label="the prior's mean", zorder=3)
+        ax.set_xticks(steps, [labels[j] for j in places], rotation=90 * (places.size > 8))
+        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, x.size)
+        x = np.where(shown, np.searchsorted(places, x) + jitter, np.nan)
+    some = slice(None, None, math.ceil(x.size / _MOST_DOTS))
+    ax.scatter(x[some], raw[some], 4, "0.35", alpha=0.4, linewidths=0, rasterized=True, zorder=2)
+    low, high = np.nanquantile(raw, [0.02, 0.98])
+    low, high = min(low, lower.min()), max(high, upper.max())
+    ax.set_ylim(low - (high - low) / 10, high + (high - low) / 10)
+    held = [name for name in dependence.variables() if name != along]
+    note = dependence.describe() + f". Held at a typical value: {', '.join(held)}" * bool(held)
+    estimate = f"z / {rows.noise_name}" if rows.discrete else "z"
+    return finish(ax, "How the prior varies", along, f"μ, and {estimate} as dots", note)
+
+
+def _variables(rows: Rows, names: tuple[str, ...]) -> dict[str, tuple[np.ndarray, Any]]:
+    """The values and any labels of the noise, and then of these covariates."""
+    held = rows.covariates
+    places = {name: held.names.index(name) for name in names}
+    others = {name: (held.columns[j], held.labels[j]) for name, j in places.items()}
+    return {rows.noise_name: (rows.noise, None)} | others
+
+
+def _typical(x: np.ndarray, labels: tuple[str, ...] | None) -> float:
+    known = x[~np.isnan(x)]
+    if known.size == 0:
+        return math.nan
+    return float(np.median(known) if labels is None else np.bincount(known.astype(int)).argmax())
+
+
+def _bands(prior: DependentPrior, at: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each unit's prior mean and 5% and 95% points, from even quantiles of its components."""
+    from scipy import special
+
+    weights, means, (a, b) = jax.device_get(_own_laws(prior, prior.dependence.moves(at)))
+    a, b, weights = a[..., None], b[..., None], weights / weights.sum(1, keepdims=True)
+    draws = {
+        "identity": lambda: a + b * special.ndtri(_LEVELS),
+        "log": lambda: b * special.gammaincinv(a, _LEVELS),
+        "logit": lambda: special.betaincinv(a, b, _LEVELS),
+    }[prior.dependence.link]().reshape(len(a), -1)
+    shares = np.repeat(weights, _LEVELS.size, axis=1)
+    lower, upper = np.quantile(draws, [0.05, 0.95], 1, weights=shares, method="inverted_cdf")
+    return (weights * means).sum(1), lower, upper
+
+
+@quick_jit
+def _own_laws(prior: DependentPrior, moves: Any) -> tuple[Any, Any, list[Any]]:
+    own = jax.vmap(prior.of_unit)(moves)
+    laws = jax.vmap(lambda priors: priors.components())(own.priors)
+    return own.weights, laws.mean(), jax.tree.leaves(laws)
