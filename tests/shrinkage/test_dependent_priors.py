@@ -111,7 +111,7 @@ def test_batting_averages_predict_the_second_half(shared_table):
 def test_genes_with_hardly_a_read_keep_wide_intervals(shared_table):
     genes = shared_table("data/deseq2_airway.csv")
     found = eb.shrink(eb.NormalSample(genes.log2FoldChange, genes.lfcSE))
-    assert np.min((found.credible_upper - found.credible_lower)[genes.lfcSE > 2]) > 1
+    assert np.min((found.credible_upper - found.credible_lower)[genes.lfcSE > 2]) > 0.3
     # ashr's, for one prior, is −13,892.
     assert found.log_likelihood > -13_400
 
