@@ -42,6 +42,7 @@ def intervals(
     trials: o.Trials = None,
     df: o.Df = None,
     counts: o.Counts = None,
+    covariate: o.Covariate = None,
     cluster: o.Cluster = None,
     family: o.Family = None,
     selected: o.Selected = None,
@@ -89,6 +90,7 @@ def intervals(
         encoding,
         sheet,
         cluster,
+        covariate,
     )
     if load is not None:
         saved.refuse_beside_load(
@@ -101,7 +103,9 @@ def intervals(
     if per_row and (at is not None or at_noise is not None):
         raise ValueError("--per-row takes the place of --at and --at-noise: give one or the other.")
     if example is not None:
-        if any([value, counts, cluster, family, selected, selected_abs, *noise.values()]):
+        if any(
+            [value, counts, covariate, cluster, family, selected, selected_abs, *noise.values()]
+        ):
             raise ValueError(
                 "An --example has its own columns and family: leave those options out."
             )

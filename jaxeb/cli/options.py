@@ -31,8 +31,12 @@ Cluster = Annotated[
     option(
         "COL",
         "Labels of groups whose rows may depend on each other. Confidence intervals allow for "
-        "that. shrink's columns, each given its own row alone, do not change.",
+        "that, and so does the error of a fitted dependence.",
     ),
+]
+Covariate = Annotated[
+    list[str] | None,
+    option("COL", "Numbers or labels on which the prior may depend. Repeat it for more."),
 ]
 Family = Annotated[
     str | None, option("NAME", f"{', '.join(COMMANDS)}. By default it follows the options above.")

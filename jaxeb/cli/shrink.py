@@ -11,7 +11,10 @@ from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe
 from jaxeb.cli.specs import parse_priors
 from jaxeb.core.display import format_table
+from jaxeb.dependence import DependentPrior
 from jaxeb.methods.base import as_level
+
+_MOST_PANELS = 3
 
 
 def shrink(
@@ -22,6 +25,7 @@ def shrink(
     trials: o.Trials = None,
     df: o.Df = None,
     counts: o.Counts = None,
+    covariate: o.Covariate = None,
     cluster: o.Cluster = None,
     family: o.Family = None,
     selected: o.Selected = None,
@@ -51,6 +55,7 @@ def shrink(
         encoding,
         sheet,
         cluster,
+        covariate,
     )
     level = 0.95 if level is None else level
     as_level(level, "--level")
@@ -61,6 +66,8 @@ def shrink(
     if load is not None:
         saved.refuse_beside_load(priors=priors)
         prior, source = saved.load_prior(load, source)
+        if isinstance(prior, DependentPrior) and not covariate:
+            source = source._replace(covariates=prior.dependence.names)
     with working("Reading"):
         data, table, columns = source.read()
     check_outputs(file, out, rows=data.shape[0])
@@ -77,10 +84,12 @@ def shrink(
     if out is not None:
         save_table(out, result.columns(), table)
     if plot is not None:
+        variables = result.dependence.variables()[:_MOST_PANELS] if result.dependence else []
         save_picture(
             plot,
             [
                 functools.partial(eb.plot_prior, result.prior),
                 functools.partial(eb.plot_shrinkage, data, result),
+                *(functools.partial(eb.plot_dependence, data, result, x) for x in variables),
             ],
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -45,10 +46,11 @@ class Source(NamedTuple):
     encoding: str | None
     sheet: str | None
     cluster: str | None = None
+    covariates: Sequence[str] | None = None
 
     def read(self) -> Reading:
         """The sample has one row for each row of the table."""
-        from jaxeb.files import open_table, read_labels, read_numbers
+        from jaxeb.files import open_table, read_covariate, read_labels, read_numbers
 
         if self.file is None:
             raise ValueError("Name the FILE to read.")
@@ -62,7 +64,7 @@ class Source(NamedTuple):
                 constants[option] = float(text)
         named = {"value": self.value, "counts": self.counts} | noise
         names = {key: name for key, name in named.items() if name and key not in constants}
-        wanted = [*names.values(), *filter(None, [self.cluster])]
+        wanted = [*names.values(), *(self.covariates or ()), *filter(None, [self.cluster])]
         table = open_table(self.file, wanted, encoding=self.encoding, sheet=self.sheet)
         if not self.value:
             listed = ", ".join(map(repr, table.names))
@@ -81,6 +83,9 @@ class Source(NamedTuple):
         if "counts" in columns:
             value.values[np.isnan(columns["counts"].values)] = np.nan
             arguments["counts"] = np.nan_to_num(columns["counts"].values, posinf=np.inf)
+        if self.covariates:
+            given = {name: read_covariate(table, name, self.decimal) for name in self.covariates}
+            arguments["covariates"] = given
         if self.cluster:
             arguments["clusters"] = read_labels(table, self.cluster)
         if not (self.family or noise) and _look_like_counts(value.values, arguments.get("counts")):

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import special
 
 from jaxeb.dependence import regression
-from jaxeb.dependence.likelihood import Likelihood, quantiles
+from jaxeb.dependence.likelihood import Regression, quantiles
 from jaxeb.dependence.links import link_of, observations, pooled_link
 from jaxeb.dependence.model import Dependence, design_of
 from jaxeb.dependence.penalties import Groups, groups_of
-from jaxeb.dependence.regression import Estimate, Expansion
+from jaxeb.dependence.regression import Expansion, Penalised
 from jaxeb.dependence.rows import Rows, pooled, thinned
 from jaxeb.dependence.terms import Curve, Factor, covariate_term, noise_curve
 from jaxeb.kernels.staging.threads import one_blas_thread
@@ -106,9 +106,9 @@ def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Depe
     pivot = pooled_link(rows) if rows.discrete else middle * (abs(middle) > spread / 2)
     keep_null, has_scale = extended and not rows.discrete, extended or not rows.discrete
 
-    def likelihood(rows: Rows, factor: float, keep_null: bool) -> Likelihood:
+    def likelihood(rows: Rows, factor: float, keep_null: bool) -> Regression:
         design = np.asarray(design_of(names, terms, rows))
-        return Likelihood(rows, inflation * raised * factor, design, pivot, keep_null)
+        return Regression(rows, inflation * raised * factor, design, pivot, keep_null)
 
     # One component finds strong effects from afar, which a mixture could take for its own modes.
     ends = np.quantile(estimates, [0.001, 0.999], method="inverted_cdf")
@@ -149,7 +149,7 @@ def _with_noise(groups: Groups, terms: list[Curve | Factor], varies: bool) -> Gr
     return groups._replace(vague=groups.vague * kept.ravel(), largest=groups.largest * kept.ravel())
 
 
-def _noise_follows_z(model: Likelihood, estimate: Estimate) -> bool:
+def _noise_follows_z(model: Regression, estimate: Penalised) -> bool:
     """Whether the se predicts z better than μ itself could, as when it is computed from z."""
     if model.rows.discrete or not estimate.x[1:5].any():
         return False
@@ -162,8 +162,8 @@ def _noise_follows_z(model: Likelihood, estimate: Estimate) -> bool:
 
 
 def _centred(
-    model: Likelihood,
-    estimate: Estimate,
+    model: Regression,
+    estimate: Penalised,
     around: Expansion,
     groups: Groups,
     names: tuple[str, ...],

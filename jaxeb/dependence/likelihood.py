@@ -18,7 +18,7 @@ components' centres, log widths and log weights, and the log odds of the null.""
 _LOG_STEP = 0.5
 
 
-class Scores(NamedTuple):
+class RowSlopes(NamedTuple):
     """Each row's log likelihood, and its slopes."""
 
     logs: Vector
@@ -26,7 +26,7 @@ class Scores(NamedTuple):
     law: Float[np.ndarray, "law rows"]
 
 
-class Likelihood:
+class Regression:
     """link(μ) = pivot + shift + scale · τ; or, if `keep_null`, that or exactly 0."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Likelihood:
         shift, log_scale, odds = x[: self.size].reshape(3, -1) @ self.design
         return shift, np.exp(np.clip(log_scale, -50, 50)), odds + x[-1]
 
-    def scores(self, x: Parameters) -> Scores:
+    def scores(self, x: Parameters) -> RowSlopes:
         shift, scale, odds = self.predictors(x)
         centres, log_widths, log_weights = x[self.size : -1].reshape(3, -1, 1)
         log_weights = log_weights - np.logaddexp.reduce(log_weights)
@@ -95,14 +95,14 @@ class Likelihood:
         else:
             by_centre *= stretch
         law = np.vstack([by_centre, by_width, masses - np.exp(log_weights) * slabs, by_odds])
-        return Scores(top + np.log(total), predictors, law)
+        return RowSlopes(top + np.log(total), predictors, law)
 
-    def gradient(self, scores: Scores) -> Parameters:
+    def gradient(self, scores: RowSlopes) -> Parameters:
         by_coefficient = (scores.predictors * self.counts) @ self.design.T
         return np.append(by_coefficient, scores.law @ self.counts)
 
     def information(
-        self, x: Parameters, scores: Scores
+        self, x: Parameters, scores: RowSlopes
     ) -> tuple[Float[np.ndarray, "parameters parameters"], Float[np.ndarray, "3 rows"]]:
         """Fisher's information, and each row's own on the three predictors.
 

@@ -77,7 +77,7 @@ class DependentPrior(Prior):
 
 def moved(laws: Any, moves: Moves) -> Any:
     """Components of τ's prior as those of μ's, with the variance that the fit's error adds."""
-    shift, scale, _, by_shift, both, by_scale = moves
+    shift, scale, _, by_shift, both, by_scale = map(jnp.asarray, moves)
 
     def added(offset: Array) -> Array:
         return jnp.maximum(by_shift + offset * (2 * both + offset * by_scale), 0.0)

@@ -7,15 +7,17 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Bool, Float
 
-from jaxeb.dependence.likelihood import Likelihood, Parameters, Scores, quantiles
+from jaxeb.dependence.likelihood import Parameters, Regression, RowSlopes, quantiles
 from jaxeb.dependence.penalties import Coefficients, Groups, Matrix, chosen
 
 # In standard errors, the slope at which a search ends; in log likelihood, what a round may leave.
 _LAST_SLOPE, _LAST_GAIN = 0.15, 0.5
 _SD_OF_LOG_WIDTH, _SD_OF_LOG_WEIGHT = 2.0, 3.0
+# This share of the information is kept, so that a difference of two stays positive definite.
+_ROUNDING = 1e-9
 
 
-class Estimate(NamedTuple):
+class Penalised(NamedTuple):
     """Parameters, and the means and variances of their normal priors. Variance 0 fixes one."""
 
     x: Parameters
@@ -26,28 +28,30 @@ class Estimate(NamedTuple):
 class Expansion(NamedTuple):
     """The log likelihood around an estimate, to second order."""
 
-    scores: Scores
+    scores: RowSlopes
     gradient: Parameters
     information: Float[np.ndarray, "parameters parameters"]
     weights: Float[np.ndarray, "3 rows"]
     """Each row's information on the three predictors."""
 
 
-def one_component(model: Likelihood, centre: float, width: float) -> Estimate:
+def one_component(model: Regression, centre: float, width: float) -> Penalised:
     x = np.append(np.zeros(model.size), [centre, math.log(width), 0.0, 0.0])
     variances = np.append(np.zeros(model.size), [100 * width**2, 25.0, 0.0, 0.0])
-    return Estimate(x, x, variances)
+    return Penalised(x, x, variances)
 
 
-def split(model: Likelihood, simple: Estimate, scores: Scores, size: int, null: bool) -> Estimate:
+def split(
+    model: Regression, simple: Penalised, scores: RowSlopes, size: int, null: bool
+) -> Penalised:
     """From one component to several: narrow ones along the residuals, and wide ones for tails."""
     centre, log_width = simple.x[model.size :][:2]
     slopes = scores.law[0]
-    information = max(model.counts @ slopes**2, 1e-300)
+    typical = max(math.sqrt(np.average(slopes**2, weights=model.counts)), 1e-100)
     # One component shrinks to nothing where a small share of the units stand out.
-    resolved = (model.counts.sum() / information) ** 0.5 * max(model.counts.sum(), 1) ** -0.25
-    width = math.hypot(math.exp(log_width), min(resolved, 2.0 if model.rows.discrete else np.inf))
-    residuals = slopes * width * math.sqrt(model.counts.sum() / information)
+    resolved = min(1 / typical, model.seen.errors.max()) * max(model.counts.sum(), 1) ** -0.25
+    width = math.hypot(math.exp(log_width), resolved)
+    residuals = slopes * width / typical
     wide = width * np.array([1.5, 4.0])[: 1 + (size > 3)]
     # A wider gamma or beta law is far from any one law that has been shifted.
     wide = np.minimum(wide, 1.5) if model.rows.discrete else wide
@@ -58,7 +62,7 @@ def split(model: Likelihood, simple: Estimate, scores: Scores, size: int, null: 
     centres = centre + np.pad(centres, (0, wide.size))
     law = np.r_[centres, np.log(widths), np.log(weights), -1.0]
     sds = np.repeat([3 * width, _SD_OF_LOG_WIDTH, _SD_OF_LOG_WEIGHT], size)
-    return Estimate(
+    return Penalised(
         np.append(simple.x[: model.size], law),
         np.append(np.zeros(model.size), law),
         np.r_[simple.variances[: model.size], sds**2, null * _SD_OF_LOG_WEIGHT**2],
@@ -66,8 +70,8 @@ def split(model: Likelihood, simple: Estimate, scores: Scores, size: int, null: 
 
 
 def refined(
-    model: Likelihood, estimate: Estimate, groups: Groups, rounds: int, steps: int = 30
-) -> tuple[Estimate, Expansion]:
+    model: Regression, estimate: Penalised, groups: Groups, rounds: int, steps: int = 30
+) -> tuple[Penalised, Expansion]:
     """In turn, the parameters given their priors and the priors given the parameters."""
     around = _expansion(model, estimate.x)
     for count in range(rounds):
@@ -89,7 +93,7 @@ def refined(
     return estimate, around
 
 
-def covariance(model: Likelihood, estimate: Estimate, around: Expansion, groups: Groups) -> Matrix:
+def covariance(model: Regression, estimate: Penalised, around: Expansion, groups: Groups) -> Matrix:
     """Of the coefficients' errors: a sandwich, the smoothing bias, and what shrinkage took off."""
     variances = np.maximum(estimate.variances[: model.size], groups.always * groups.vague)
     kept = np.flatnonzero(variances)
@@ -111,7 +115,7 @@ def covariance(model: Likelihood, estimate: Estimate, around: Expansion, groups:
     return total
 
 
-def _meat(scores: Float[np.ndarray, "kept rows"], model: Likelihood) -> Matrix:
+def _meat(scores: Float[np.ndarray, "kept rows"], model: Regression) -> Matrix:
     if model.rows.clusters is None:
         return (scores * model.counts) @ scores.T
     labels, place = np.unique(model.rows.clusters, return_inverse=True)
@@ -120,13 +124,13 @@ def _meat(scores: Float[np.ndarray, "kept rows"], model: Likelihood) -> Matrix:
     return sums.T @ sums * labels.size / max(labels.size - 1, 1)
 
 
-def _expansion(model: Likelihood, x: Parameters) -> Expansion:
+def _expansion(model: Regression, x: Parameters) -> Expansion:
     scores = model.scores(x)
     return Expansion(scores, model.gradient(scores), *model.information(x, scores))
 
 
 def _profile(
-    model: Likelihood, estimate: Estimate, around: Expansion
+    model: Regression, estimate: Penalised, around: Expansion
 ) -> tuple[Matrix, Coefficients, Float[np.ndarray, "coefficients law"]]:
     """The coefficients' information and score net of τ's law, and their regression on its own."""
     own, law = slice(model.size), slice(model.size, None)
@@ -134,15 +138,16 @@ def _profile(
     inner = sds * around.information[law, law] * sds[:, None] + np.eye(sds.size)
     explained = np.linalg.solve(inner, sds[:, None] * around.information[law, own]).T * sds
     pull = (estimate.x - estimate.means)[law] / np.where(sds > 0, sds**2, np.inf)
+    whole = around.information[own, own]
     return (
-        around.information[own, own] - explained @ around.information[law, own],
+        whole + _ROUNDING * np.diag(whole.diagonal()) - explained @ around.information[law, own],
         around.gradient[own] - explained @ (around.gradient[law] - pull),
         explained,
     )
 
 
 def _whitened(
-    estimate: Estimate, around: Expansion
+    estimate: Penalised, around: Expansion
 ) -> tuple[Bool[np.ndarray, " parameters"], Float[np.ndarray, "free free"], np.ndarray]:
     """The free parameters, a root of their covariance, and the slope along its columns."""
     free = estimate.variances > 0
@@ -153,13 +158,13 @@ def _whitened(
 
 
 def _climbed(
-    model: Likelihood,
-    estimate: Estimate,
+    model: Regression,
+    estimate: Penalised,
     free: np.ndarray,
     root: np.ndarray,
-    origin: Scores,
+    origin: RowSlopes,
     most: int,
-) -> Estimate:
+) -> Penalised:
     from scipy.optimize import minimize
 
     def at(steps: np.ndarray) -> Parameters:

@@ -18,6 +18,7 @@ _MISSING += ["-nan", "#na", "#null!", *(f".{code}" for code in string.ascii_lowe
 _NO_LABEL = ["", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "."]
 _RELATIONS = {"<": r"^<\s*", "<=": r"^(<=|≤)\s*", ">": r"^>\s*", ">=": r"^(>=|≥)\s*|\s*\+$"}
 _TOTAL = re.compile(r"(?i)\b(totals?|sum|summe|gesamt|all)\b")
+_MOST_NUMERALS = 50
 _SPACES = " '’\u00a0\u202f"
 
 
@@ -55,6 +56,20 @@ def read_labels(table: Table, name: str) -> np.ndarray:
     cells = pa.chunked_array([batch.column(index).cast(pa.string()) for batch in table.batches()])
     text = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(text, pa.array(_NO_LABEL)), None, text).to_numpy()
+
+
+def read_covariate(table: Table, name: str, decimal: str | None = None) -> np.ndarray:
+    """Numbers if every cell is one, and otherwise labels."""
+    try:
+        (column,) = read_numbers(table, [name], decimal)
+        return read_labels(table, name) if column.censored else column.values
+    except ValueError:
+        labels = read_labels(table, name)
+        distinct = pc.unique(pa.array(labels, pa.string()))
+        # A slip among many numbers must not turn them all into labels.
+        if _matching(distinct, r"^[+−-]?\d*[.,]?\d+([eE][+-]?\d+)?$").sum() > _MOST_NUMERALS:
+            raise
+        return labels
 
 
 def _is_total(last_row: list[Any], numbers: list[Column]) -> bool:

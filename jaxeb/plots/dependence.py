@@ -44,7 +44,7 @@ def plot_dependence(
     is_skew = known.mean() > 1.2 * np.median(known) or along == rows.noise_name
     logarithmic = labels is None and is_skew and known.max() > 10 * known.min() > 0
     if labels is None:
-        spaced = np.geomspace if logarithmic else np.linspace
+        spaced: Any = np.geomspace if logarithmic else np.linspace
         places = spaced(*np.quantile(known, [0.005, 0.995]), _PLACES)
     else:
         sizes = np.bincount(known.astype(int))

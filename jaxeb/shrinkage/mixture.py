@@ -11,7 +11,6 @@ from jaxtyping import Array, PyTree
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.prior import moved
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
-from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import Prior
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.combined import symmetrised
@@ -27,8 +26,8 @@ _SLAB_STEP = 4
 class Mixture(NamedTuple):
     """A spike at 0, and densities of one of the `_LAWS`. The weights sum to 1."""
 
-    spike: Numbers
-    weights: Numbers
+    spike: Array
+    weights: Array
     laws: Any
 
     def of_rows(self, moves: Moves | None) -> "Mixture":
@@ -58,7 +57,7 @@ def as_mixture(prior: Prior, folded: bool) -> Mixture | None:
         return None
     padding = (0, -slab.sum() % _SLAB_STEP)
     laws = jax.tree.map(lambda leaf: np.pad(np.asarray(leaf)[slab], padding, "edge"), laws)
-    return Mixture(weights[~slab].sum(), np.pad(weights[slab], padding), laws)
+    return Mixture(*jax.device_put((weights[~slab].sum(), np.pad(weights[slab], padding), laws)))
 
 
 class Coordinate(NamedTuple):

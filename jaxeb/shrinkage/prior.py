@@ -85,7 +85,7 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
                 f"z = {rows.z[~possible][0]:g} has no finite likelihood under the default prior's "
                 "components. Check that row, or pass a class as `priors`."
             )
-        odds = 1.0
+        odds: Any = 1.0
         if dependence is not None and moves is not None and parts.spike:
             # The spike stays at 0. Near the fitted share of zeros, the rows' total masses under
             # their own odds do not vary with the weights, so the problem stays convex.
@@ -181,7 +181,7 @@ def _table(family: Sample, rows: Rows, moves: Moves | None, priors: PriorClass) 
     columns = []
     for index in _blocks(priors.size, _COLUMNS):
         some = jax.tree.map(lambda leaf, index=index: leaf[index], priors)
-        logs, *moments = zip(*(_block(*b, some, reach, noises) for b in blocks), strict=True)
+        logs, *moments = zip(*(_block(b, m, some, reach, noises) for b, m in blocks), strict=True)
         selection = log_selection(family, some)
         seen = np.ones(_COLUMNS) if selection is None else np.exp(selection)
         columns.append([np.vstack(logs)[: rows.shape[0]], seen, *(each[0] for each in moments)])

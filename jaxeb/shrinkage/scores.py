@@ -113,7 +113,7 @@ def _scorer(data: Sample, prior: Prior, threshold: float) -> functools.partial[S
     # The fast ways need components that are conjugate and stay apart from their mirror images.
     if dependence is not None and (data.folded or data.ranges() is not None):
         return functools.partial(_by_targets, prior)
-    mixture = jax.device_put(as_mixture(prior, data.folded))
+    mixture = as_mixture(prior, data.folded)
     if mixture is not None and type(mixture.laws) is Normal:
         if type(data.plain()) in (NormalSample, FoldedNormalSample) and data.ranges() is None:
             return functools.partial(_by_kernel, mixture)
@@ -137,7 +137,7 @@ def _scorer(data: Sample, prior: Prior, threshold: float) -> functools.partial[S
 def _by_kernel(
     prior: Mixture, rows: Sample, moves: Moves | None, tail: float, threshold: float
 ) -> Scores:
-    def of_block(block: tuple[Sample, Moves | None]) -> Scores:
+    def of_block(block: tuple[Any, Moves | None]) -> Scores:
         rows, own = block[0], prior.of_rows(block[1]).spike_slabs()
         return spike_slabs.scores(own, rows.z, rows.noise, tail, threshold)
 

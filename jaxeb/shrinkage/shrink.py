@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxeb.core.checks import require, require_x64, warn
@@ -100,7 +101,8 @@ def shrink(
         data: the units.
         priors: a class, in which the NPMLE is taken; or a fit or a prior, which is used as it is.
             The default is a mixture that keeps some weight on all that the data do not rule
-            out, with a spike at 0 if μ can have either sign.
+            out, with a spike at 0 if μ can have either sign. It may depend on the noise and the
+            covariates. `default_priors(data, independent=True)` is the same without that.
         level: of the credible intervals.
         threshold: for P(|μ| > threshold | z).
     """
@@ -127,9 +129,12 @@ def shrink(
         del rows
     elif not isinstance(priors, Fit | Prior):
         priors = npmle(given.replace(covariates=None), priors)
+    prior = priors.prior if isinstance(priors, Fit) else priors
+    fitted_to = prior.dependence.names if isinstance(prior, DependentPrior) else ()
+    if data.covariates is not None and not fitted_to:
+        warn("This prior does not depend on covariates, so they are not used. The default does.")
     if named is not None:
         _check_one_prior(data, named)
-    prior = priors.prior if isinstance(priors, Fit) else priors
 
     scores, log_likelihood = score_rows(data, prior, (1 - level) / 2, threshold)
     scored = ~np.isnan(scores["mean"]) | np.isnan(data.z) | np.isnan(data.noise)
@@ -160,12 +165,10 @@ def _is_all_priors(priors: PriorClass, data: Sample) -> bool:
 
 def _check_one_prior(data: Sample, priors: PriorClass) -> None:
     """Warn where one prior in the class cannot serve all the units."""
-    if data.covariates is not None:
-        warn("A class that is named is one prior for all units, so the covariates are not used.")
     rows = usable_rows(data.replace(covariates=None))[0]
     if rows is not None and link_of(rows) and noise_varies([rows]):
         model = MixtureModel.of(summarize(rows), priors)
-        warn_if_noise_matters(model, model.fit(1e-2)[0].weights, Status.OK)
+        warn_if_noise_matters(model, model.fit(1e-2)[0].weights, jax.device_put(Status.OK.value))
 
 
 def _with_variances(prior: Prior, variances: VariancePrior | None) -> Prior:

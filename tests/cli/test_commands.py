@@ -208,3 +208,23 @@ def test_slow_libraries_are_imported_only_on_use():
     check = f"import sys, jaxeb.cli; sys.exit(str({slow} & set(sys.modules)))"
     found = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True)
     assert found.stderr.strip() == "set()"
+
+
+def test_shrink_takes_covariates_and_finds_them_again_in_new_rows(run, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.uniform(20, 60, 300), "site": rng.choice([*"12X"], 300)})
+    table["z"] = rng.normal(table.age / 10 + 3 * (table.site == "2"), 1.1)
+    table.loc[0, ["age", "site"]] = np.nan
+    table.to_csv("in.csv", index=False)
+    given = "--value z --covariate age --covariate site"
+    said = run(f"shrink in.csv {given} --save fit.jaxeb --out out.csv --plot out.png")
+    assert "location on age and site" in said.out
+    found = pd.read_csv("out.csv").posterior_mean
+    data = eb.NormalSample(table.z, covariates=table[["age", "site"]])
+    assert_allclose(found, eb.shrink(data).posterior_mean, rtol=1e-6)
+
+    table[table.site == "2"].to_csv("new.csv", index=False)
+    run("shrink new.csv --value z --load fit.jaxeb --out new_out.csv")
+    assert_allclose(pd.read_csv("new_out.csv").posterior_mean, found[table.site == "2"])
+    table.assign(age=["4o", *table.age[1:]]).to_csv("slip.csv", index=False)
+    assert "row 1: '4o' is not a number" in run(f"shrink slip.csv {given}", status=1).err
