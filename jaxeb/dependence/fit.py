@@ -171,7 +171,7 @@ def _centred(
 ) -> Dependence:
     """With the constants that make errors in the coefficients orthogonal to those in τ's law."""
     design, p = model.design, len(model.design)
-    weights = around.weights + 1e-300
+    weights = around.weights / np.maximum(around.weights.max(1, keepdims=True), 1e-300) + 1e-30
     coefficients = estimate.x[: model.size].reshape(3, p).copy()
     _, scale, odds = model.predictors(estimate.x)
     centres = weights @ design.T / weights.sum(1, keepdims=True)
