@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from scipy import special
 
+from jaxeb.core.checks import warn
 from jaxeb.dependence import regression
 from jaxeb.dependence.likelihood import Regression, quantiles
 from jaxeb.dependence.links import link_of, observations, pooled_link
@@ -65,9 +66,17 @@ def fitted(chunks: list[Sample], extended: bool) -> Fitted | None:
             if rows is None:
                 return None
             found = _of_rows(rows, inflation, extended, varies)
-            if rows.shape[0] >= min(rows.counts.sum(), _MOST_ROWS) or not _is_steep(found, rows):
+            is_exact = first.discrete or rows.shape[0] >= min(rows.counts.sum(), _MOST_ROWS)
+            if is_exact or (found is not None and not _is_steep(found, rows)):
                 break
-    return Fitted(found, rows, inflation)
+        if found is None:
+            warn(
+                "The standard errors predict the estimates better than the true effects could, as "
+                "if computed from them, so the prior is not fitted to them. Counts are better "
+                "given as a PoissonSample or a BinomialSample."
+            )
+            found = _of_rows(rows, inflation, extended, False)
+    return found and Fitted(found, rows, inflation)
 
 
 def noise_varies(chunks: list[Sample]) -> bool:
@@ -83,13 +92,14 @@ def noise_varies(chunks: list[Sample]) -> bool:
 
 def _is_steep(dependence: Dependence, rows: Rows) -> bool:
     """Whether the shift changes so fast with the noise that binning would hide a part of τ."""
-    if rows.discrete or rows.covariates is not None:
+    if rows.covariates is not None:
         return False
     change = dependence(rows.replace(noise=1.03 * rows.noise))[0] - dependence(rows)[0]
     return np.average(np.abs(change) > 0.2 * rows.noise, weights=rows.counts) > 0.1
 
 
-def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Dependence:
+def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Dependence | None:
+    """It is None if the noise `varies`, but follows z."""
     held = rows.covariates
     names = () if held is None else held.names
     terms: list[Curve | Factor] = [noise_curve(rows.noise, rows.counts)]
@@ -104,7 +114,7 @@ def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Depe
     spread = 1.0 if rows.discrete else max((high - low) / 2, np.median(few.noise))
     # Effects mostly grow away from 0, unless the data lie far from it.
     pivot = pooled_link(rows) if rows.discrete else middle * (abs(middle) > spread / 2)
-    keep_null, has_scale = extended and not rows.discrete, extended or not rows.discrete
+    keep_null = extended and not rows.discrete
 
     def likelihood(rows: Rows, factor: float, keep_null: bool) -> Regression:
         design = np.asarray(design_of(names, terms, rows))
@@ -117,18 +127,23 @@ def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Depe
     simple = likelihood(inner, more, False)
     simple.outliers -= 200
     deviation = math.sqrt(np.average((simple.seen.estimates - middle) ** 2, weights=inner.counts))
-    start = regression.one_component(simple, middle - pivot, math.hypot(deviation, spread / 10))
-    groups = groups_of(terms, (spread, 1.0 * (not rows.discrete), 0.0))
-    estimate, around = regression.refined(simple, start, _with_noise(groups, terms, varies), 4)
-    if varies and _noise_follows_z(simple, estimate):
-        varies = False
-        estimate, around = regression.refined(simple, start, _with_noise(groups, terms, varies), 4)
+    estimate = regression.one_component(simple, middle - pivot, math.hypot(deviation, spread / 10))
+    # A scale could pass for a large shift of a few rows, so it comes second.
+    for on_scale in (0.0,) if rows.discrete else (0.0, 1.0):
+        groups = groups_of(terms, (0.0, spread, on_scale, 0.0), varies)
+        estimate, around = regression.refined(simple, estimate, groups, 3)
+    if not rows.discrete and _noise_follows_z(simple, estimate, len(terms[0].kinds())):
+        return None
 
-    groups = groups_of(terms, (spread, 1.0 * has_scale, 1.5 * keep_null))
-    groups = _with_noise(groups, terms, varies)
-    if rows.discrete:
-        # Counts say so little of a scale that an effect which they do not show must not widen all.
-        groups.always[groups.always.size // 3 :] = False
+    has_scale = extended or not rows.discrete
+    sds = spread * has_scale / 5, spread, 1.0 * has_scale, 1.5 * keep_null
+    groups = groups_of(terms, sds, varies)
+    if extended:
+        # τ's fitted prior already holds the spread of any effect that is left out. A second helping
+        # would blur its zeros, so only the noise's effect on a scale, or on counts, stays open.
+        always = np.zeros((3, columns + 1), bool)
+        always[int(keep_null), 1] = True
+        groups = groups._replace(always=always.ravel())
     model = likelihood(few, more, keep_null)
     units = model.counts.sum()
     size = 3 if units < 300 else 5 if units < 3000 or rows.discrete else 7
@@ -140,25 +155,21 @@ def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Depe
     return _centred(model, estimate, around, groups, names, terms)
 
 
-def _with_noise(groups: Groups, terms: list[Curve | Factor], varies: bool) -> Groups:
-    """The same groups, less the noise's if it is to have no effect."""
-    kept = np.ones((3, groups.group.size // 3))
-    own = len(terms[0].kinds())
-    # Its last column is for missing values, which no usable row has.
-    kept[:, 1:own], kept[:, own] = varies, 0
-    return groups._replace(vague=groups.vague * kept.ravel(), largest=groups.largest * kept.ravel())
-
-
-def _noise_follows_z(model: Regression, estimate: Penalised) -> bool:
-    """Whether the se predicts z better than μ itself could, as when it is computed from z."""
-    if model.rows.discrete or not estimate.x[1:5].any():
+def _noise_follows_z(model: Regression, estimate: Penalised, columns: int) -> bool:
+    """Whether, in some quarter of the se, their effect leaves less than the noise unexplained."""
+    own = slice(1, 1 + columns)
+    if not estimate.x[own].any():
         return False
-    shift, scale, _ = model.predictors(estimate.x)
-    residuals = (
-        model.rows.z - model.pivot - shift - scale * estimate.x[model.size]
-    ) / model.rows.noise
-    least = 0.95 * math.exp(-4 * math.sqrt(2 / model.counts.sum()))
-    return np.average(np.minimum(residuals**2, 9), weights=model.counts) < least
+    (shift, scale, _), se = model.predictors(estimate.x), model.rows.noise
+    residuals = model.rows.z - model.pivot - shift - scale * estimate.x[model.size]
+    without = residuals + estimate.x[own] @ model.design[own]
+    quarter = np.searchsorted(quantiles(se, model.counts, [0.25, 0.5, 0.75]), se)
+    units = np.maximum(np.bincount(quarter, model.counts), 1e-9)
+    left, before = (
+        np.bincount(quarter, model.counts * np.minimum((x / se) ** 2, 9)) / units
+        for x in (residuals, without)
+    )
+    return bool(np.any((left < 0.95 * np.exp(-3.5 * np.sqrt(2 / units))) & (before > 1.2 * left)))
 
 
 def _centred(

@@ -147,8 +147,24 @@ def test_zeros_outliers_and_student_noise_make_no_dependence():
 
 def test_a_standard_error_computed_from_the_estimate_is_no_predictor():
     rng = np.random.default_rng(0)
-    z = rng.poisson(rng.gamma(20, 2, 1000))
-    assert not fit_dependence([eb.NormalSample(z, np.sqrt(z))]).effects()
+    exposure = rng.uniform(2, 5, 3000)
+    events = rng.poisson(exposure * rng.gamma(10, 0.5, 3000))
+    with pytest.warns(UserWarning, match="as if computed from them"):
+        found = fit_dependence([eb.NormalSample(events / exposure, np.sqrt(events) / exposure)])
+    assert not found.effects()
+
+
+def test_a_steep_mean_and_a_rare_label_far_away_are_found():
+    rng, se, tau = units(5000)
+    steep = fit_dependence([eb.NormalSample(rng.normal(30 * np.log(se) + tau / 2, se), se)])
+    assert np.diff(steep(ENDS)[0]) == pytest.approx(60, abs=0.2)
+    rare = np.arange(5000) < 20
+    far = fit_dependence(
+        [eb.NormalSample(rng.normal(100 * rare + tau), covariates=rare.astype(str))]
+    )
+    assert np.diff(far(eb.NormalSample(0, covariates=["False", "True"]))[0]) == pytest.approx(
+        100, abs=1
+    )
 
 
 def test_chunks_with_their_own_labels_give_the_fit_of_the_whole():
