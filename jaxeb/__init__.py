@@ -27,7 +27,7 @@ from jaxeb.families import (
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.staging.compiling import keep_programs_of
-from jaxeb.localizations import DKW, ChiSquared, DensityBand, Localization
+from jaxeb.localizations import DKW, ChiSquared, DensityBand, Localization, Multiscale
 from jaxeb.methods import AMARI, FLocalization, Method
 from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.fit import Fit, npmle
@@ -118,6 +118,7 @@ __all__ = [
     "Method",
     "MixtureModel",
     "Modulus",
+    "Multiscale",
     "Newton",
     "NormalLocationMixtures",
     "NormalLocationScaleMixtures",

@@ -1,5 +1,6 @@
 """`prepare` and `confint`: from data, a class and a method to intervals."""
 
+import dataclasses
 import operator
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -63,11 +64,12 @@ class Analysis(eqx.Module):
 
     def confint(self, target: Target) -> ConfidenceInterval:
         """The intervals of a target, in its shape."""
-        engine = self.engine
         statuses.require_target(target)
         is_open = target.needs_density and self._holds_all_priors
         with eagerly(self, target):
             rows, valid = self._rows(target, not is_open)
+            self = self if is_open else self._aimed_at(rows)
+            engine = self.engine
             chunk = chunk_size(engine.numbers_per_target)
             is_known = engine.settings.mesh is None and not is_traced((engine, rows))
             is_many = rows.shape[0] > chunk and rows.shares_solutions
@@ -92,7 +94,8 @@ class Analysis(eqx.Module):
             raise ValueError("Only FLocalization and AMARI have worst-case priors.")
         with eagerly(self, target):
             rows, valid = self._rows(target)
-            weights = _shaped(self._over(_extremes, rows, [*rows.sweep()]), target.shape)
+            weights = self._aimed_at(rows)._over(_extremes, rows, [*rows.sweep()])
+            weights = _shaped(weights, target.shape)
             return statuses.masked(weights, valid)
 
     def modulus(self, target: Target, delta: ArrayLike) -> Modulus:
@@ -126,6 +129,9 @@ class Analysis(eqx.Module):
         return self._undefined(found, status, target.by_entry())._replace(
             status=status, cuts=engine.cuts
         )
+
+    def _aimed_at(self, rows: Target) -> "Analysis":
+        return dataclasses.replace(self, engine=self.engine.aimed_at(rows))
 
     def _names(self) -> tuple[str, str]:
         summary: Any = self.summary

@@ -1,5 +1,6 @@
 """Bias-aware intervals from minimax affine estimators, and their inversion for ratios."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,8 +18,9 @@ from .conic.region import Region
 from .conic.sensitivity import moving_influence, moving_maximum
 from .conic.solver import select
 from .conic.sweep import Search, trivial_solutions
-from .critical import half_width, variance_price
+from .critical import half_width, largest_quantile, variance_price
 from .ranges import SIGNS, Range, Ratios, capped_range
+from .sets import Band
 
 Sides = Float[Array, "problems sides"]
 
@@ -27,6 +29,8 @@ _ROUNDING = 1e-12
 # The rounds before the last only place its knots, so their gaps may be this much larger.
 _ROUGH = 16.0
 _FEWEST_POINTS = 1.7
+# A joint band's estimators are tuned as if it were this many independent tests.
+_LIKELY_TESTS = 12.0
 
 
 class Fold(NamedTuple):
@@ -54,16 +58,22 @@ class Rule(eqx.Module):
         return variance_price(bias, se, self.alpha, all(self.ends))
 
     def limits(self, estimate: Array, bias: Array, se: Array, lean: Array) -> tuple[Array, Array]:
-        """An end that is not asked for is put where it cannot exclude 0.
-
-        Thin cells make the estimator skew, and its `se` too small just when it falls short. So, as
-        in Wilson's interval, the side that it leans to takes the variance nearer to its limit: two
-        thirds of the way there, which is the leading term of an Edgeworth expansion.
-        """
-        growth = -ndtri(self.alpha / 2) / 3 * jnp.maximum(jnp.stack([-lean, lean]), 0)
-        below, above = half_width(bias, growth + jnp.hypot(growth, se), self.alpha, all(self.ends))
+        """An end that is not asked for is put where it cannot exclude 0."""
+        errors = leaning_errors(se, lean, -ndtri(self.alpha / 2))
+        below, above = half_width(bias, errors, self.alpha, all(self.ends))
         lower, upper = estimate - below, estimate + above
         return lower if self.ends[0] else -below, upper if self.ends[1] else above
+
+
+def leaning_errors(se: Array, lean: Array, critical: Array) -> Float[Array, "2 ..."]:
+    """The standard errors for the limit below an estimate, and for the one above.
+
+    Thin cells make the estimator skew, and its `se` too small just when it falls short. So, as in
+    Wilson's interval, the side that it leans to takes the variance nearer to its limit: two thirds
+    of the way there, which is the leading term of an Edgeworth expansion.
+    """
+    growth = critical / 3 * jnp.maximum(jnp.stack([-lean, lean]), 0)
+    return growth + jnp.hypot(growth, se)
 
 
 class Affine(NamedTuple):
@@ -151,7 +161,35 @@ def _accepted(outer: _Knots, inner: _Knots) -> tuple[Float[Array, "problems 2"],
 
 
 def ratio_interval(folds: tuple[Fold, ...], ratios: Ratios, rule: Rule, search: Search) -> Range:
-    """Anderson–Rubin inversion within the pilot range. The ends are NaN if no value is accepted.
+    """Anderson–Rubin inversion within the pilot range. The ends are NaN if no value is accepted."""
+    return _inverted(folds, ratios, rule, search)[0]
+
+
+def joint_band(fold: Fold, ratios: Ratios, rule: Rule, search: Search, draws: Array) -> Band:
+    """The priors under which the estimators of these ratios all have means near their estimates.
+
+    A range over them carries each estimator's bias exactly, whatever the target.
+    """
+    tuning = dataclasses.replace(rule, alpha=rule.alpha / _LIKELY_TESTS, ends=(True, True))
+    influence = _inverted((fold,), ratios, tuning, search)[1].reshape(-1, len(fold.design))
+    readings = fold.readings
+    # A ratio that needs no estimator, or is not defined, adds no row.
+    live = jnp.linalg.norm(jax.lax.stop_gradient(influence), axis=1) > 1e-100
+    influence = jnp.where(live[:, None], influence, 0.0)
+    se = jnp.where(live, readings.se(influence), 1.0)
+    ridge = 1e-12 * jnp.trace(readings.covariance) * jnp.eye(len(fold.design))
+    loadings = influence @ jnp.linalg.cholesky(readings.covariance + ridge) / se[:, None]
+    critical = largest_quantile(loadings @ draws, rule.alpha)
+    below, above = critical * leaning_errors(se, readings.lean(influence), critical)
+    centre = influence @ readings.means + (above - below) / 2
+    radius = (above + below) / 2 + readings.grouping_bias(influence)
+    return Band(influence @ fold.design, centre, radius)
+
+
+def _inverted(
+    folds: tuple[Fold, ...], ratios: Ratios, rule: Rule, search: Search
+) -> tuple[Range, Float[Array, "problems sides rank"]]:
+    """The intervals, and the first fold's estimators for their ends.
 
     The first round estimates at the pilot's ends, and each later one at the last round's ends.
     """
@@ -183,13 +221,15 @@ def ratio_interval(folds: tuple[Fold, ...], ratios: Ratios, rule: Rule, search: 
         gap = jnp.max(jnp.stack([one.gap for one in found]), axis=0)
         last = jax.lax.stop_gradient([one.solution for one in found])
         ends, accepted = _accepted(outer, inner)
-        return (outer, ends, price, last), (gap, accepted)
+        return (outer, ends, price, last), (gap, accepted, found[0].influence)
 
     price = jnp.ones_like(pilot) / len(folds)
     blank = Minimax(jnp.zeros((*pilot.shape, values.shape[1])), price, slack=slack)
     unsolved = [trivial_solutions(Minimax.frame(f.region, f.design), blank) for f in folds]
     start = (_Knots(pilot, pilot, pilot), pilot, price, jax.lax.stop_gradient(unsolved))
-    (outer, ends, _, last), (gaps, accepted) = reuse.scan(improve, start, jnp.arange(rule.rounds))
+    (outer, ends, _, last), (gaps, accepted, influence) = reuse.scan(
+        improve, start, jnp.arange(rule.rounds)
+    )
 
     rejected = ~accepted[-1] | (pilot[:, 0] > pilot[:, 1])
     # Where the pilot range sets an end, its gap counts; elsewhere the estimator's does.
@@ -200,4 +240,4 @@ def ratio_interval(folds: tuple[Fold, ...], ratios: Ratios, rule: Rule, search: 
     )
     hardest = last[0].point.x[:, jnp.arange(2), jnp.arange(2)[::-1], : values.shape[1]]
     ends = jnp.where(rejected[:, None], jnp.nan, ratios.released(ends))
-    return Range(ends, gap, hardest)
+    return Range(ends, gap, hardest), influence[-1]

@@ -1,7 +1,10 @@
 """Critical values of intervals that allow for a bounded bias (Armstrong and Kolesár 2018)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import erfc, ndtri
 from jaxtyping import Array, ArrayLike, Float
 
@@ -9,6 +12,8 @@ Values = Float[Array, "..."]
 
 # Beyond this many standard errors of bias, the far tail is below rounding.
 _FAR = 100.0
+DRAWS = 2000
+_SMALLEST_DRAWN_ALPHA = 0.004
 
 
 def critical_value(bias: ArrayLike, alpha: ArrayLike) -> Values:
@@ -42,3 +47,20 @@ def variance_price(bias: Values, se: Values, alpha: ArrayLike, two_sided: bool) 
         return jnp.maximum(-ratio * ndtri(alpha), 1e-2)
     value = critical_value(ratio, alpha)
     return jnp.maximum(ratio * (value / jnp.tanh(ratio * value) - ratio), 1e-2)
+
+
+@functools.cache
+def fixed_draws(rows: int) -> Float[np.ndarray, "rows draws"]:
+    """Pass them as an argument: a constant would be slow to compile into a program."""
+    return np.random.default_rng(0).standard_normal((rows, DRAWS))
+
+
+def largest_quantile(errors: Float[Array, "rows draws"], alpha: ArrayLike) -> Float[Array, ""]:
+    """The 1 − alpha quantile of the largest |error|, from normal draws of variance at most 1."""
+    largest = jnp.sort(jnp.abs(errors).max(0))
+    # A weighted mean of neighbouring ranks is smooth in alpha, and steadier than one rank.
+    drawn = jnp.maximum(alpha, _SMALLEST_DRAWN_ALPHA)
+    tails = 1 - np.arange(1, DRAWS + 1) / (DRAWS + 1)
+    critical = largest @ jax.nn.softmax(-DRAWS * (tails - drawn) ** 2 / (drawn * (1 - drawn)))
+    # Beyond the draws' reach, Ehrhard's inequality bounds the growth by a normal tail's.
+    return jnp.maximum(critical + ndtri(drawn) - ndtri(alpha), -ndtri(alpha / 2))

@@ -17,7 +17,7 @@ from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.critical import half_width
 from jaxeb.kernels.ranges import SIGNS, Ratios, ratio_range
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.localizations import Localization, default_pilot
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, as_level
 from jaxeb.methods.certified import compiled, ratios_of
@@ -78,7 +78,7 @@ class Fourier(Method):
         priors = priors.continuum() or priors
         model = MixtureModel.of(summary, priors)
         cells: Any = model.cells
-        alpha = namespace(self, settings).minimum(1 - self.pilot_level, settings.alpha / 2)
+        alpha, settings = settings.sharing(1 - self.pilot_level)
         region, status = localize(self.pilot or default_pilot(summary), cells, alpha, settings.rank)
         own = cells.at_or_default(None)
         estimator = _estimator(summary, own, self.cutoff)

@@ -16,7 +16,7 @@ from jaxeb.core.status import Status
 from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.kernels.alternatives import moments
 from jaxeb.kernels.alternatives.ratios import (
-    Estimate,
+    Bounded,
     bounded_mean,
     frequency,
     pensky_ends,
@@ -60,7 +60,7 @@ class _Engine(UnitEngine):
     @abc.abstractmethod
     def parts(
         self, z: Scalar, noise: Scalar, m: Scalar, most: int
-    ) -> tuple[Estimate, Estimate, Scalar]:
+    ) -> tuple[Bounded, Bounded, Scalar]:
         """The numerator, the denominator, and a factor on their ratio."""
 
     @property
@@ -75,7 +75,7 @@ class _Engine(UnitEngine):
 class _Poisson(_Engine):
     def parts(
         self, z: Scalar, noise: Scalar, m: Scalar, most: int
-    ) -> tuple[Estimate, Estimate, Scalar]:
+    ) -> tuple[Bounded, Bounded, Scalar]:
         top, bottom, n, factor = self.poisson_counts(z, noise, m)
         return frequency(top, n, self.critical), frequency(bottom, n, self.critical), factor
 
@@ -94,18 +94,18 @@ class _Normal(_Engine):
 
     def parts(
         self, z: Scalar, noise: Scalar, m: Scalar, most: int
-    ) -> tuple[Estimate, Estimate, Scalar]:
+    ) -> tuple[Bounded, Bounded, Scalar]:
         observed, errors, counts = self.columns
         relative = snapped(errors / noise)
         counts = (relative <= 1) * counts
         bandwidth = moments.normal_bandwidth(jax.lax.stop_gradient(counts.sum()))
         x, relative = (z - observed) / noise, jnp.minimum(relative, 1)
 
-        def part(weights: Array) -> Estimate:
+        def part(weights: Array) -> Bounded:
             values = moments.normal_kernel(weights, x, relative, bandwidth)
             peak = jnp.abs(values * (counts > 0)).max()
             mean, error = bounded_mean(values, counts, peak, self.critical)
-            return Estimate(mean, error + moments.normal_bias(weights, bandwidth))
+            return Bounded(mean, error + moments.normal_bias(weights, bandwidth))
 
         return part(moments.derivative_weights(z / noise, m, most)), part(jnp.ones(1)), noise**m
 
@@ -128,7 +128,7 @@ class _Binomial(_Engine):
 
     def parts(
         self, z: Scalar, noise: Scalar, m: Scalar, most: int
-    ) -> tuple[Estimate, Estimate, Scalar]:
+    ) -> tuple[Bounded, Bounded, Scalar]:
         successes, trials, counts = self.columns
         same, enough = (trials == noise) * counts, (trials >= noise) * counts
         regressed = moments.regressed(z, jnp.minimum(noise, self.size - 1 - m), m, self.size)

@@ -58,6 +58,7 @@ METHODS: dict[str, Any] = {
 }
 
 LOCALIZATIONS: dict[str, Any] = {
+    "multiscale": eb.Multiscale,
     "dkw": eb.DKW,
     "chi2": eb.ChiSquared,
     "density": eb.DensityBand,

@@ -1,10 +1,12 @@
 """The options that every method takes."""
 
+import dataclasses
+
 import equinox as eqx
 from jax.sharding import Mesh
 
 from jaxeb.kernels.conic.solver import Solver
-from jaxeb.kernels.staging.tracing import Numbers
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 
 
 class Settings(eqx.Module):
@@ -16,3 +18,9 @@ class Settings(eqx.Module):
     ends: tuple[bool, bool] = eqx.field(static=True)
     rank: int | None = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True)
+
+    def sharing(self, wanted: Numbers | float) -> tuple[Numbers, "Settings"]:
+        """An error rate for a part of a method, which is at most half; and what that leaves."""
+        xp = namespace(wanted, self.alpha)
+        share = xp.asarray(xp.minimum(wanted, self.alpha / 2))
+        return share, dataclasses.replace(self, alpha=xp.asarray(self.alpha - share))

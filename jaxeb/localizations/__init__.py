@@ -5,12 +5,14 @@ from jaxeb.localizations.chi_squared import ChiSquared
 from jaxeb.localizations.defaults import default_localization, default_pilot
 from jaxeb.localizations.density_band import DensityBand
 from jaxeb.localizations.dkw import DKW
+from jaxeb.localizations.multiscale import Multiscale
 
 __all__ = [
     "DKW",
     "ChiSquared",
     "DensityBand",
     "Localization",
+    "Multiscale",
     "default_localization",
     "default_pilot",
 ]

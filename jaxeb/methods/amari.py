@@ -5,16 +5,18 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeb.core.checks import as_key
 from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.affine import Readings, Table, cell_scales, leading_space
-from jaxeb.kernels.amari import Fold, Rule, ratio_interval
+from jaxeb.kernels.amari import Fold, Rule, joint_band, ratio_interval
 from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.interior import spectrum
 from jaxeb.kernels.conic.region import Region
+from jaxeb.kernels.critical import fixed_draws
 from jaxeb.kernels.ranges import Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, namespace
@@ -26,9 +28,11 @@ from jaxeb.methods.certified import (
     CertifiedMethod,
     floored,
 )
+from jaxeb.methods.flocalization import LocalizedEngine
 from jaxeb.methods.regions import (
     leading,
     localize,
+    narrowed,
     require_localization,
 )
 from jaxeb.methods.splitting import halves, part, require_whole
@@ -38,6 +42,7 @@ from jaxeb.priors import Prior, PriorClass
 from jaxeb.summary import Cells, Summary
 from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.summary.cuts import as_bins
+from jaxeb.targets import Target
 
 # Directions in which no two priors differ by this many standard errors are left out of the design.
 # That lengthens an interval by about its square.
@@ -45,6 +50,7 @@ _NEGLIGIBLE = 3e-3
 _INFORMATIVE = 0.1
 # They keep the variance honest in cells that the data and their NPMLE leave all but empty.
 _SPARE_UNITS = 2.0
+_ESTIMATED = 24
 _CRITERIA = ("length", "mse")
 _SPLITS = {"single": ", split sample", "cross": ", cross-fitted"}
 
@@ -55,13 +61,14 @@ class AMARI(CertifiedMethod):
     Args:
         pilot: the confidence set over which the bias is bounded. By default `DensityBand()` for
             estimates with standard errors, `ChiSquared()` for counts, and otherwise `DKW()`.
-        pilot_level: its level. It is raised if it would use more than half of 1 − `level`.
+        pilot_level: its level. Its error is a part of 1 − `level`, and at most half of it.
         bins: the cells on which the estimator is constant. By default, up to 256 at quantiles.
         plug_in: the prior under which the variance is minimised. By default, the NPMLE.
         criterion: `"length"` for the shortest interval, or `"mse"` for the least squared error.
         split: `"single"` builds the pilot and the estimator on a random half of the units, and
             uses them on the other half. `"cross"` does so both ways, and averages.
         key: a JAX key or a seed, which changes the fixed halves.
+        simultaneous: whether the level holds for all the targets of one call together.
     """
 
     pilot: Localization | None
@@ -71,6 +78,7 @@ class AMARI(CertifiedMethod):
     criterion: str = eqx.field(static=True)
     split: str | None = eqx.field(static=True)
     key: Array | None
+    simultaneous: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -81,6 +89,7 @@ class AMARI(CertifiedMethod):
         criterion: str = "length",
         split: str | None = None,
         key: Any = None,
+        simultaneous: bool = False,
     ):
         require_localization(pilot, "pilot")
         if plug_in is not None and not isinstance(plug_in, Prior):
@@ -93,6 +102,9 @@ class AMARI(CertifiedMethod):
             raise ValueError(f'split must be None, "single" or "cross"; got {split!r}.')
         if split is None and key is not None:
             raise ValueError('key chooses the halves, so it needs split="single" or "cross".')
+        if simultaneous and split == "cross":
+            raise ValueError('A simultaneous band needs one pilot, so split cannot be "cross".')
+        self.simultaneous = bool(simultaneous)
         self.split, self.key = split, None if split is None else as_key(0 if key is None else key)
         self.pilot, self.pilot_level = pilot, as_level(pilot_level, "pilot_level")
         self.bins, self.plug_in, self.criterion = as_bins(bins), plug_in, criterion
@@ -105,7 +117,7 @@ class AMARI(CertifiedMethod):
         return f"AMARI (pilot: {self._pilot(summary).describe()}{split})"
 
     def guarantee(self, summary: Summary | None) -> str:
-        return "pointwise, asymptotic"
+        return ("simultaneous in this call" if self.simultaneous else "pointwise") + ", asymptotic"
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         if self.split is not None and evidence.sample is not None:
@@ -115,7 +127,7 @@ class AMARI(CertifiedMethod):
     def engine(self, model: MixtureModel, settings: Settings, anchors: Anchors | None) -> Engine:
         cells, summary = model.cells, model.summary
         assert cells is not None
-        alpha = namespace(self, settings).minimum(1 - self.pilot_level, settings.alpha / 2)
+        alpha, settings = settings.sharing(1 - self.pilot_level)
         if self.plug_in is None:
             weights = model.fit()[0].weights
             plug_in, modelled = model.prior(weights), cells
@@ -163,7 +175,8 @@ class AMARI(CertifiedMethod):
             warn_if_noise_matters(model, weights, status)
         cuts, shortest = cells.at_or_default(self.bins).cuts, self.criterion == "length"
         common = model.priors, settings, status, plug_in, model.log_selection
-        return AmariEngine(*common, anchors, folds, basis, cuts, shortest)
+        kind = _SimultaneousEngine if self.simultaneous else AmariEngine
+        return kind(*common, anchors, folds, basis, cuts, shortest)
 
     def _pilot(self, summary: Summary | None) -> Localization:
         return self.pilot or default_pilot(summary)
@@ -176,7 +189,7 @@ def _with_rank(status: Array, sizes: Array, left: Array) -> Array:
 
 
 @quick_jit
-def _worst(statuses: tuple[Array, ...], is_valid: Array) -> Array:
+def _worst(statuses: tuple[Array, ...], is_valid: Any) -> Array:
     return jnp.where(is_valid, jnp.stack(statuses).max(), int(Status.INVALID))
 
 
@@ -247,6 +260,31 @@ class AmariEngine(CertifiedEngine):
             shared = self.retuned(alpha=alpha, ends=(True, True))
         first, second = map(shared.ratio_range, pair)
         return _smaller(first, second, _has_null(self.priors))
+
+
+class _SimultaneousEngine(AmariEngine):
+    """F-localization over the pilot set, narrowed by estimators for some of the call's targets."""
+
+    def aimed_at(self, targets: Target) -> Engine:
+        rows = _spread_out(targets)
+        some = jax.tree.map(lambda leaf: namespace(leaf, rows).asarray(leaf)[rows], targets)
+        terms, (fold,) = self.terms(some.as_ratio()), self.folds
+        draws = fixed_draws(len(fold.design))
+        band = reuse.run(joint_band, fold, terms, self.rule, self.search(terms), draws)
+        region, status = narrowed(fold.region, band, self.settings.rank)
+        common = self.priors, self.settings, _worst((self.status, status), True), self.plug_in
+        return LocalizedEngine(*common, self.log_selection, self.anchors, region)
+
+
+def _spread_out(targets: Target) -> Numbers:
+    """Rows that are half even in their order, and half in position, which reaches the tails."""
+    group, position = targets.sweep()
+    xp = namespace(position)
+    order = xp.lexsort((group, position))
+    path = position[order] - position[order[0]]
+    progress = path / xp.maximum(path[-1], 1e-300) + np.linspace(0, 1, order.size)
+    wanted = progress[-1] * np.linspace(0, 1, _ESTIMATED)
+    return order[xp.minimum(xp.searchsorted(progress, wanted - 1e-9), order.size - 1)]
 
 
 @quick_jit

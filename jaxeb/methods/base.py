@@ -48,6 +48,10 @@ class Engine(eqx.Module):
     def ends(self, targets: Target) -> Ends:
         """The intervals of a flat target. It may be called eagerly, so it compiles its own work."""
 
+    def aimed_at(self, targets: Target) -> "Engine":
+        """The engine for one call, all of whose targets are in this flat one."""
+        return self
+
     @property
     def numbers_per_target(self) -> int:
         """Roughly how many numbers one target holds in memory."""

@@ -14,7 +14,7 @@ from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.ranges import Range, Ratios, scaled_weights
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Ends, Engine, Evidence, Method
 from jaxeb.methods.continuum import bounding_ratios, estimates
@@ -39,8 +39,7 @@ class CertifiedMethod(Method):
         _, summary, priors = evidence
         if (everything := priors.continuum()) is None:
             return self.engine(MixtureModel.of(summary, priors), settings, None)
-        alpha, xp = _ANCHORS_SHARE * settings.alpha, namespace(settings.alpha)
-        settings = dataclasses.replace(settings, alpha=xp.asarray(settings.alpha - alpha))
+        alpha, settings = settings.sharing(_ANCHORS_SHARE * settings.alpha)
         # Among all priors, a fit to the cells alone would put the outermost units anywhere.
         model = MixtureModel.of(summary, everything, summary_tails(summary))
         return self.engine(model, settings, Anchors.of(summary, alpha))

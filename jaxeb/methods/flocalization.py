@@ -8,7 +8,7 @@ from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Ratios
 from jaxeb.kernels.staging.tracing import concrete
-from jaxeb.localizations import DKW, Localization, default_localization
+from jaxeb.localizations import DKW, Localization, Multiscale, default_localization
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Engine
 from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod
@@ -40,7 +40,7 @@ class FLocalization(CertifiedMethod):
         return f"F-localization ({self._localization(summary).describe()})"
 
     def guarantee(self, summary: Summary | None) -> str:
-        exact = isinstance(self._localization(summary), DKW)
+        exact = isinstance(self._localization(summary), DKW | Multiscale)
         if summary is not None:
             if (counts := concrete(summary.tally.counts)) is not None and (counts % 1).any():
                 return "simultaneous, as far as fractional counts act as numbers of units"

@@ -57,6 +57,18 @@ def localize(
     return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE), sizes)
 
 
+def narrowed(region: Region, band: Band, rank: int | None) -> Localized:
+    """The members of a region that are also in a band."""
+    rows, left, sizes = _joined(region.rows, band)
+    return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE), sizes)
+
+
+@quick_jit
+def _joined(rows: ConeRows, band: Band) -> tuple[ConeRows, Array, Array]:
+    matrix = jnp.vstack([rows.pad(cone_rows(band).matrix), rows.matrix])
+    return ConeRows(matrix, rows.cones), *spectrum(jax.lax.stop_gradient(matrix))
+
+
 def _needed_rows(constraint: Band | ChiSquaredBall) -> Int[np.ndarray, " rows"] | None:
     """Half of a long band's rows, if they are known to imply the rest."""
     if not isinstance(constraint, Band) or len(constraint.radius) < _FEWEST_TO_PRUNE:
@@ -93,5 +105,6 @@ def _centred(rows: ConeRows, left: Array, sizes: Array) -> Localized:
 def require_localization(value: object, name: str) -> None:
     if value is not None and not isinstance(value, Localization):
         raise ValueError(
-            f"{name} must be DKW(), ChiSquared() or DensityBand(); got {type(value).__name__}."
+            f"{name} must be Multiscale(), DKW(), ChiSquared() or DensityBand(); "
+            f"got {type(value).__name__}."
         )

@@ -108,6 +108,7 @@ ENTRIES = {
     "SymmetricPriors": _arguments(priors.SymmetricPriors, "priors"),
     "ReflectedPriors": _arguments(ReflectedPriors, "priors"),
     "DKW": _arguments(localizations.DKW, "bins"),
+    "Multiscale": _arguments(localizations.Multiscale, "bins"),
     "ChiSquared": _arguments(localizations.ChiSquared, "bins"),
     "DensityBand": _arguments(localizations.DensityBand, "lower", "upper", "key"),
     "FLocalization": _arguments(methods.FLocalization, "localization"),

@@ -132,6 +132,10 @@ class Target(eqx.Module):
         """For a flat target. One that is not a ratio asks for the ranges that it needs."""
         return ranges.ratio_range(ranges.terms(self))
 
+    def as_ratio(self) -> "Target":
+        """A ratio whose estimator also suits this target."""
+        return self
+
     def under_each(
         self, priors: PriorClass, weights: Float[Array, "priors K"]
     ) -> Float[Array, "targets priors"]:

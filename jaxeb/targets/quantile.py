@@ -22,6 +22,7 @@ from jaxeb.priors import AllPriors, Prior, PriorClass
 from jaxeb.priors.base import ROUNDING
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
+from jaxeb.targets import PosteriorMean, Target
 from jaxeb.targets.arguments import column, probability, raw_estimate
 from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares, under_each_in_turn
 from jaxeb.targets.posterior import PosteriorProbability
@@ -50,6 +51,9 @@ class PosteriorQuantile(PosteriorTarget):
 
     def interval(self, ranges: Ranges) -> Range:
         return _search(*without_derivative(ranges, self))
+
+    def as_ratio(self) -> Target:
+        return PosteriorMean(self.at).flatten()
 
     def under_each(self, priors: PriorClass, weights: Array) -> Array:
         return under_each_in_turn(self, priors, weights)

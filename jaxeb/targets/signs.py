@@ -10,6 +10,7 @@ from jaxeb.kernels.ranges import Range
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Values
 from jaxeb.samples import Sample
+from jaxeb.targets import Target
 from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares
 from jaxeb.targets.posterior import PosteriorProbability
 
@@ -31,6 +32,9 @@ class LocalFalseSignRate(PosteriorTarget):
 
     def interval(self, ranges: Ranges) -> Range:
         return ranges.minimum_range([*map(ranges.terms, self.sides())])
+
+    def as_ratio(self) -> Target:
+        return self.sides()[0].flatten()
 
     def under_each(self, priors: PriorClass, weights: Array) -> Array:
         return jnp.minimum(*(side.under_each(priors, weights) for side in self.sides()))

@@ -17,6 +17,7 @@ from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
+from jaxeb.targets import Target
 from jaxeb.targets.arguments import column
 from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares, under_each_in_turn
 from jaxeb.targets.posterior import PosteriorMean
@@ -51,6 +52,9 @@ class PosteriorVariance(PosteriorTarget):
 
     def interval(self, ranges: Ranges) -> Range:
         return _search(*without_derivative(ranges, self))
+
+    def as_ratio(self) -> Target:
+        return PosteriorMean(self.at).flatten()
 
     def under_each(self, priors: PriorClass, weights: Array) -> Array:
         return under_each_in_turn(self, priors, weights)

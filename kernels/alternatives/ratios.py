@@ -11,7 +11,7 @@ Values = Float[Array, "..."]
 Pairs = Float[Array, "... 2"]
 
 
-class Estimate(NamedTuple):
+class Bounded(NamedTuple):
     """An estimate, and how far from it the truth may be."""
 
     estimate: Values
@@ -30,7 +30,7 @@ def plain_ratio(top: Values, bottom: Values) -> Values:
     return _over(top, bottom, bottom > 0, jnp.nan)
 
 
-def frequency(count: Values, n: Values, critical: Values) -> Estimate:
+def frequency(count: Values, n: Values, critical: Values) -> Bounded:
     """The distance to the farther of Wilson's bounds. With a count of 0 it is infinite.
 
     The bounds also hold for a sum of terms in [0, 1], which varies less than a count does.
@@ -38,19 +38,19 @@ def frequency(count: Values, n: Values, critical: Values) -> Estimate:
     n, square = jnp.where(n > 0, n, 1), critical**2
     share = count / n
     reach = critical * _root(count * (1 - share) + square / 4) + square * jnp.abs(0.5 - share)
-    return Estimate(share, jnp.where(count > 0, reach / (n + square), jnp.inf))
+    return Bounded(share, jnp.where(count > 0, reach / (n + square), jnp.inf))
 
 
-def bounded_mean(values: Values, counts: Values, peak: Values, critical: Values) -> Estimate:
+def bounded_mean(values: Values, counts: Values, peak: Values, critical: Values) -> Bounded:
     """A normal bound, which like Wilson's allows for unseen values as large as `peak`."""
     n = jnp.where(counts.sum() > 0, counts.sum(), 1)
     mean = values @ counts / n
     growth = peak * critical**2 / (2 * n)
     variance = (values - mean) ** 2 @ counts / n**2
-    return Estimate(mean, growth + critical * _root(variance + (peak * critical / (2 * n)) ** 2))
+    return Bounded(mean, growth + critical * _root(variance + (peak * critical / (2 * n)) ** 2))
 
 
-def pensky_ends(top: Estimate, bottom: Estimate) -> Pairs:
+def pensky_ends(top: Bounded, bottom: Bounded) -> Pairs:
     """θ ± 2|θ|(δ₁ + δ₂), where δ are the errors as shares of their estimates.
 
     It is unbounded unless the denominator's δ₁ is below 1/2.
