@@ -21,7 +21,8 @@ from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
 from jaxeb.kernels.staging.devices import on_cpu
-from jaxeb.kernels.staging.rows import chunk_size, eagerly, over_rows
+from jaxeb.kernels.staging.rows import eagerly, over_rows
+from jaxeb.kernels.staging.sizes import chunk_size
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.methods import AMARI, Method, linear, margins
 from jaxeb.methods.base import Ends, Engine, Evidence, all_bins, as_level

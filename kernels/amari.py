@@ -30,7 +30,7 @@ _ROUNDING = 1e-12
 _ROUGH = 16.0
 _FEWEST_POINTS = 1.7
 # A joint band's estimators are tuned as if it were this many independent tests.
-_LIKELY_TESTS = 12.0
+LIKELY_TESTS = 12.0
 
 
 class Fold(NamedTuple):
@@ -170,15 +170,17 @@ def joint_band(fold: Fold, ratios: Ratios, rule: Rule, search: Search, draws: Ar
 
     A range over them carries each estimator's bias exactly, whatever the target.
     """
-    tuning = dataclasses.replace(rule, alpha=rule.alpha / _LIKELY_TESTS, ends=(True, True))
+    tuning = dataclasses.replace(rule, alpha=rule.alpha / LIKELY_TESTS, ends=(True, True))
     influence = _inverted((fold,), ratios, tuning, search)[1].reshape(-1, len(fold.design))
     readings = fold.readings
     # A ratio that needs no estimator, or is not defined, adds no row.
     live = jnp.linalg.norm(jax.lax.stop_gradient(influence), axis=1) > 1e-100
     influence = jnp.where(live[:, None], influence, 0.0)
     se = jnp.where(live, readings.se(influence), 1.0)
-    ridge = 1e-12 * jnp.trace(readings.covariance) * jnp.eye(len(fold.design))
-    loadings = influence @ jnp.linalg.cholesky(readings.covariance + ridge) / se[:, None]
+    form = readings.covariance
+    form = form if readings.clustered is None else readings.clustered[0] + 1e-2 * form
+    loadings = influence @ jnp.linalg.cholesky(form + 1e-12 * jnp.trace(form) * jnp.eye(len(form)))
+    loadings /= jnp.sqrt(jnp.sum(loadings**2, axis=1, keepdims=True) + 1e-250)
     critical = largest_quantile(loadings @ draws, rule.alpha)
     below, above = critical * leaning_errors(se, readings.lean(influence), critical)
     centre = influence @ readings.means + (above - below) / 2

@@ -20,6 +20,8 @@ _COARSEST = 2.0
 _FARTHEST = 1.5
 # A unit's likelihood is lost to rounding beyond this many standard deviations.
 _SIGHT = 8.0
+# Data that span more standard deviations need a higher rank, and share programs with fine grids.
+_WIDE = 25.0
 _NOISIEST = 1e3
 _EXTRA, _TAIL_POINTS, _QUANTILES = 64, 7, 192
 # This many units are too few for a band to see, so their gaps are split last.
@@ -46,6 +48,8 @@ def adaptive_grid(units: Units, lower: float, upper: float) -> Float[np.ndarray,
     """Increasing points in [lower, upper], with 0 among them if it is near the data."""
     edges, demand, crowd, mass = _demand(units, lower, upper)
     size = next((size for size in SIZES if demand.sum() <= _COARSEST * size), SIZES[-1])
+    if np.diff(edges) @ (demand > 0) > _WIDE * units.typical_spread():
+        size = max(size, SIZES[1])
     # Spare points go to the bulk, so that an outlier keeps only the few it asked for.
     bonus = demand * crowd
     points = demand + max(size - demand.sum(), 0) * bonus / bonus.sum()

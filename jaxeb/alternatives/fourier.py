@@ -18,7 +18,7 @@ from jaxeb.kernels.critical import half_width
 from jaxeb.kernels.ranges import SIGNS, Ratios, ratio_range
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers
-from jaxeb.localizations import Localization, default_pilot
+from jaxeb.localizations import Localization, default_localization
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, as_level
 from jaxeb.methods.certified import compiled, ratios_of
 from jaxeb.methods.regions import localize, require_localization
@@ -66,7 +66,8 @@ class Fourier(Method):
         return [] if self.pilot is None else [self.pilot.bins]
 
     def describe(self, summary: Summary) -> str:
-        return f"Fourier deconvolution (pilot: {(self.pilot or default_pilot(summary)).describe()})"
+        pilot = self.pilot or default_localization(summary)
+        return f"Fourier deconvolution (pilot: {pilot.describe()})"
 
     def guarantee(self, summary: Summary) -> str:
         return "pointwise, asymptotic"
@@ -79,7 +80,9 @@ class Fourier(Method):
         model = MixtureModel.of(summary, priors)
         cells: Any = model.cells
         alpha, settings = settings.sharing(1 - self.pilot_level)
-        region, status = localize(self.pilot or default_pilot(summary), cells, alpha, settings.rank)
+        region, status = localize(
+            self.pilot or default_localization(summary), cells, alpha, settings.rank
+        )
         own = cells.at_or_default(None)
         estimator = _estimator(summary, own, self.cutoff)
         require_enough_clusters(own.clusters)

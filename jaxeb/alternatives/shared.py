@@ -7,6 +7,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
 
 from jaxeb.core.settings import Settings
+from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.samples import Sample
 from jaxeb.summary import Summary
@@ -37,4 +38,4 @@ def scores_size(summary: Summary, spare: int) -> int:
     highest = concrete(summary.tally.highest)
     if highest is None:
         return _TRACED_SIZE + spare
-    return max(32, 1 << int(min(highest.max(initial=0), MOST_TRIALS) + spare).bit_length())
+    return rounded_up(int(min(highest.max(initial=0), MOST_TRIALS)) + spare + 1, 32)

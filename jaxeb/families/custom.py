@@ -16,6 +16,7 @@ from jaxeb.kernels import logspace
 from jaxeb.kernels.quadrature import peak_landmarks, peak_quadrature
 from jaxeb.kernels.series import Partial, series
 from jaxeb.kernels.special import Tail
+from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.models.likelihood import Likelihood, likelihood_of
 from jaxeb.models.scales import StableScale
@@ -231,7 +232,7 @@ def likelihood_peaks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's most likely μ, and a standard error for it."""
     # Rows are repeated up to a size that similar data share.
-    rows = (np.resize(x, max(1024, 1 << (z.size - 1).bit_length())) for x in (z, noise))
+    rows = (np.resize(x, rounded_up(z.size, 1024)) for x in (z, noise))
     with jax.core.eval_context():
         found = _peaks(sample.bare(), *rows)
     mode, width = (np.asarray(x)[: z.size] for x in found)

@@ -2,7 +2,7 @@
 
 from jaxeb.localizations.base import Localization
 from jaxeb.localizations.chi_squared import ChiSquared
-from jaxeb.localizations.defaults import default_localization, default_pilot
+from jaxeb.localizations.defaults import default_localization
 from jaxeb.localizations.density_band import DensityBand
 from jaxeb.localizations.dkw import DKW
 from jaxeb.localizations.multiscale import Multiscale
@@ -14,5 +14,4 @@ __all__ = [
     "Localization",
     "Multiscale",
     "default_localization",
-    "default_pilot",
 ]

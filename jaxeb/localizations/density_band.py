@@ -1,16 +1,15 @@
 """A bootstrap band on the smoothed marginal density, or on the probabilities of counts."""
 
-import functools
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import as_key, require
+from jaxeb.kernels.critical import DRAWS, fixed_draws, largest_quantile
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete
@@ -20,10 +19,8 @@ from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.summary.cuts import DEFAULT_CUTS
 
 _POINTS = 101
-_DRAWS = 2000
 # Just off 0.5%, so that whole counts are never on the edge of the default range.
 _TAIL = 0.00500123
-_SMALLEST_DRAWN_ALPHA = 0.004
 
 
 class DensityBand(Localization):
@@ -58,7 +55,7 @@ class DensityBand(Localization):
         cells = cells.at_or_default(None)
         require_enough_clusters(cells.clusters)
         size = cells.counts.shape[-1] if cells.clusters is None else DEFAULT_CUTS + 1
-        return _band(self, cells, alpha, _fixed_draws(size))
+        return _band(self, cells, alpha, fixed_draws(size))
 
 
 def _end(value: Any, name: str) -> Numbers | None:
@@ -71,12 +68,6 @@ def _end(value: Any, name: str) -> Numbers | None:
     return end
 
 
-@functools.cache
-def _fixed_draws(cells: int) -> Float[np.ndarray, "cells draws"]:
-    """An argument and not a constant, which would be slow to compile into the program."""
-    return np.random.default_rng(0).standard_normal((cells, _DRAWS))
-
-
 @quick_jit
 def _band(band: DensityBand, cells: Cells, alpha: ArrayLike, draws: Numbers) -> Band:
     cells = cells.pooled()
@@ -84,7 +75,7 @@ def _band(band: DensityBand, cells: Cells, alpha: ArrayLike, draws: Numbers) -> 
     observed = cells.counts[0] / cells.n
     if band.key is not None:
         # Each cell has its own draws however much padding follows it.
-        draws = jax.random.normal(band.key, (DEFAULT_CUTS + 1, _DRAWS))[: len(draws)]
+        draws = jax.random.normal(band.key, (DEFAULT_CUTS + 1, DRAWS))[: len(draws)]
     centre = weights @ observed
     root = jnp.where(observed > 0, jnp.sqrt(jnp.where(observed > 0, observed, 1.0) / cells.n), 0.0)
     radius = _radius(weights, centre, (weights - centre[:, None]) * root, cells.n, alpha, draws)
@@ -162,14 +153,7 @@ def _radius(
     """The 1 − alpha quantile of the largest error over the rows, from Gaussian multipliers."""
     variance = (loadings**2).sum(1) + 1e-12 * (weights.max() / n) ** 2 + 1e-200
     scale = jnp.sqrt(variance.max())
-    largest = jnp.sort(jnp.abs(loadings @ draws[: loadings.shape[1]]).max(0)) / scale
-
-    # A weighted mean of neighbouring ranks is smooth in alpha, and steadier than one rank.
-    drawn = jnp.maximum(alpha, _SMALLEST_DRAWN_ALPHA)
-    tails = 1 - np.arange(1, _DRAWS + 1) / (_DRAWS + 1)
-    critical = largest @ jax.nn.softmax(-_DRAWS * (tails - drawn) ** 2 / (drawn * (1 - drawn)))
-    # Beyond the draws' reach, Ehrhard's inequality bounds the growth by a normal tail's.
-    critical = jnp.maximum(critical + ndtri(drawn) - ndtri(alpha), -ndtri(alpha / 2))
+    critical = largest_quantile(loadings @ draws[: loadings.shape[1]] / scale, alpha)
 
     # As in Wilson's interval, a row's variance is that at the band's edge and not at its centre.
     growth = critical**2 * jnp.abs(weights.max(1) - 2 * centre) / (2 * n)

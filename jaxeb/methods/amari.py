@@ -12,15 +12,16 @@ from jaxeb.core.checks import as_key
 from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.affine import Readings, Table, cell_scales, leading_space
-from jaxeb.kernels.amari import Fold, Rule, joint_band, ratio_interval
+from jaxeb.kernels.amari import LIKELY_TESTS, Fold, Rule, joint_band, ratio_interval
 from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.interior import spectrum
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.critical import fixed_draws
+from jaxeb.kernels.grids import SIZES
 from jaxeb.kernels.ranges import Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, namespace
-from jaxeb.localizations import Localization, default_pilot
+from jaxeb.localizations import Localization, default_localization
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Engine, Evidence, as_level
 from jaxeb.methods.certified import (
@@ -33,6 +34,7 @@ from jaxeb.methods.regions import (
     leading,
     localize,
     narrowed,
+    rank_step,
     require_localization,
 )
 from jaxeb.methods.splitting import halves, part, require_whole
@@ -46,7 +48,7 @@ from jaxeb.targets import Target
 
 # Directions in which no two priors differ by this many standard errors are left out of the design.
 # That lengthens an interval by about its square.
-_NEGLIGIBLE = 3e-3
+_NEGLIGIBLE = 1e-2
 _INFORMATIVE = 0.1
 # They keep the variance honest in cells that the data and their NPMLE leave all but empty.
 _SPARE_UNITS = 2.0
@@ -59,8 +61,7 @@ class AMARI(CertifiedMethod):
     """Intervals for one target at a time, which are shorter than F-localization's.
 
     Args:
-        pilot: the confidence set over which the bias is bounded. By default `DensityBand()` for
-            estimates with standard errors, `ChiSquared()` for counts, and otherwise `DKW()`.
+        pilot: the confidence set over which the bias is bounded. By default, F-localization's.
         pilot_level: its level. Its error is a part of 1 − `level`, and at most half of it.
         bins: the cells on which the estimator is constant. By default, up to 256 at quantiles.
         plug_in: the prior under which the variance is minimised. By default, the NPMLE.
@@ -139,10 +140,15 @@ class AMARI(CertifiedMethod):
                 other.cells or cells,
             )
 
+        # A fine grid seldom comes with a low rank, so that pair is not worth a program of its own.
+        step = rank_step(model.priors) * (1 + (model.priors.size > SIZES[1]))
+
         def fold(design: Cells, read: Cells, weights: Array) -> tuple[Fold, Array, Array]:
             """The pilot of the units in `design`, and an estimator for the units in `read`."""
             share = alpha / 2 if self.split == "cross" else alpha
-            region, status = localize(self._pilot(summary), design, share, settings.rank)
+            region, status = localize(
+                self._pilot(summary), design, share, settings.rank, rank_step(model.priors)
+            )
             own = read.at_or_default(self.bins)
             require_enough_clusters(own.clusters)
             if self.plug_in is None:
@@ -151,8 +157,9 @@ class AMARI(CertifiedMethod):
                 fitted = modelled if read is cells else part(modelled, read.counts.sum(1))
                 marginal = _marginal(fitted.at_or_default(self.bins), weights, own, 1e-9)
             left, sizes = _design_spectrum(own, marginal)
-            left = leading(left, sizes, settings.rank, _NEGLIGIBLE, len(cells.counts) > 1)
-            basis, matrix, readings = _reduced(own, marginal, left, own.clusters and settings.alpha)
+            left = leading(left, sizes, settings.rank, _NEGLIGIBLE, step, len(cells.counts) > 1)
+            size = own.clusters and settings.alpha / (LIKELY_TESTS if self.simultaneous else 1)
+            basis, matrix, readings = _reduced(own, marginal, left, size)
             return Fold(region, matrix, readings), _with_rank(status, sizes, left), basis
 
         if self.key is None:
@@ -179,7 +186,7 @@ class AMARI(CertifiedMethod):
         return kind(*common, anchors, folds, basis, cuts, shortest)
 
     def _pilot(self, summary: Summary | None) -> Localization:
-        return self.pilot or default_pilot(summary)
+        return self.pilot or default_localization(summary)
 
 
 @quick_jit
@@ -271,7 +278,7 @@ class _SimultaneousEngine(AmariEngine):
         terms, (fold,) = self.terms(some.as_ratio()), self.folds
         draws = fixed_draws(len(fold.design))
         band = reuse.run(joint_band, fold, terms, self.rule, self.search(terms), draws)
-        region, status = narrowed(fold.region, band, self.settings.rank)
+        region, status = narrowed(fold.region, band, self.settings.rank, rank_step(self.priors))
         common = self.priors, self.settings, _worst((self.status, status), True), self.plug_in
         return LocalizedEngine(*common, self.log_selection, self.anchors, region)
 

@@ -14,6 +14,7 @@ from jaxeb.methods.base import Engine
 from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod
 from jaxeb.methods.regions import (
     localize,
+    rank_step,
     require_localization,
 )
 from jaxeb.mixture.misfit import warn_if_noise_matters
@@ -25,7 +26,8 @@ class FLocalization(CertifiedMethod):
     """Intervals that hold for all targets at once, because one confidence set gives them all.
 
     Args:
-        localization: the confidence set. By default `DKW()`, or `ChiSquared()` for counts.
+        localization: the confidence set. By default `Multiscale()`; or `ChiSquared()` for counts of
+            equal noise. With clusters it is `DensityBand()` or `ChiSquared()`.
     """
 
     localization: Localization | None = None
@@ -50,7 +52,9 @@ class FLocalization(CertifiedMethod):
     def engine(self, model: MixtureModel, settings: Settings, anchors: Anchors | None) -> Engine:
         assert model.cells is not None
         localization = self._localization(model.summary)
-        region, status = localize(localization, model.cells, settings.alpha, settings.rank)
+        region, status = localize(
+            localization, model.cells, settings.alpha, settings.rank, rank_step(model.priors)
+        )
         weights = model.fit()[0].weights
         warn_if_noise_matters(model, weights, status)
         common = model.priors, settings, status, model.prior(weights), model.log_selection

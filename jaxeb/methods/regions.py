@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -16,15 +15,17 @@ from jaxeb.kernels.conic.pruning import implied_rows
 from jaxeb.kernels.conic.region import ConeRows, Region, cone_rows
 from jaxeb.kernels.sets import Band, ChiSquaredBall
 from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.localizations import Localization
+from jaxeb.priors import PriorClass
 from jaxeb.summary import Cells
 
 # Directions in which a unit of weight moves the rows by less than this many half-widths of the
 # set, or standard errors, are left out of the solvers. The certificates keep them.
 _NEGLIGIBLE = 1e-6
 _HARMFUL = 1e-3
-_TRACED_RANK = 64
+_TRACED_RANK, _DEFAULT_STEP = 64, 32
 _FEWEST_TO_PRUNE = 128
 
 
@@ -35,32 +36,41 @@ class Localized(NamedTuple):
     status: Int[Array, ""]
 
 
+def rank_step(priors: PriorClass) -> int:
+    """The default class's ranks come in large steps, so that new data find their program ready."""
+    return _DEFAULT_STEP * (priors.continuum() is not None)
+
+
 def leading(
-    left: Array, sizes: Array, rank: int | None, negligible: float, stratified: bool = False
+    left: Array,
+    sizes: Array,
+    rank: int | None,
+    negligible: float,
+    step: int,
+    stratified: bool = False,
 ) -> Array:
     """The first `rank` singular vectors. A measured rank is rounded up, to compile less often."""
     known = concrete(sizes)
     if known is None:
         return left[:, : rank or _TRACED_RANK * (1 + stratified)]
     needed = int((known > negligible).sum())
-    step = max(4, 1 << (needed // 8).bit_length())
-    kept = rank or step * max(math.ceil(needed / step), 1)
+    kept = rank or rounded_up(needed, max(step, 4), parts=8)
     return jax.device_put(np.asarray(concrete(left))[:, :kept])
 
 
 def localize(
-    localization: Localization, cells: Cells, alpha: ArrayLike, rank: int | None
+    localization: Localization, cells: Cells, alpha: ArrayLike, rank: int | None, step: int = 0
 ) -> Localized:
     localization.require_suited(cells)
     constraint = localization.constraint(cells, alpha)
     rows, left, sizes = _factored(constraint, _needed_rows(constraint))
-    return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE), sizes)
+    return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE, step), sizes)
 
 
-def narrowed(region: Region, band: Band, rank: int | None) -> Localized:
+def narrowed(region: Region, band: Band, rank: int | None, step: int) -> Localized:
     """The members of a region that are also in a band."""
     rows, left, sizes = _joined(region.rows, band)
-    return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE), sizes)
+    return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE, step), sizes)
 
 
 @quick_jit

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.samples.base import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks, usable_rows
@@ -56,8 +57,7 @@ def tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
 def padded(data: Sample) -> Sample:
     """Flat float rows, filled out with uncounted ones to a size that similar data share."""
     size = math.prod(data.shape)
-    octave = max(64, 1 << (size - 1).bit_length())
-    extra = -size % min(octave, max(2048, octave // 16))
+    extra = rounded_up(size, min(rounded_up(size, 64), 2048), parts=16) - size
     xp = jnp if is_traced(data) else np
 
     def column(values: Any, mode: str) -> Any:

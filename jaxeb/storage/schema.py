@@ -32,7 +32,12 @@ from jaxeb.summary import Summary
 
 VERSION = 2
 # By version, the fields that it added to older entries. In earlier files they read as None.
-ADDED = {2: {"Summary": ("variances", "nearby_variances", "observed", "clusters")}}
+ADDED = {
+    2: {
+        "AMARI": ("simultaneous",),
+        "Summary": ("variances", "nearby_variances", "observed", "clusters"),
+    }
+}
 
 
 class Entry(NamedTuple):
@@ -113,7 +118,15 @@ ENTRIES = {
     "DensityBand": _arguments(localizations.DensityBand, "lower", "upper", "key"),
     "FLocalization": _arguments(methods.FLocalization, "localization"),
     "AMARI": _arguments(
-        methods.AMARI, "pilot", "pilot_level", "bins", "plug_in", "criterion", "split", "key"
+        methods.AMARI,
+        "pilot",
+        "pilot_level",
+        "bins",
+        "plug_in",
+        "criterion",
+        "split",
+        "key",
+        "simultaneous",
     ),
     "Bootstrap": _arguments(alternatives.Bootstrap, "draws", "key"),
     "Fourier": _arguments(alternatives.Fourier, "cutoff", "pilot", "pilot_level"),

@@ -15,11 +15,12 @@ import numpy as np
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import require
 from jaxeb.kernels.derivatives import refuse_derivative
+from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 
 DEFAULT_CUTS = 255
 MOST_BINS = 10_000
-_SMALLEST_SIZE = 8
+_SMALLEST_SIZE, _FEW = 8, 64
 _SCORES = np.linspace(-7.0, 7.0, 281)
 _PROBABILITIES = np.array([NormalDist().cdf(score) for score in _SCORES])
 
@@ -93,7 +94,7 @@ def trimmed(cuts: Numbers) -> Numbers:
     if isinstance(cuts, jax.Array):
         return cuts
     cells = int(np.isfinite(cuts).sum()) + 1
-    return cuts[: max(_SMALLEST_SIZE, 1 << (cells - 1).bit_length()) - 1]
+    return cuts[: rounded_up(cells, _SMALLEST_SIZE if cells <= _FEW else DEFAULT_CUTS + 1) - 1]
 
 
 def normal_score_shares(n: Any, size: int) -> Numbers:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ..staging.batching import factoring_batch
+from ..staging.sizes import factoring_batch
 from .cones import Cone, Lorentz, Orthant, Vector, longest_step
 from .form import Frame, Point, Program
 from .solver import Solver

@@ -13,8 +13,9 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, PyTree
 
 from ..derivatives import first_order_only, link, undefined_where
-from ..staging.batching import batched, factoring_batch
+from ..staging.batching import batched
 from ..staging.blocks import in_batches
+from ..staging.sizes import factoring_batch
 from .cones import Lorentz, Orthant
 from .form import Frame, Solution
 from .problems import PairProblem

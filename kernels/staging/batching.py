@@ -8,24 +8,12 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
+from ..staging.sizes import factoring_batch, power_of_two
 from .blocks import in_batches
 from .devices import on_cpu
 
 _THREADED_WORK = 200_000
-_BATCH_WORK = 4_000_000
 _SIDES = 2
-
-
-def factoring_batch(work: int = 1) -> int:
-    """How many problems to factor together, if each takes this many multiplications."""
-    if not on_cpu():
-        return 1024
-    # A batch shares the cost of each call, but waits for its slowest member and outgrows the cache.
-    return min(_power_of_two(_BATCH_WORK // work), 8)
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
 
 
 def unthreaded(function: Callable[..., PyTree], work: int, *arguments: Array) -> PyTree:
@@ -34,7 +22,7 @@ def unthreaded(function: Callable[..., PyTree], work: int, *arguments: Array) ->
     In jax 0.10.2 a larger batch goes to the thread pool and blocks a thread of that same pool, so
     two of them at once can deadlock.
     """
-    size = _power_of_two(_THREADED_WORK // (work + 1))
+    size = power_of_two(_THREADED_WORK // (work + 1))
     if size >= _SIDES * factoring_batch() * len(arguments[0]):
         return function(*arguments)
 

@@ -12,17 +12,15 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, PyTree
 
-from .devices import beside, on_cpu, placements
+from ..staging.sizes import padded_size
+from .devices import beside, placements
 from .progress import track
 from .threads import in_parallel, one_blas_thread, workers
 from .tracing import Numbers, is_traced
 
 Function = Callable[[PyTree, PyTree], PyTree]
 
-_SMALLEST_BATCH = 64
 _FEWEST_TO_SHARE = 8
-_NUMBERS_ON_CPUS = 1 << 25
-_NUMBERS_ON_ACCELERATORS = 1 << 28
 
 
 @contextlib.contextmanager
@@ -34,15 +32,6 @@ def eagerly(*inputs: Any) -> Iterator[None]:
         contextlib.nullcontext() if is_traced(inputs) else jax.core.eval_context(),
     ):
         yield
-
-
-def chunk_size(numbers_per_row: int) -> int:
-    budget = _NUMBERS_ON_CPUS if on_cpu() else _NUMBERS_ON_ACCELERATORS
-    return max(_SMALLEST_BATCH, 1 << int(math.log2(budget / numbers_per_row)))
-
-
-def padded_size(count: int) -> int:
-    return 1 if count == 1 else max(_SMALLEST_BATCH, 1 << (count - 1).bit_length())
 
 
 def take_padded(rows: PyTree, index: np.ndarray, size: int) -> PyTree:

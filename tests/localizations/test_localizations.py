@@ -6,7 +6,7 @@ from scipy import optimize, stats
 
 from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.kernels.sets import Band
-from jaxeb.localizations import DKW, ChiSquared, DensityBand, default_localization, default_pilot
+from jaxeb.localizations import DKW, ChiSquared, DensityBand, default_localization
 from jaxeb.priors import DiscretePriors, NormalLocationMixtures
 from jaxeb.summary import summarize
 
@@ -136,14 +136,14 @@ def test_defaults():
         (PoissonSample([0, 1], [1, 2]), (ChiSquared, ChiSquared)),
     ]:
         summary = summarize(sample)
-        assert (type(default_localization(summary)), type(default_pilot(summary))) == kinds
+        assert (type(default_localization(summary)), type(default_localization(summary))) == kinds
 
 
 def test_the_default_for_very_large_counts_still_rejects_a_wrong_prior():
     rng = np.random.default_rng(3)
     exposure = np.exp(rng.uniform(7, 13, 1000))
     sample = PoissonSample(rng.poisson(exposure * rng.choice(MU, 1000, p=WEIGHTS)), exposure)
-    region = constraint(default_pilot(summarize(sample)), sample)
+    region = constraint(default_localization(summarize(sample)), sample)
     assert load(region) <= 1 < load(region, WEIGHTS[::-1])
 
 

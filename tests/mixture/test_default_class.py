@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import jaxeb as eb
 from jaxeb.kernels.sets import Band
-from jaxeb.localizations import default_localization, default_pilot
+from jaxeb.localizations import default_localization
 from jaxeb.mixture.defaults import default_grid
 from jaxeb.mixture.misfit import describe_misfit
 
@@ -59,7 +59,7 @@ def means(data, at, **options):
 def test_no_real_table_rejects_it_for_lack_of_range_or_resolution(name, shared_table):
     data = TABLES[name](shared_table(f"data/{name}.csv"))
     summary, priors = eb.summarize(data), eb.default_priors(data)
-    assert least_load(default_pilot(summary), summary, priors) <= 1
+    assert least_load(default_localization(summary), summary, priors) <= 1
     load = least_load(default_localization(summary), summary, priors)
     if name != "deseq2_airway":
         assert load <= 1
