@@ -13,8 +13,9 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxeb import statuses
 from jaxeb.core.arrays import as_floats, common_shape, positive
-from jaxeb.core.checks import require, require_x64
+from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.settings import Settings
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.families.moderation import is_estimated, moderated
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
@@ -29,20 +30,25 @@ from jaxeb.methods.base import Ends, Engine, Evidence, all_bins, as_level
 from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod, floored
 from jaxeb.methods.interpolation import interpolated_ends
 from jaxeb.methods.linear import AffineEstimator
-from jaxeb.mixture.defaults import default_priors
+from jaxeb.mixture.defaults import class_for, default_priors
 from jaxeb.mixture.fit import require_no_class
 from jaxeb.mixture.model import MixtureModel, tilted
 from jaxeb.priors import PriorClass
 from jaxeb.results import ConfidenceInterval, Modulus
 from jaxeb.samples import Sample
 from jaxeb.samples.weights import in_effective_units
-from jaxeb.summary import Summary, summarize
+from jaxeb.summary import Summary
+from jaxeb.summary.dependent import suited
+from jaxeb.summary.summarize import summarize_for
 from jaxeb.summary.summary import require_grid_size
 from jaxeb.targets import Target
 
 Data = Sample | Iterable[Sample] | Summary | MixtureModel
 Found = TypeVar("Found")
 
+_UNUSED = (
+    "The covariates are not used: only the default class of AMARI and F-localization has them."
+)
 _ENDS = {"both": (True, True), "lower": (True, False), "upper": (False, True)}
 
 
@@ -53,12 +59,9 @@ class Analysis(eqx.Module):
     summary: Summary | None
     method: Method
     level: Numbers
+    priors: PriorClass
     source: Array | None = None
     """Moves with every traced input, so that a failure's derivative in each can be NaN."""
-
-    @property
-    def priors(self) -> PriorClass:
-        return self.engine.priors
 
     def __repr__(self) -> str:
         return f"Analysis by {self._names()[0]} over {self.priors.describe()}"
@@ -69,6 +72,7 @@ class Analysis(eqx.Module):
         is_open = target.needs_density and self._holds_all_priors
         with eagerly(self, target):
             rows, valid = self._rows(target, not is_open)
+            placed, rows = rows, rows.on_common_scale()
             self = self if is_open else self._aimed_at(rows)
             engine = self.engine
             chunk = chunk_size(engine.numbers_per_target)
@@ -81,7 +85,7 @@ class Analysis(eqx.Module):
             else:
                 found = self._over(_ends, rows, [*rows.sweep()])
             if not is_open:
-                found = self._widened(found, target, valid)
+                found = self._widened(_restored(found, placed), target, placed, valid)
             numbers, status = statuses.of_intervals(engine, _shaped(found, target.shape), valid)
         numbers = self._undefined(numbers, status, target.by_entry())
         return ConfidenceInterval(*numbers, status, self.level, target, self.priors, *self._names())
@@ -110,8 +114,7 @@ class Analysis(eqx.Module):
         allowed.enforce()
         with eagerly(self, target, delta):
             shape, xp = common_shape(target=target, delta=delta), namespace(target, delta)
-            spread = jax.tree.map(lambda leaf: xp.broadcast_to(leaf, shape), target)
-            rows, valid = self._rows(spread)
+            rows, valid = self._rows(target.broadcast_to(shape))
             deltas = xp.broadcast_to(xp.where(allowed.flag(), delta, 1.0), shape).reshape(-1)
             found = self._over(linear.modulus, (rows, deltas), [deltas, *rows.sweep()])
             found, status = statuses.of_solves(
@@ -135,7 +138,7 @@ class Analysis(eqx.Module):
         return dataclasses.replace(self, engine=self.engine.aimed_at(rows))
 
     def _names(self) -> tuple[str, str]:
-        summary: Any = self.summary
+        summary: Any = self.summary and self.summary.under(self.priors)
         return self.method.describe(summary), self.method.guarantee(summary) + (
             summary.describe_clusters() if summary else ""
         )
@@ -151,17 +154,32 @@ class Analysis(eqx.Module):
         if is_solved:
             target.require_defined(self.priors)
         target = target if is_traced(target) else jax.tree.map(np.asarray, target)
+        if isinstance(self.priors, DependentPriors) and hasattr(target, "at"):
+            self.priors.population.dependence.warn_of_novelty(target.at)
         target = moderated(target, getattr(self.summary, "variances", None))
-        return target.made_harmless(valid := target.is_valid()), valid
+        return target.made_harmless(valid := target.is_valid()).within(self.priors).flatten(), valid
 
-    def _widened(self, found: Ends, target: Target, valid: Numbers) -> Ends:
-        """The ends, with the error of having fitted the prior of the variances."""
-        nearby, at = self.summary and self.summary.nearby_variances, getattr(target, "at", None)
-        if nearby is None or not self.method.is_certified or not is_estimated(at):
+    def _widened(self, found: Ends, target: Target, rows: Any, valid: Numbers) -> Ends:
+        """The ends, with the errors of the fits that came before the data were counted."""
+        if self.summary is None or not self.method.is_certified or not hasattr(target, "at"):
             return found
-        rows, given = target.made_harmless(valid), (nearby, self.level)
-        ends = self._over(margins.widened, (rows, found.ends), [*rows.sweep()], given)
-        return found._replace(ends=ends)
+        given: Any = target.made_harmless(valid)
+        errors = []
+        if (nearby := self.summary.nearby_variances) is not None and is_estimated(given.at):
+            errors += [
+                self._over(margins.by_variances, given, [*given.sweep()], (nearby, self.priors))
+            ]
+        if isinstance(self.priors, DependentPriors):
+            own = self.priors.population.errors(moderated(given.at, self.summary.variances))
+            errors += [self._over(margins.by_dependence, (rows, own), [*rows.sweep()])]
+        if not errors:
+            return found
+        sides = sum(self.engine.settings.ends)
+        return found._replace(
+            ends=margins.widened(
+                found.ends, sum(errors[1:], errors[0]), self.level, sides, target.limits
+            )
+        )
 
     def _over(self, function: Any, rows: PyTree, keys: list[Numbers], given: tuple = ()) -> PyTree:
         chunk = chunk_size(self.engine.numbers_per_target)
@@ -174,6 +192,15 @@ class Analysis(eqx.Module):
     def _undefined(self, found: Found, status: Array, *arguments: PyTree) -> Found:
         source = link(self.source, arguments)
         return found if source is None else undefined_where(status >= statuses.EMPTY, found, source)
+
+
+def _restored(found: Ends, placed: Any) -> Ends:
+    """The inverse of `Target.on_common_scale`."""
+    if placed.on_common_scale() is placed:
+        return found
+    shift, scale = placed.at.covariates.columns
+    ends = shift[:, None] + scale[:, None] * found.ends
+    return found._replace(ends=ends, estimate=shift + scale * found.estimate)
 
 
 def _ends(engine: Engine, targets: Target) -> Ends:
@@ -232,20 +259,34 @@ def prepare(
             raise ValueError(f"{type(method).__name__} needs observations, not a MixtureModel.")
         with eagerly(data, method, settings):
             engine = statuses.of_engine(method.engine(data, settings, None), None, method)
-            return Analysis(engine, None, method, level, link((data, method, settings)))
+            return Analysis(
+                engine, None, method, level, data.priors, link((data, method, settings))
+            )
     with eagerly(isinstance(data, Sample | Summary) and data, priors, method, settings):
-        summary = _summary(data, method, mesh)
-        if summary.is_clustered and not method.allows_clusters:
+        whole = _summary(data, priors, method, mesh)
+        if whole.is_clustered and not method.allows_clusters:
             raise ValueError(f"{type(method).__name__} needs independent units, not clusters.")
-        sample = moderated(data, summary.variances) if isinstance(data, Sample) else None
-        chosen = default_priors(sample or summary) if priors is None else priors
+        sample = moderated(data, whole.variances) if isinstance(data, Sample) else None
+        population = getattr(whole, "population", None) if method.is_certified else None
+        if priors is None:
+            priors = class_for(sample or whole, population)
+        else:
+            priors = suited(priors, whole) if method.is_certified else priors.common()
+        if sample and sample.covariates is not None:
+            sample = sample.replace(covariates=None)
+            if not isinstance(priors, DependentPriors):
+                warn(_UNUSED)
+        summary, chosen = whole.under(priors), priors.common()
         inputs = Evidence(sample, summary, chosen), method, settings
         if (source := link(inputs)) is not None:
             valid = statuses.inputs_valid(summary.valid, summary.template, chosen, settings)
             inputs = fixed_where(~valid, inputs)
         engine = inputs[1].prepare(inputs[0], inputs[2])
         engine = statuses.of_engine(engine, summary, method)
-        return Analysis(engine, summary, method, level, source)
+        shown = engine.priors
+        if isinstance(priors, DependentPriors):
+            shown = DependentPriors(shown, priors.population)
+        return Analysis(engine, whole, method, level, shown, source)
 
 
 def confint(
@@ -259,7 +300,9 @@ def confint(
     statuses.require_target(target)
     if priors is None and not isinstance(data, MixtureModel) and needs_smooth_class(target, method):
         data = in_effective_units(data)
-        data = data if isinstance(data, Sample) else _summary(data, method, options.get("mesh"))
+        data = (
+            data if isinstance(data, Sample) else _summary(data, None, method, options.get("mesh"))
+        )
         with eagerly(data):
             priors = default_priors(data, smooth=True)
     return prepare(data, priors, method, **options).confint(target)
@@ -270,8 +313,8 @@ def needs_smooth_class(target: Target, method: Method | None) -> bool:
     return target.needs_density and isinstance(method, Method) and not method.is_certified
 
 
-def _summary(data: Any, method: Method | None, mesh: Mesh | None) -> Summary:
-    return summarize(data, bins=all_bins(method) if isinstance(method, Method) else None, mesh=mesh)
+def _summary(data: Any, priors: PriorClass | None, method: Any, mesh: Mesh | None) -> Summary:
+    return summarize_for(data, priors, all_bins(method), None, mesh, not method.is_certified)
 
 
 def _settings(

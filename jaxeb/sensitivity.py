@@ -152,8 +152,8 @@ def sensitivity(
     summary = summarize(data, bins=all_bins(method), mesh=options.get("mesh"))
     if is_traced((target, summary, list(named.values()), method, key, level, options)):
         raise ValueError("sensitivity does not work under a transform: use vmap over confint.")
-    cells = {name: summary.cells(priors) for name, priors in named.items()}
-    widest = summary.cells(default_priors(summary))
+    cells = {name: summary.cells(priors.common()) for name, priors in named.items()}
+    widest = summary.cells(default_priors(summary, independent=True))
     first, second, _ = halves(widest, key, summary)
     evidence = log_e_values([*cells.values()], widest, *map(_independent_counts, (first, second)))
 

@@ -25,7 +25,8 @@ from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
-from jaxeb.summary import Cells, Summary, summarize
+from jaxeb.summary import Cells, Summary
+from jaxeb.summary.summarize import summarize_for
 
 # Distances that differ by less than this many times 1 / √n count as the same.
 _RESOLUTION = 1e-3
@@ -59,17 +60,20 @@ def minimum_distance(
     """
     require_x64()
     band = _WithEmpirical(bins)
-    summary = summarize(data, bins=band.bins)
+    summary = summarize_for(data, priors, band.bins, independent=True)
     if priors is None:
-        priors = default_priors(data if isinstance(data, Sample) else summary)
-    model = MixtureModel.of(summary, priors)
+        priors = default_priors(data if isinstance(data, Sample) else summary, independent=True)
+    model = MixtureModel.of(summary.under(priors), priors.common())
     cells: Any = model.cells
     if is_traced(cells):
         message = "Cannot differentiate minimum_distance: its prior is a corner of a polytope."
         cells = refuse_derivative(cells, message)
     region, _ = localize(band, cells, 0.5, None)
     weights, *numbers = _nearest(region, cells.n, summary.valid)
-    fit = DistanceFit(with_variances(model.prior(weights), summary.variances), *numbers)
+    fit = DistanceFit(
+        with_variances(priors.with_weights(model.prior(weights).weights), summary.variances),
+        *numbers,
+    )
     if concrete(fit.status) == Status.LOOSE:
         warn(f"The distance may be up to {concrete(fit.gap):.3g} above the least in the class.")
     return fit

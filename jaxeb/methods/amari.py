@@ -133,7 +133,7 @@ class AMARI(CertifiedMethod):
             weights = model.fit()[0].weights
             plug_in, modelled = model.prior(weights), cells
         else:
-            plug_in = self.plug_in
+            plug_in = self.plug_in.priors.common().with_weights(self.plug_in.weights)
             other = model if summary is None else MixtureModel.of(summary, plug_in.priors)
             weights, modelled = (
                 tilted(plug_in.weights, floored(other.log_selection)),

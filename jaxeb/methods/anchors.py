@@ -24,6 +24,7 @@ from jaxeb.models.likelihood import likelihood_at, likelihood_type
 from jaxeb.models.selection import log_seen
 from jaxeb.priors.continuum import AllPriors, Stretches
 from jaxeb.samples import Sample
+from jaxeb.samples.placement import on_common_scale
 from jaxeb.summary import Summary
 from jaxeb.summary.observed import CountedRows, noise_class
 from jaxeb.targets.arguments import raw_estimate
@@ -65,8 +66,8 @@ class Anchors(NamedTuple):
 
     def limits(self, target: PosteriorTarget, priors: AllPriors) -> Float[Array, " 2"]:
         """For one target: the negative of a lower bound, and an upper bound."""
-        unit = self._nearest(target.at)
-        points = _points(unit, target.at, priors)
+        unit = self._nearest(at := on_common_scale(target.at))
+        points = _points(unit, at, priors)
         values, log_weights = on_stretches(target, points, priors)
         log_sizes, is_credit = self._row(unit, Stretches(jax.lax.stop_gradient(points), priors, 1))
         # Between points a value can be its neighbours', and a credit can be theirs too.
@@ -122,7 +123,7 @@ def on_stretches(
 
 def landmarks(unit: Sample, count: int | None = None) -> Float[Array, " points"]:
     """Sorted μ that outline one unit's likelihood, or `count` that fill in that outline."""
-    unit = unit.plain()
+    unit = on_common_scale(unit).plain()
     if unit.whole_noise:
         unit = unit.replace(z=jnp.minimum(unit.z, unit.noise - 1))
     marks = jnp.sort(likelihood_at(unit).landmarks().ravel())

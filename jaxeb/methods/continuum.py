@@ -14,6 +14,7 @@ from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods.anchors import Anchors, landmarks, on_stretches
 from jaxeb.models import marginal
 from jaxeb.priors import AllPriors, DiscretePriors, Prior
+from jaxeb.samples.placement import on_common_scale
 from jaxeb.targets import MarginalDensity, PosteriorTarget, Target
 from jaxeb.targets.arguments import raw_estimate
 
@@ -88,7 +89,9 @@ def _with_peaks(
         near = jnp.clip(landmarks(row.at, 128), *row.at.parameter_range)
         return row.ratio(DiscretePriors(near)).values.max()
 
-    fixed, estimate = jax.lax.stop_gradient((values[:, 1], raw_estimate(targets.at)))
+    fixed, estimate = jax.lax.stop_gradient(
+        (values[:, 1], raw_estimate(on_common_scale(targets.at)))
+    )
     own = coarseness(jnp.log(fixed + 1e-3 * fixed.max(1, keepdims=True) + 1e-300))
     gaps = jnp.pad(jnp.diff(points), 1, "edge")
     place = jnp.where(targets.at.folded, jnp.abs(points), points) - estimate[:, None]

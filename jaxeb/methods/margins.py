@@ -1,34 +1,89 @@
-"""What the error of the fitted prior of the variances adds to an interval."""
+"""What the errors of fitting the variances' prior and the dependence add to an interval."""
 
 import functools
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
+from scipy.special import ndtri
 
 from jaxeb.families.moderation import moderated
 from jaxeb.families.variances import VariancePrior
+from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.methods.certified import CertifiedEngine, estimates_of
+from jaxeb.priors import Prior, PriorClass
+from jaxeb.samples.placement import Placement
 from jaxeb.targets import Target
 
 Pairs = Float[Array, "targets 2"]
+Errors = Float[Array, " targets"]
 
 
-@functools.partial(quick_jit, heavy=lambda _, rows: len(rows[1]) > 64)
+# Differences this wide see an atom of the plug-in as the data do: blurred.
+_SHIFT_STEP, _SCALE_STEP = 0.3, 0.1
+
+
+def by_variances(
+    shared: tuple[CertifiedEngine, VariancePrior, PriorClass], targets: Target
+) -> Errors:
+    """The plug-in estimate's error, from pairs of priors on either side of the fitted one."""
+    engine, nearby, priors = shared
+    return _by_variances(engine.plug_in, nearby, priors, targets)
+
+
+@functools.partial(quick_jit, heavy=lambda *given: given[-1].shape[0] > 64)
+def _by_variances(
+    plug_in: Prior, nearby: VariancePrior, priors: PriorClass, targets: Target
+) -> Errors:
+    values = jax.lax.map(
+        lambda each: estimates_of(moderated(targets, each).within(priors), plug_in), nearby
+    )
+    return _root(jnp.nansum((values[::2] - values[1::2]) ** 2, axis=0))
+
+
+def by_dependence(engine: CertifiedEngine, rows: tuple[Any, Float[Numbers, "targets 3"]]) -> Errors:
+    """The plug-in estimate's error, for placed targets with their `Population.errors`."""
+    targets, errors = rows
+    n = None if engine.anchors is None else engine.anchors.n
+    return _by_dependence(engine.plug_in, n, targets, errors)
+
+
+@functools.partial(quick_jit, heavy=lambda *given: len(given[-1]) > 512)
+def _by_dependence(plug_in: Prior, n: Numbers | None, targets: Any, errors: Numbers) -> Errors:
+    at = targets.at
+    shift, scale = at.covariates.columns
+    step = _SHIFT_STEP * jnp.where((at.noise > 0) & (at.noise < jnp.inf), at.noise, scale)
+
+    def estimate(way: Array) -> Array:
+        moved = Placement(shift + way[0] * step, scale * jnp.exp(way[1] * _SCALE_STEP))
+        return estimates_of(
+            eqx.tree_at(lambda t: t.at.covariates, targets, moved), plug_in, None, n
+        )
+
+    ways = np.array([[0.0, 1], [0, -1], [1, 0], [-1, 0]])[: 2 if at.discrete else 4]
+    values = jax.lax.map(estimate, ways)
+    by_scale = (values[0] - values[1]) / (2 * _SCALE_STEP)
+    by_shift = 0 * by_scale if at.discrete else (values[2] - values[3]) / (2 * step)
+    products = jnp.stack([by_shift**2, 2 * by_shift * by_scale, by_scale**2], axis=-1)
+    return _root(jnp.nansum(products * errors, axis=-1))
+
+
+def _root(squares: Array) -> Array:
+    return jnp.sqrt(jnp.where(squares > 0, squares, 1.0)) * (squares > 0)
+
+
 def widened(
-    shared: tuple[CertifiedEngine, VariancePrior, Numbers], rows: tuple[Target, Pairs]
+    ends: Pairs, errors: Numbers, level: Numbers, sides: int, limits: tuple[float, float]
 ) -> Pairs:
-    """Each end, moved out by the normal quantile times the error of the plug-in estimate.
+    """Each end, moved out by the normal quantile times the error.
 
     The margins are added, not their squares: a part of the interval's own is a bound on bias.
     """
-    (engine, nearby, level), (targets, ends) = shared, rows
-    values = jax.lax.map(
-        lambda each: estimates_of(moderated(targets, each), engine.plug_in), nearby
-    )
-    squares = jnp.nansum((values[::2] - values[1::2]) ** 2, axis=0)
-    error = jnp.sqrt(jnp.where(squares > 0, squares, 1.0)) * (squares > 0)
-    quantile = jnp.maximum(-jax.scipy.special.ndtri((1 - level) / sum(engine.settings.ends)), 0.0)
-    return jnp.clip(ends + quantile * error[:, None] * jnp.array([-1, 1]), *targets.limits)
+    xp = namespace(ends, errors, level)
+    quantile = -(ndtri if xp is np else jax.scipy.special.ndtri)((1 - level) / sides)
+    return xp.clip(ends + xp.maximum(quantile, 0.0) * errors[:, None] * SIGNS, *limits)

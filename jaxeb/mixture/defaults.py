@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.checks import require_x64
+from jaxeb.dependence.population import DependentPriors, Population
 from jaxeb.families import CustomSample
 from jaxeb.families.custom import likelihood_peaks, own_scale
 from jaxeb.families.moderation import moderated, variances_for
@@ -17,6 +18,7 @@ from jaxeb.priors.continuum import AllPriors
 from jaxeb.samples import Sample
 from jaxeb.samples.base import Selection
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks
+from jaxeb.samples.weights import in_effective_units
 from jaxeb.summary import Summary
 
 _ROWS_DRAWN = 1 << 15
@@ -30,16 +32,45 @@ _NEARLY_POINTS = 0.1
 
 
 def default_priors(
-    data: Sample | Summary, smooth: bool = False, at: Sample | None = None
+    data: Sample | Summary,
+    smooth: bool = False,
+    at: Sample | None = None,
+    *,
+    independent: bool = False,
 ) -> PriorClass:
     """All priors, with a grid that suits the data; with `smooth`, only mixtures of densities.
 
     The grid is finest where many precise units lie, and an outlier gets only a few points of its
     own. If the data span too many standard errors for points alone, fits also get densities that
     fill the gaps. The grid is made to cover `at` as if those points were data.
+
+    Each unit's prior is shifted and scaled by its noise and covariates, unless the class is
+    `independent` or `smooth`: then all units have the same.
     """
     variances = getattr(data, "variances", None) or variances_for(data)
     data, at = moderated((data, at), variances)
+    population = getattr(data, "population", None)
+    if isinstance(data, Sample) and not (smooth or independent):
+        population = Population.of([in_effective_units(data)])
+    return class_for(data, None if smooth or independent else population, smooth, at)
+
+
+def class_for(
+    data: Sample | Summary,
+    population: Population | None,
+    smooth: bool = False,
+    at: Sample | None = None,
+) -> PriorClass:
+    """`default_priors`, for moderated data whose dependence is fitted already."""
+    if population is not None:
+        at = at and population.standardised(at)
+        own = (
+            population.standardised(data)
+            if isinstance(data, Sample)
+            else getattr(data, "standardised", None) or data
+        )
+        return DependentPriors(class_for(own, None, at=at), population)
+    data = data.replace(covariates=None) if isinstance(data, Sample) else data
     scale, units, limits = _on_stable_scale(data)
     grid = _grid(data, units, limits)
     if at is not None and (far := _out_of_reach(at, data, grid, units, limits)).value.size:

@@ -13,21 +13,26 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.status import Status
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.families.moderation import moderated, variances_for, with_variances
+from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import concrete, is_traced
+from jaxeb.kernels.staging.tracing import concrete, is_traced, namespace
 from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.models import is_compatible, require_compatible
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.distinct import distinct_rows, padded
+from jaxeb.samples.placement import on_common_scale
 from jaxeb.samples.rows import warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.samples.weights import in_effective_units
-from jaxeb.summary import Summary, summarize
+from jaxeb.summary import Summary
+from jaxeb.summary.dependent import suited
+from jaxeb.summary.summarize import summarize_for
 from jaxeb.summary.summary import require_grid_size
 from jaxeb.summary.tails import tail_rows
 
@@ -99,11 +104,13 @@ def npmle(
                 "binned=False needs data that is one sample, such as NormalSample(z); "
                 f"got a {type(data).__name__}."
             )
-        data = summarize(data)
+        data = summarize_for(data, priors, independent=True)
     variances = variances_for(data) if isinstance(data, Sample) else data.variances
     given, data = data, moderated(data, variances)
     if priors is None:
-        priors = default_priors(data)
+        priors = default_priors(data, independent=getattr(data, "covariates", None) is None)
+    if isinstance(priors, DependentPriors):
+        return _dependent_fit(data, priors, variances, tol=tol, binned=binned)
     require_compatible(data if isinstance(data, Sample) else data.template, priors)
 
     rows = None
@@ -124,6 +131,26 @@ def npmle(
         model, valid = _binned(given, priors)
         fit = _fitted(model, tol, valid, link((data, priors)))
     return dataclasses.replace(fit, prior=with_variances(fit.prior, variances))
+
+
+def _dependent_fit(
+    data: Sample | Summary, priors: Any, variances: VariancePrior | None, **options: Any
+) -> Fit:
+    """The fit of τ's prior. The likelihood of a sample is that of z, as for any other class."""
+    if not isinstance(data, Sample):
+        fit = npmle(data.under(priors), priors.common(), **options)
+        priors = suited(priors, data)
+    else:
+        placed: Any = priors.population.placed(data)
+        fit = npmle(on_common_scale(placed), priors.common(), **options)
+        if not (fit.binned or data.discrete):
+            scale, xp = placed.covariates.columns[1], namespace(placed)
+            is_used = data.is_valid() & (data.noise > 0) & (data.noise < np.inf)
+            counts = xp.where(is_used, 1.0 if data.counts is None else data.counts, 0.0)
+            stretch = xp.sum(counts * xp.log(scale))
+            fit = dataclasses.replace(fit, log_likelihood=fit.log_likelihood - stretch)
+    prior = with_variances(priors.with_weights(fit.prior.weights), variances)
+    return dataclasses.replace(fit, prior=prior)
 
 
 def _fitted(
@@ -157,7 +184,7 @@ def _binned(data: Sample | Summary, priors: PriorClass) -> tuple[MixtureModel, A
         message = "Cannot differentiate a binned NPMLE in the observations z: pass binned=False."
         data = data.replace(z=refuse_derivative(data.z, message))
     data = in_effective_units(data)
-    summary = summarize(data)
+    summary = summarize_for(data, priors).under(priors)
     data = moderated(data, summary.variances)
     tails = tail_rows(data, summary) if isinstance(data, Sample) and not data.ranges() else None
     valid: Any = True

@@ -78,8 +78,10 @@ def _misfit(summary: Summary, model: MixtureModel, weights: Array) -> tuple[floa
     advice = "Use a wider or finer class, or check the noise model."
     if priors.continuum() is not None:
         advice = "The class holds all priors, so the noise model is at fault."
-    if among:
-        advice += " If μ depends on the noise, analyse groups of like noise apart."
+    if among and priors.continuum() is not None:
+        advice = "The prior's shape may change with the noise, or the noise model is at fault."
+    elif among:
+        advice += " The default class lets the prior depend on the noise."
     return deviance, f"{miss} {advice}" + f" Also, {ties}" * bool(tied)
 
 

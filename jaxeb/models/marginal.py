@@ -19,6 +19,7 @@ from jaxeb.models.likelihood import RangeEvent, as_columns, likelihood_at, obser
 from jaxeb.priors import PriorClass
 from jaxeb.priors.combined import symmetrised
 from jaxeb.samples import Sample
+from jaxeb.samples.placement import Placement
 
 _ENTRIES_PER_BLOCK = 1 << 15
 
@@ -47,7 +48,10 @@ def is_compatible(sample: Sample, priors: PriorClass) -> Bool[Array, ""]:
 
 def pair(sample: Sample, priors: PriorClass) -> ComponentPair:
     """The model for a class that is split already. Results broadcast to (*sample.shape, K)."""
-    return pair_of(observation_of(sample), priors.components())
+    laws = priors.components()
+    if isinstance(sample.covariates, Placement):
+        laws = laws.moved(*as_columns(sample.covariates.columns, len(sample.shape)))
+    return pair_of(observation_of(sample), laws)
 
 
 def rows_per_block(priors: PriorClass) -> int:

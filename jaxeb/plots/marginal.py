@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxeb.analysis import Analysis
 from jaxeb.core.status import Status
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.kernels import ranges
 from jaxeb.kernels.conic import reuse
 from jaxeb.methods.certified import CertifiedEngine
@@ -23,7 +24,7 @@ def plot_marginal(analysis: Analysis, ax: Axes | None = None) -> Axes:
     ax, engine = canvas(ax), analysis.engine
     if (summary := analysis.summary) is None:
         raise ValueError("plot_marginal needs observations, which a MixtureModel does not have.")
-    cells = summary.cells(analysis.priors)
+    cells = summary.under(analysis.priors).cells(engine.priors)
     weights, cells = np.asarray(MixtureModel.of_cells(cells).fit()[0].weights), cells.pooled()
     whole = cells.discrete and not cells.by_rate
     edges, first, last = _bars(cells, whole)
@@ -56,6 +57,8 @@ def plot_marginal(analysis: Analysis, ax: Axes | None = None) -> Axes:
     x = f"z / {summary.template.noise_name}" if cells.by_rate else "z"
     if whole and last[-1] > np.isfinite(cells.cuts).sum():
         x += f" (the last bar is {middles[-1]:g} or more)"
+    if isinstance(analysis.priors, DependentPriors) and not whole:
+        x += ", on the common scale"
     y = "probability" if whole else "density"
     return finish(ax, "Marginal fit", x, y, analysis.priors.describe())
 

@@ -57,6 +57,10 @@ class PriorClass(eqx.Module):
         kept[np.flatnonzero(~kept)[: -kept.sum() % _THINNED_STEP]] = True
         return jax.tree.map(lambda leaf: np.asarray(leaf)[kept], self), np.flatnonzero(kept)
 
+    def common(self) -> "PriorClass":
+        """The class of the one prior that all units share, before any dependence moves it."""
+        return self
+
     def continuum(self) -> Any:
         """The `AllPriors` that this class holds, and so equals; or None."""
         return None

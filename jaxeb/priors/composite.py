@@ -58,6 +58,9 @@ class Joined(Composite):
         full = [jnp.broadcast_to(v, (*rows, n)) for v, n in zip(values, self.sizes, strict=True)]
         return jnp.concatenate(full, axis=-1)
 
+    def moved(self, shift: Values, scale: Values) -> "Joined":
+        return Joined(tuple(part.moved(shift, scale) for part in self.parts), self.sizes)
+
     def reflected(self) -> "Joined":
         return Joined(tuple(part.reflected() for part in self.parts), self.sizes)
 

@@ -76,6 +76,14 @@ class Stretch(PointMass):
         most = jnp.maximum(own, sampled.max((0, 1)))
         return self.side * jnp.where(own + excess < most, own + jnp.maximum(excess, 0), most)
 
+    def moved(self, shift: Values, scale: Values) -> "Stretch":
+        places = (self.location, self.left, self.right)
+        own, left, right = (
+            jnp.where(jnp.isinf(x), x, shift + scale * jnp.nan_to_num(x, posinf=0, neginf=0))
+            for x in places
+        )
+        return Stretch(own, left, right, self.side)
+
     def reflected(self) -> "Stretch":
         return Stretch(-self.location, -self.right, -self.left, self.side)
 

@@ -38,6 +38,9 @@ class PointMass(Distribution):
     def cdf(self, x: Values) -> Values:
         return jnp.where(self.location <= x, 1.0, 0.0)
 
+    def moved(self, shift: Values, scale: Values) -> "PointMass":
+        return PointMass(shift + scale * self.location)
+
     def reflected(self) -> "PointMass":
         return PointMass(-self.location)
 

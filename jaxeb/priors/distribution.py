@@ -64,6 +64,10 @@ class Distribution(eqx.Module):
     def cdf(self, x: Values) -> Values:
         return jnp.exp(self.log_probability(jnp.array(-jnp.inf), x))
 
+    def moved(self, shift: Values, scale: Values) -> "Distribution":
+        """The laws of shift + scale · μ, for the components of a default class."""
+        raise NotImplementedError
+
     def reflected(self) -> "Distribution":
         """The laws of −μ, for the components of a class."""
         raise NotImplementedError

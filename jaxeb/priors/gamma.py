@@ -53,6 +53,9 @@ class Gamma(Continuous):
     def log_coordinate_density(self, t: Values) -> Values:
         return self.shape * t - jnp.exp(t) - gammaln(self.shape)
 
+    def moved(self, shift: Values, scale: Values) -> "Gamma":
+        return Gamma(self.shape, scale * self.scale)
+
 
 class GammaMixtures(PriorClass):
     """Mixtures of gamma laws with mean shape · scale. `shape` is shared, or one for each."""

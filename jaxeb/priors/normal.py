@@ -56,6 +56,9 @@ class Normal(Continuous):
     def stein_kernel(self, x: Values) -> Values:
         return self.scale**2
 
+    def moved(self, shift: Values, scale: Values) -> "Normal":
+        return Normal(shift + scale * self.location, scale * self.scale)
+
     def reflected(self) -> "Normal":
         return Normal(-self.location, self.scale)
 

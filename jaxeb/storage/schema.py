@@ -18,6 +18,7 @@ import numpy as np
 from jaxeb import alternatives, localizations, methods, priors, samples
 from jaxeb.analysis import Analysis
 from jaxeb.dependence import Dependence, DependentPrior
+from jaxeb.dependence.population import DependentPriors, Population
 from jaxeb.dependence.terms import Curve, Factor
 from jaxeb.families import CustomSample
 from jaxeb.families.moderation import ModeratedPrior
@@ -29,6 +30,7 @@ from jaxeb.priors.combined import ReflectedPriors
 from jaxeb.samples.registry import SAVED
 from jaxeb.storage import records
 from jaxeb.summary import Summary
+from jaxeb.summary.dependent import DependentSummary
 
 VERSION = 2
 # By version, the fields that it added to older entries. In earlier files they read as None.
@@ -94,6 +96,9 @@ ENTRIES = {
     "ModeratedPrior": _record(ModeratedPrior, records.ModeratedPriorRecord),
     "VariancePrior": _record(VariancePrior, records.VariancesRecord),
     "DependentPrior": _whole(DependentPrior),
+    "DependentSummary": _arguments(DependentSummary, "plain", "population", "standardised"),
+    "DependentPriors": _whole(DependentPriors),
+    "Population": _whole(Population),
     "Dependence": _whole(Dependence),
     "Curve": _whole(Curve),
     "Factor": _whole(Factor),

@@ -12,23 +12,26 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxeb.core.checks import require_x64, warn
+from jaxeb.dependence.population import Population
 from jaxeb.families.moderation import is_estimated, moderated
-from jaxeb.families.variances import VarianceFit, fit_variances
+from jaxeb.families.variances import VariancePrior, fit_variances
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.staging.progress import terminal
-from jaxeb.kernels.staging.tracing import is_traced
+from jaxeb.kernels.staging.tracing import Numbers, is_traced
+from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.samples.weights import in_effective_units
 from jaxeb.summary.censoring import avoiding_ranges, uncensored
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
-from jaxeb.summary.layout import plan_layout
+from jaxeb.summary.dependent import DependentSummary
+from jaxeb.summary.layout import Layout, plan_layout
 from jaxeb.summary.observed import observed_rows
 from jaxeb.summary.passes import guide_rows, placed, tallies
 from jaxeb.summary.summary import Summary, require_one_family
 from jaxeb.summary.t_laws import template_of
-from jaxeb.summary.tally import add
+from jaxeb.summary.tally import Tally, add
 
 _QUIET_ROWS = 1 << 24
 _HELD_ROWS = 1 << 22
@@ -47,15 +50,28 @@ def summarize(
     """Reduce data, in one pass, to the counts that every interval is built from.
 
     Missing rows are left out with a warning, and rows whose standard error is 0 or inf without one.
-    Estimated standard errors are moderated. An iterator's first 4,194,304 rows set their prior.
+    Estimated standard errors are moderated. Where the noise varies or there are covariates, the
+    prior's dependence on them is fitted. An iterator's first 4,194,304 rows serve for both fits.
 
     Args:
         data: a sample, or an iterable of samples that need not fit in memory together.
             A summary is returned as it is.
         bins: cut points on z that must be available exactly, beside the default ones.
-        like: a summary whose layout and prior of the variances to use, so that `+` can add the two.
+        like: a summary whose layout and fits to use, so that `+` can add the two.
         mesh: devices to shard the rows over. Every process passes the same data.
     """
+    return summarize_for(data, None, bins, like, mesh)
+
+
+def summarize_for(
+    data: Sample | Iterable[Sample] | Summary,
+    priors: PriorClass | None,
+    bins: Any = None,
+    like: Summary | None = None,
+    mesh: Mesh | None = None,
+    independent: bool = False,
+) -> Summary:
+    """`summarize`, with no more work than a class needs. None stands for the default class."""
     require_x64()
     bins = as_bins(bins, increasing=False)
     if isinstance(data, Summary):
@@ -73,49 +89,83 @@ def summarize(
         raise ValueError("The sample is empty: data yielded no chunks.")
     chunks = itertools.chain([first], chunks)
     variances, nearby = (None, None) if like is None else (like.variances, like.nearby_variances)
-    if like is None and is_estimated(first):
-        chunks, (variances, nearby) = _with_variances(chunks, isinstance(data, Sample | Sequence))
-    template = None if like is None else like.template
+    population = getattr(priors if like is None else like, "population", None)
+    in_memory = isinstance(data, Sample | Sequence)
+    may_depend = in_memory or first.noise.ndim > 0 or first.covariates is not None
+    may_depend &= priors is None and not independent
+    if like is None and (may_depend or is_estimated(first)):
+        held = _held(chunks, in_memory)
+        if is_estimated(first):
+            variances, nearby = fit_variances([*filter(is_estimated, held)], for_intervals=True)
+            chunks = _like_the_first(held, chunks)
+        for chunk in held:
+            if type(chunk) is not type(first):
+                require_one_family(first, chunk)
+        population = Population.of(moderated(held, variances)) if may_depend else population
+        chunks = itertools.chain(held, chunks)
     extra = _NO_BINS if bins is None else on_scale(bins, first.discrete)
-    layout = None if like is None else like.layout
-    if layout is not None:
-        require_cuts(extra, layout.bins, layout.by_rate)
+    plain = _Pass(like, extra, mesh)
+    standardised = None
+    if population is not None and population.varies:
+        standardised = _Pass(getattr(like, "standardised", None), extra, mesh)
     warn_of_misreading(first, is_whole)
 
-    total, observed, read, missing = None, None, 0, 0
     with _progress(math.prod(first.shape) if isinstance(data, Sample) else None) as advance:
         for given in chunks:
             if is_estimated(given) != is_estimated(first):
                 require_one_family(first.plain(), given.plain())
             chunk = moderated(given, variances)
-            template = template or template_of(chunk)
-            require_one_family(template, template_of(chunk))
-            if layout is None and (guide := guide_rows(chunk)) is not None:
-                layout = avoiding_ranges(plan_layout(*guide, extra), chunk)
-            if layout is None:
-                read, missing = read + math.prod(chunk.shape), missing + usable_rows(chunk)[1]
-                continue
-            if (chunk.clusters is None) != (layout.clusters is None):
-                raise ValueError("Give clusters= for all the rows of one summary, or for none.")
-            observed = observed_rows(chunk.replace(clusters=None), observed)
-            for part, rows, gaps in tallies(layout, uncensored(layout, chunk), mesh):
-                if part is not None:
-                    total = part if total is None else add(layout, total, part)
-                read, missing = read + rows, missing + gaps
-                advance(0 if is_traced(part) else rows)
-    if template is None or layout is None or total is None:
-        raise ValueError(NO_USABLE_ROWS)
-    warn_of_missing(missing, read)
-    summary = Summary(template, layout, total, variances, nearby, observed)
+            plain.add(chunk.replace(covariates=None), advance)
+            if population is not None and standardised is not None:
+                standardised.add(population.standardised(chunk), lambda _: None)
+    summary = plain.summary(variances, nearby)
+    warn_of_missing(plain.missing, plain.read)
     if not (is_whole or like or is_traced(summary)) and summary.equal_noise:
         warn_of_misreading(summary.as_sample())
-    return summary
+    if population is None:
+        return summary
+    own = None if standardised is None else standardised.summary(variances, nearby)
+    return DependentSummary(summary, population, own)
 
 
-def _with_variances(
-    chunks: Iterator[Sample], in_memory: bool
-) -> tuple[Iterator[Sample], VarianceFit]:
-    """The same chunks, and the prior of the variances of as many as can be held."""
+class _Pass:
+    """The counts of the chunks so far."""
+
+    def __init__(self, like: Summary | None, bins: Numbers, mesh: Mesh | None):
+        self.template: Sample | None = None if like is None else like.template
+        self.layout: Layout | None = None if like is None else like.layout
+        if self.layout is not None:
+            require_cuts(bins, self.layout.bins, self.layout.by_rate)
+        self.bins, self.mesh, self.read, self.missing = bins, mesh, 0, 0
+        self.total: Tally | None = None
+        self.observed: Sample | None = None
+
+    def add(self, chunk: Sample, advance: Callable[[int], None]) -> None:
+        self.template = self.template or template_of(chunk)
+        require_one_family(self.template, template_of(chunk))
+        if self.layout is None and (guide := guide_rows(chunk)) is not None:
+            self.layout = avoiding_ranges(plan_layout(*guide, self.bins), chunk)
+        self.read += math.prod(chunk.shape)
+        if (layout := self.layout) is None:
+            self.missing += usable_rows(chunk)[1]
+            return
+        if (chunk.clusters is None) != (layout.clusters is None):
+            raise ValueError("Give clusters= for all the rows of one summary, or for none.")
+        self.observed = observed_rows(chunk.replace(clusters=None), self.observed)
+        for part, rows, gaps in tallies(layout, uncensored(layout, chunk), self.mesh):
+            if part is not None:
+                self.total = part if self.total is None else add(layout, self.total, part)
+            self.missing += gaps
+            advance(0 if is_traced(part) else rows)
+
+    def summary(self, variances: VariancePrior | None, nearby: VariancePrior | None) -> Summary:
+        if self.template is None or self.layout is None or self.total is None:
+            raise ValueError(NO_USABLE_ROWS)
+        return Summary(self.template, self.layout, self.total, variances, nearby, self.observed)
+
+
+def _held(chunks: Iterator[Sample], in_memory: bool) -> list[Sample]:
+    """As many of the first chunks as can be held, for the fits that come before the pass."""
     held, rows = [], 0
     for chunk in chunks:
         # A reader may fill the same arrays again.
@@ -123,8 +173,7 @@ def _with_variances(
         rows += math.prod(chunk.shape)
         if rows >= _HELD_ROWS and not in_memory:
             break
-    variances = fit_variances([*filter(is_estimated, held)], for_intervals=True)
-    return itertools.chain(held, _like_the_first(held, chunks)), variances
+    return held
 
 
 def _like_the_first(held: list[Sample], later: Iterator[Sample]) -> Iterator[Sample]:

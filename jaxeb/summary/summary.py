@@ -106,6 +106,10 @@ class Summary(eqx.Module):
         lowest, highest = self.tally.lowest.min(), self.tally.highest.max()
         return namespace(lowest).where(lowest == highest, lowest, np.nan)
 
+    def under(self, priors: PriorClass) -> "Summary":
+        """The summary of what the class's common prior describes."""
+        return self
+
     def cells(self, priors: PriorClass) -> Cells:
         """The counts beside each component's probabilities of the same cells."""
         require_compatible(self.template, priors)

@@ -18,6 +18,7 @@ from jaxeb.core.display import flat_arguments, varying
 from jaxeb.core.settings import Settings
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.model import Moves
+from jaxeb.dependence.population import DependentPriors, MovedPriors, Population
 from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
@@ -34,6 +35,7 @@ from jaxeb.priors.combined import symmetrised
 from jaxeb.priors.components import MatrixColumns
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
+from jaxeb.samples.placement import Placement, on_common_scale
 
 # From this many targets × components, leaving out those of weight 0 repays a compilation.
 _WORTH_THINNING = 1 << 22
@@ -82,6 +84,8 @@ class Target(eqx.Module):
     shares_solutions: ClassVar[bool] = True
     """Whether the solutions for some rows, blended, can certify the intervals of rows nearby."""
     jumps_on_atoms: ClassVar[bool] = False
+    moves_with_mu: ClassVar[bool] = False
+    """Whether shifting and scaling μ does the same to the target."""
 
     @property
     @abc.abstractmethod
@@ -121,12 +125,39 @@ class Target(eqx.Module):
             return _by_unit(target, prior)
         if math.prod(self.shape) * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
             prior = prior.thinned()
-        return _evaluate(target, prior)
+        return _evaluate(
+            target.within(prior.priors), prior.priors.common().with_weights(prior.weights)
+        )
 
     def ratio(self, priors: PriorClass) -> Terms:
         """The target over the whole class, as a ratio of two linear functions of the weights."""
         self.require_defined(priors)
-        return _ratio(self, priors)
+        return _ratio(self.within(priors), priors.common())
+
+    def within(self, priors: PriorClass) -> "Target":
+        """The same target, as a function of the class's common prior."""
+        population = priors.population if isinstance(priors, DependentPriors) else None
+        if population and not self._samples():
+            return _OverUnits(self, population) if population.varies else self
+
+        def placed(node: Any) -> Any:
+            if not isinstance(node, Sample) or isinstance(node.covariates, Placement):
+                return node
+            return population.placed(node) if population else node.replace(covariates=None)
+
+        found = jax.tree.map(placed, self, is_leaf=lambda node: isinstance(node, Sample))
+        # A covariate that is not used may still have set the shape.
+        return found if found.shape == self.shape else found.broadcast_to(self.shape)
+
+    def on_common_scale(self) -> "Target":
+        """A placed target that `moves_with_mu`, as one about τ. Far more rows are then alike."""
+        at = getattr(self, "at", None)
+        if at is None or not (self.moves_with_mu and isinstance(at.covariates, Placement)):
+            return self
+        return eqx.tree_at(lambda target: target.at, self, on_common_scale(at))
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Self:
+        return jax.tree.map(lambda leaf: namespace(leaf).broadcast_to(leaf, shape), self)
 
     def interval(self, ranges: Ranges) -> Range:
         """For a flat target. One that is not a ratio asks for the ranges that it needs."""
@@ -233,6 +264,31 @@ class LinearTarget(Target):
 
     def _terms(self, priors: PriorClass) -> Terms:
         return Terms(self._values(priors), jnp.zeros(priors.size))
+
+
+class _OverUnits(LinearTarget):
+    """A feature of the prior, averaged over the units' own priors."""
+
+    target: Target
+    groups: tuple[tuple[Numbers, Numbers], ...]
+
+    def __init__(self, target: Target, population: Population):
+        pairs = zip(population.shifts[:, None], population.scales[:, None], strict=True)
+        self.target = target
+        self.groups = tuple((shift.reshape(()), scale.reshape(())) for shift, scale in pairs)
+
+    @property
+    def label(self) -> str:
+        return self.target.label
+
+    def arguments(self) -> dict[str, Numbers]:
+        return self.target.arguments()
+
+    def _values(self, priors: PriorClass) -> Values:
+        def of_group(group: Array) -> Values:
+            return self.target._terms(MovedPriors(priors, *group)).values
+
+        return jax.lax.map(of_group, jnp.array(self.groups)[..., 0]).mean(0)
 
 
 class PosteriorTarget(Target):

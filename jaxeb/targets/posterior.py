@@ -29,6 +29,7 @@ class PosteriorMean(PosteriorTarget):
     """E[μ | z]."""
 
     label = "E[μ | z]"
+    moves_with_mu: ClassVar[bool] = True
 
     def __init__(self, at: Sample):
         self.at = points(at)

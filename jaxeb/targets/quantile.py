@@ -42,6 +42,7 @@ class PosteriorQuantile(PosteriorTarget):
     label = "posterior quantile"
     shares_solutions: ClassVar[bool] = False
     jumps_on_atoms: ClassVar[bool] = True
+    moves_with_mu: ClassVar[bool] = True
 
     def __init__(self, at: Sample, q: Any):
         self.at, self.q = points(at), as_floats(q, "q")

@@ -1,0 +1,152 @@
+"""The default class when the prior may depend on the noise and on covariates."""
+
+import math
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxeb.core.arrays import Condition
+from jaxeb.dependence.fit import fitted
+from jaxeb.dependence.links import link_of
+from jaxeb.dependence.model import Dependence
+from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, known_on_host, namespace
+from jaxeb.priors import PriorClass
+from jaxeb.priors.base import Index
+from jaxeb.priors.distribution import Distribution
+from jaxeb.samples import Sample
+from jaxeb.samples.placement import Placement, on_common_scale
+from jaxeb.samples.rows import take_rows
+
+_GROUPS = 8
+_BLOCK = 1 << 16
+
+
+class Population(eqx.Module):
+    """A fitted dependence as μ = shift + scale · τ, and equal groups that stand for all units."""
+
+    dependence: Dependence
+    shifts: Float[Numbers, " groups"]
+    scales: Float[Numbers, " groups"]
+
+    @classmethod
+    def of(cls, chunks: list[Sample]) -> "Population | None":
+        """None where the prior cannot depend on anything, or a transform hides the data."""
+        first = chunks[0]
+        if is_traced(chunks) or known_on_host(first.z) is None or link_of(first) == "logit":
+            return None
+        if (found := fitted(chunks, keep_null=False)) is None:
+            return None
+        counts, own = found.rows.counts, _affine(found.dependence, found.rows)
+        outer = _group(own[0], counts, np.zeros(counts.size, int))
+        group = _group(own[1], counts, outer)
+        order = np.argsort(group, kind="stable")
+        edges = np.linspace(0, counts.sum(), _GROUPS**2 + 1)
+
+        def means(values: np.ndarray) -> np.ndarray:
+            units, totals = (np.append(0, np.cumsum(x[order])) for x in (counts, counts * values))
+            return np.diff(np.interp(edges, units, totals)) / np.diff(edges)
+
+        return cls(found.dependence, *map(means, own))
+
+    @property
+    def varies(self) -> bool:
+        """False if the fit is known to have found no dependence. Its error counts all the same."""
+        known = concrete(self.dependence.coefficients)
+        return known is None or bool(known[:2, 1:].any())
+
+    def placed(self, sample: Sample) -> Sample:
+        """The sample with a `Placement` for covariates."""
+        return sample.replace(covariates=Placement(*_affine(self.dependence, sample)))
+
+    def standardised(self, data: Sample) -> Sample:
+        """Data as observations of τ. Derivatives hold each unit's shift and scale fixed."""
+        placement = self.placed(data).covariates
+        if is_traced(placement):
+            placement = jax.lax.stop_gradient(placement)
+        return on_common_scale(data.replace(covariates=placement))
+
+    def errors(self, sample: Sample) -> Float[Numbers, "*rows 3"]:
+        """The variance of the shift, its covariance with the log scale, and that one's variance."""
+        *_, shift, both, scale = _in_blocks(self.dependence.moves, sample)
+        own = (0 * shift, 0 * shift, shift) if sample.discrete else (shift, both, scale)
+        return namespace(own).stack(own, axis=-1)
+
+
+def _affine(dependence: Dependence, sample: Sample) -> tuple[Any, Any]:
+    shift, scale = _in_blocks(dependence, sample)
+    return (0 * shift, namespace(shift).exp(shift)) if sample.discrete else (shift, scale)
+
+
+def _in_blocks(function: Any, sample: Sample) -> Any:
+    """A design matrix for all rows at once would be many times as large as the data."""
+    size = math.prod(sample.shape)
+    if size <= _BLOCK or is_traced((function, sample)):
+        return function(sample)
+    parts = [function(take_rows(sample, slice(i, i + _BLOCK))) for i in range(0, size, _BLOCK)]
+    return [np.concatenate(column).reshape(sample.shape) for column in zip(*parts, strict=True)]
+
+
+def _group(values: np.ndarray, counts: np.ndarray, outer: np.ndarray) -> np.ndarray:
+    """Within each outer group, groups of equal counts in the order of the values."""
+    order = np.lexsort((values, outer))
+    middles = np.cumsum(counts[order]) - counts[order] / 2
+    return (middles * _GROUPS * (outer.max() + 1) / counts.sum()).astype(int)[np.argsort(order)]
+
+
+class Wrapped(PriorClass):
+    """A class that leaves all but its own additions to another."""
+
+    priors: PriorClass
+    has_density: ClassVar[bool] = False
+
+    @property
+    def size(self) -> int:
+        return self.priors.size
+
+    def components(self) -> Distribution:
+        return self.priors.components()
+
+    def extent(self) -> tuple[Numbers | float, Numbers | float]:
+        return self.priors.extent()
+
+    def slack(self) -> Float[Array, ""]:
+        return self.priors.slack()
+
+    def _rules(self) -> list[Condition]:
+        return []
+
+
+class DependentPriors(Wrapped):
+    """Every prior of τ, where a unit's μ is its shift plus its scale times τ."""
+
+    population: Population
+
+    def common(self) -> PriorClass:
+        return self.priors
+
+    def thinned(self, needed: Any) -> tuple[PriorClass, Index]:
+        priors, kept = self.priors.thinned(needed)
+        return DependentPriors(priors, self.population), kept
+
+    def continuum(self) -> Any:
+        return self.priors.continuum()
+
+    def describe(self) -> str:
+        dependence = self.population.dependence
+        known = not is_traced(dependence) and np.ndim(dependence.pivot) == 0
+        return (
+            f"{self.priors.describe()}; dependence: {dependence.describe() if known else 'fitted'}"
+        )
+
+
+class MovedPriors(Wrapped):
+    """The class of shift + scale · τ."""
+
+    shift: Array
+    scale: Array
+
+    def components(self) -> Distribution:
+        return self.priors.components().moved(self.shift, self.scale)
