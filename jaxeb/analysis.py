@@ -258,7 +258,7 @@ def prepare(
         if not isinstance(method, CertifiedMethod):
             raise ValueError(f"{type(method).__name__} needs observations, not a MixtureModel.")
         with eagerly(data, method, settings):
-            engine = statuses.of_engine(method.engine(data, settings, None), None, method)
+            engine = statuses.of_engine(method.engine(data, data, settings, None), None, method)
             return Analysis(
                 engine, None, method, level, data.priors, link((data, method, settings))
             )

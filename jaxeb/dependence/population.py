@@ -37,7 +37,7 @@ class Population(eqx.Module):
         first = chunks[0]
         if is_traced(chunks) or known_on_host(first.z) is None or link_of(first) == "logit":
             return None
-        if (found := fitted(chunks, keep_null=False)) is None:
+        if (found := fitted(chunks, extended=False)) is None:
             return None
         counts, own = found.rows.counts, _affine(found.dependence, found.rows)
         outer = _group(own[0], counts, np.zeros(counts.size, int))

@@ -14,4 +14,5 @@ def default_localization(summary: Summary | None) -> Localization:
     if summary.is_clustered:
         # An exact band would have to allow for the worst dependence.
         return DensityBand() if summary.template.additive_noise else ChiSquared()
+    # Grouping unequal noise can blur the χ² set of large counts several times over.
     return ChiSquared() if summary.discrete and summary.equal_noise else Multiscale()

@@ -125,12 +125,14 @@ class AMARI(CertifiedMethod):
             require_whole(evidence.sample.counts)
         return super().prepare(evidence, settings)
 
-    def engine(self, model: MixtureModel, settings: Settings, anchors: Anchors | None) -> Engine:
+    def engine(
+        self, model: MixtureModel, fitted: MixtureModel, settings: Settings, anchors: Anchors | None
+    ) -> Engine:
         cells, summary = model.cells, model.summary
         assert cells is not None
         alpha, settings = settings.sharing(1 - self.pilot_level)
         if self.plug_in is None:
-            weights = model.fit()[0].weights
+            weights = fitted.fit()[0].weights
             plug_in, modelled = model.prior(weights), cells
         else:
             plug_in = self.plug_in.priors.common().with_weights(self.plug_in.weights)
@@ -154,8 +156,8 @@ class AMARI(CertifiedMethod):
             if self.plug_in is None:
                 marginal = _marginal(own, weights, own, _SPARE_UNITS)
             else:
-                fitted = modelled if read is cells else part(modelled, read.counts.sum(1))
-                marginal = _marginal(fitted.at_or_default(self.bins), weights, own, 1e-9)
+                other = part(modelled, read.counts.sum(1))
+                marginal = _marginal(other.at_or_default(self.bins), weights, own, 1e-9)
             left, sizes = _design_spectrum(own, marginal)
             left = leading(left, sizes, settings.rank, _NEGLIGIBLE, step, len(cells.counts) > 1)
             size = own.clusters and settings.alpha / (LIKELY_TESTS if self.simultaneous else 1)

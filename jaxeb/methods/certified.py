@@ -18,6 +18,7 @@ from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Ends, Engine, Evidence, Method
 from jaxeb.methods.continuum import bounding_ratios, estimates
+from jaxeb.methods.strata import informative
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import AllPriors, DiscretePriors, Prior, PriorClass
 from jaxeb.summary.tails import summary_tails
@@ -38,16 +39,18 @@ class CertifiedMethod(Method):
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         _, summary, priors = evidence
         if (everything := priors.continuum()) is None:
-            return self.engine(MixtureModel.of(summary, priors), settings, None)
+            model = MixtureModel.of(summary, priors)
+            return self.engine(model, model, settings, None)
         alpha, settings = settings.sharing(_ANCHORS_SHARE * settings.alpha)
         # Among all priors, a fit to the cells alone would put the outermost units anywhere.
         model = MixtureModel.of(summary, everything, summary_tails(summary))
-        return self.engine(model, settings, Anchors.of(summary, alpha))
+        return self.engine(informative(model), model, settings, Anchors.of(summary, alpha))
 
     @abc.abstractmethod
     def engine(
-        self, model: MixtureModel, settings: Settings, anchors: Anchors | None
-    ) -> Engine: ...
+        self, model: MixtureModel, fitted: MixtureModel, settings: Settings, anchors: Anchors | None
+    ) -> Engine:
+        """The confidence set and estimators come from `model`, and the plug-in from `fitted`."""
 
 
 class CertifiedEngine(Engine):

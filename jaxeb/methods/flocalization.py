@@ -49,13 +49,15 @@ class FLocalization(CertifiedMethod):
             exact &= summary.nearby_variances is None
         return "simultaneous, " + ("for any n" if exact else "asymptotic")
 
-    def engine(self, model: MixtureModel, settings: Settings, anchors: Anchors | None) -> Engine:
+    def engine(
+        self, model: MixtureModel, fitted: MixtureModel, settings: Settings, anchors: Anchors | None
+    ) -> Engine:
         assert model.cells is not None
         localization = self._localization(model.summary)
         region, status = localize(
             localization, model.cells, settings.alpha, settings.rank, rank_step(model.priors)
         )
-        weights = model.fit()[0].weights
+        weights = fitted.fit()[0].weights
         warn_if_noise_matters(model, weights, status)
         common = model.priors, settings, status, model.prior(weights), model.log_selection
         return LocalizedEngine(*common, anchors, region)

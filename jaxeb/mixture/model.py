@@ -115,6 +115,10 @@ class MixtureModel(eqx.Module):
         priors = MatrixColumns(cells.probabilities.shape[-1])
         return _assembled({"priors": priors, "cells": cells})
 
+    def with_cells(self, cells: Cells) -> "MixtureModel":
+        """The model of these cells alone."""
+        return self._changed(cells=cells, rows=None, inner=None)
+
     def outcomes(self) -> Outcomes:
         return _outcomes(self._changed(summary=None))
 

@@ -13,6 +13,7 @@ from jaxeb.core.status import Status
 from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.fit import noise_varies
 from jaxeb.dependence.links import link_of
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.families.moderation import moderated, variances_for, with_variances
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.tracing import is_traced
@@ -118,6 +119,7 @@ def shrink(
     require(0 <= threshold < math.inf, threshold, "threshold", "be non-negative and finite")
     variances = variances_for(data, getattr(priors, "prior", priors))
     given, data = data, moderated(data, variances)
+    is_one = isinstance(priors, PriorClass) and not isinstance(priors, DependentPriors)
     named = priors if isinstance(priors, PriorClass) else None
     if priors is None or (named is not None and _is_all_priors(named, data)):
         rows, missing = usable_rows(data)
@@ -125,7 +127,7 @@ def shrink(
             raise ValueError(NO_USABLE_ROWS)
         warn_of_misreading(given)
         warn_of_missing(missing, math.prod(data.shape))
-        priors = default_prior(in_effective_units(rows), independent=named is not None)
+        priors = default_prior(in_effective_units(rows), independent=is_one)
         del rows
     elif not isinstance(priors, Fit | Prior):
         priors = npmle(given.replace(covariates=None), priors)
@@ -133,7 +135,7 @@ def shrink(
     fitted_to = prior.dependence.names if isinstance(prior, DependentPrior) else ()
     if data.covariates is not None and not fitted_to:
         warn("This prior does not depend on covariates, so they are not used. The default does.")
-    if named is not None:
+    if named is not None and is_one:
         _check_one_prior(data, named)
 
     scores, log_likelihood = score_rows(data, prior, (1 - level) / 2, threshold)
