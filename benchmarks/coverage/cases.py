@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 import jaxeb as eb
 from benchmarks.coverage.truths import Mixture, uniform_poisson_marginal
@@ -113,7 +113,9 @@ def paper() -> list[Case]:
         "scale": eb.NormalScaleMixtures(0.1 * 1.1 ** np.arange(54)),
     }
     methods = {
-        "DKW": eb.FLocalization(),
+        "multiscale": eb.FLocalization(),
+        "DKW": eb.FLocalization(eb.DKW()),
+        "simultaneous AMARI": eb.AMARI(simultaneous=True),
         "density band": eb.FLocalization(eb.DensityBand()),
         "AMARI": eb.AMARI(),
         "log-spline": eb.LogSpline(),
@@ -281,6 +283,53 @@ def clustered() -> list[Case]:
     ]
 
 
+def dependent() -> list[Case]:
+    """A t₅ prior of scale 0.6 that changes with x: log se, which is uniform, or a covariate."""
+    levels = (np.arange(400) + 0.5) / 400
+    scales = 0.6 * np.sqrt(5 / stats.chi2.ppf(levels, 5))
+    se, z = np.repeat([0.38, 0.95, 2.4], 3), np.tile([-1.5, 0.0, 2.0], 3)
+    z = z * np.hypot(se, 0.6)
+
+    def case(name: str, mean: float, scale: float, odds: float, by_covariate: bool) -> Case:
+        def law(x: np.ndarray) -> tuple[np.ndarray, ...]:
+            return mean * x, np.exp(scale * x), special.expit(odds * x) * (odds != 0)
+
+        def simulate(rng: Rng) -> Sample:
+            noise, x = np.exp(rng.uniform(np.log(0.3), np.log(3), (2, 5000)))
+            shift, stretch, null = law(np.log(x if by_covariate else noise))
+            mu = shift + stretch * 0.6 * rng.standard_t(5, 5000) * (rng.random(5000) > null)
+            known = {"x": np.log(x)} if by_covariate else None
+            return eb.NormalSample(rng.normal(mu, noise), noise, covariates=known)
+
+        # With a covariate, that takes the three values and the noise is the median.
+        noise = np.full(se.size, 0.95) if by_covariate else se
+        at = eb.NormalSample(z, noise, covariates={"x": np.log(se)} if by_covariate else None)
+        priors = [
+            Mixture(np.append(null, np.full(400, 1 - null) / 400), shift, np.append(0, by * scales))
+            for shift, by, null in zip(*law(np.log(se)), strict=True)
+        ]
+        rows = [eb.NormalSample([each], own) for each, own in zip(z, noise, strict=True)]
+        truth = np.concatenate([prior.mean(row) for prior, row in zip(priors, rows, strict=True)])
+        question = Question("mean", eb.PosteriorMean(at), z, truth)
+        return Case("dependence", name, 5000, simulate, None, [question], {"AMARI": eb.AMARI()})
+
+    table = [
+        ("None", 0, 0, 0, False),
+        ("Mean on se, slight", 0.06, 0, 0, False),
+        ("Mean on se, strong", 0.6, 0, 0, False),
+        ("Scale on se, slight", 0, 0.1, 0, False),
+        ("Scale on se, strong", 0, 1, 0, False),
+        ("Null share on se, slight", 0, 0, 0.3, False),
+        ("Null share on se, strong", 0, 0, 2, False),
+        ("Covariate with no effect", 0, 0, 0, True),
+        ("Mean and scale on a covariate, slight", 0.06, 0.1, 0, True),
+        ("Mean and scale on a covariate, strong", 0.6, 0.7, 0, True),
+    ]
+    cases = [case(*row) for row in table]
+    one_prior = eb.default_priors(cases[0].simulate(np.random.default_rng(0)), independent=True)
+    return cases + [c._replace(name=f"{c.name}, one prior", priors=one_prior) for c in cases[:2]]
+
+
 def growing() -> list[Case]:
     """Poisson counts with rates uniform on (0, 2), and the posterior mean at z = 3."""
     counts, z = np.arange(30), np.array([3])
@@ -310,4 +359,4 @@ def growing() -> list[Case]:
 
 
 def all_cases() -> list[Case]:
-    return [*paper(), *hard(), *default(), *clustered(), *growing()]
+    return [*paper(), *hard(), *default(), *clustered(), *dependent(), *growing()]

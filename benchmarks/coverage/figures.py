@@ -12,7 +12,9 @@ from jaxeb.plots.style import canvas, colour
 _COLOURS = {
     "AMARI": 0,
     "F-localization": 1,
-    "DKW": 1,
+    "multiscale": 1,
+    "DKW": 4,
+    "simultaneous AMARI": 5,
     "density band": 2,
     "log-spline": 3,
     "delta method": 3,
@@ -89,4 +91,11 @@ def _with_legend(figure: Figure) -> Figure:
     return figure
 
 
-BY_PART = {"paper": paper, "hard": hard, "default": hard, "clusters": hard, "growing": growing}
+BY_PART = {
+    "paper": paper,
+    "hard": hard,
+    "default": hard,
+    "clusters": hard,
+    "dependence": hard,
+    "growing": growing,
+}

@@ -32,9 +32,7 @@ def _one_run(case: Case, method: Method, rng: np.random.Generator) -> np.ndarray
     found[2] = eb.Status.EMPTY
     sample = case.simulate(rng)
     # A fixed rank keeps the solvers' compiled code from one data set to the next.
-    rank = 32 if sample.discrete else 16 if isinstance(method, eb.AMARI) else 24
-    if case.priors is None:
-        rank = None
+    rank = None if case.priors is None or case.priors.continuum() else 32
     asked = [question.ask(sample) for question in case.questions]
     found[3] = [truth for _, truth in asked]
     with _rejections_pass():

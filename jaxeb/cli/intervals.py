@@ -130,14 +130,16 @@ def intervals(
     if load is not None:
         record, source = saved.load_analysis(load, source)
         chosen, methods = record.priors, {"saved": record.method}
+        source = source._replace(covariates=covariate or saved.covariate_names(chosen))
     if file is not None:
         data, table, columns = source.read()
     else:
-        data = built_in.data() if record is None else saved.typical_rows(record.summary)
+        data = built_in.data() if record is None else saved.typical_rows(record)
     check_outputs(file, out, rows=data.shape[0] * per_row)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
     smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())
-    chosen = chosen or eb.default_priors(data, smooth)
+    is_certified = any(each and each.is_certified for each in methods.values())
+    chosen = chosen or eb.default_priors(data, smooth, independent=not (is_certified or covariate))
     if record is not None:
         saved.note_points_beyond(goal, chosen)
     evidence = data if record is None else record.summary

@@ -96,7 +96,9 @@ def _bulk(values: Numbers, counts: Numbers | None) -> np.ndarray:
 
 
 def _quantile(values: Numbers, q: float | list[float], counts: Numbers | None) -> np.ndarray:
-    return np.quantile(values, q, weights=counts, method="inverted_cdf")
+    if np.isnan(values).all():
+        return np.full(np.shape(q), np.nan)
+    return np.nanquantile(values, q, weights=counts, method="inverted_cdf")
 
 
 def _round(value: float) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxeb.cli.messages import note
 from jaxeb.cli.source import Source
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.families import KnownScaleStudentSample, StudentSample
 from jaxeb.mixture.fit import Fit
 from jaxeb.priors import Prior, PriorClass
@@ -15,7 +16,6 @@ from jaxeb.samples import Sample
 from jaxeb.samples.registry import COMMANDS
 from jaxeb.storage import archive
 from jaxeb.storage.records import AnalysisRecord
-from jaxeb.summary import Summary
 from jaxeb.targets import PosteriorTarget, Target
 from jaxeb.targets.arguments import raw_estimate
 
@@ -86,15 +86,20 @@ def note_points_beyond(target: Target, priors: PriorClass) -> None:
         )
 
 
-def typical_rows(summary: Summary) -> Sample:
+def covariate_names(priors: PriorClass) -> tuple[str, ...]:
+    return priors.population.dependence.names if isinstance(priors, DependentPriors) else ()
+
+
+def typical_rows(record: AnalysisRecord) -> Sample:
     """Rows that stand for the saved data, from which to choose default points."""
-    rows, noise = summary.as_sample(), summary.common_noise()
+    summary, unknown = record.summary, dict.fromkeys(covariate_names(record.priors), np.nan)
+    rows, noise = summary.as_sample().replace(covariates=unknown or None), summary.common_noise()
     rows = rows if np.isnan(noise) else rows.replace(noise=noise)
     if summary.variances is None or not isinstance(rows, StudentSample):
         return rows
     # Points are given as the data were, before moderation added to their df.
     df = float(f"{rows.df - summary.variances.df[0]:.3g}")
-    return StudentSample(rows.z, rows.noise, df, counts=rows.counts)
+    return StudentSample(rows.z, rows.noise, df, counts=rows.counts, covariates=rows.covariates)
 
 
 def _as_before(path: Path, source: Source, columns: Any) -> Source:

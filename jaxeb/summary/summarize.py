@@ -213,7 +213,7 @@ def _checked(sample: Any) -> Sample:
     if sample.whole_noise and is_traced(sample.noise):
         message = f"Cannot differentiate in {sample.noise_name}, which are whole numbers."
         sample = sample.replace(noise=refuse_derivative(sample.noise, message))
-    return placed(sample.replace(covariates=None))
+    return placed(sample.replace(covariates=None)).replace(covariates=sample.covariates)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,13 @@ from scipy import optimize, stats
 
 from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.kernels.sets import Band
-from jaxeb.localizations import DKW, ChiSquared, DensityBand, default_localization
+from jaxeb.localizations import DKW, ChiSquared, DensityBand, Multiscale, default_localization
 from jaxeb.priors import DiscretePriors, NormalLocationMixtures
 from jaxeb.summary import summarize
 
 MU, WEIGHTS = np.array([0.05, 0.4, 0.9]), np.array([0.6, 0.3, 0.1])
 PRIORS = DiscretePriors(MU)
-LOCALIZATIONS = DKW(), ChiSquared(), DensityBand()
+LOCALIZATIONS = DKW(), ChiSquared(), DensityBand(), Multiscale()
 BICHSEL = np.array([103704, 14075, 1766, 255, 45, 6, 2.0])
 
 
@@ -129,14 +129,28 @@ def test_gradients_match_central_differences():
         np.testing.assert_allclose((gradient * step).sum(), (up - down) / 2, rtol=1e-4)
 
 
-def test_defaults():
-    for sample, kinds in [
-        (NormalSample([0, 1]), (DKW, DensityBand)),
-        (NormalSample([0, 1], [1, 2]), (DKW, DensityBand)),
-        (PoissonSample([0, 1], [1, 2]), (ChiSquared, ChiSquared)),
+def test_the_default_is_the_same_under_jit():
+    for sample, kind in [
+        (NormalSample([0, 1]), Multiscale),
+        (PoissonSample([0, 1], [1, 2]), Multiscale),
+        (PoissonSample([0, 1]), ChiSquared),
     ]:
-        summary = summarize(sample)
-        assert (type(default_localization(summary)), type(default_localization(summary))) == kinds
+        seen = [default_localization(summary := summarize(sample))]
+        jax.jit(lambda summary, seen=seen: seen.append(default_localization(summary)))(summary)
+        assert list(map(type, seen)) == [kind, kind]
+
+
+@pytest.mark.parametrize("n", [12, 300, 10**8])
+def test_multiscale_limits_hold_clopper_and_pearsons_and_little_more(n):
+    """Two bins make two ranges from −∞ and one between them."""
+    units = np.array([1, n // 3, n - 1 - n // 3])
+    band = constraint(Multiscale([0.0, 1.0]), NormalSample([-1, 0.5, 2], counts=units))
+    k, tail = np.array([1, 1 + units[1], units[1]]), 0.05 / 6
+    exact = np.array([stats.beta.ppf(tail, k, n - k + 1), stats.beta.isf(tail, k + 1, n - k)])
+    ours = np.clip([band.centre - band.radius, band.centre + band.radius], 0, 1)
+    excess = (ours - exact) * [[-1], [1]]
+    assert np.all((excess >= 0) & (excess < 2 / n))
+    np.testing.assert_allclose(band.matrix[2], np.diff(stats.norm.cdf([[0], [1]], MU), axis=0)[0])
 
 
 def test_the_default_for_very_large_counts_still_rejects_a_wrong_prior():

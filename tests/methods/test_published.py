@@ -19,7 +19,7 @@ LOCALIZED = {
 
 @pytest.fixture
 def beside_authors(shared_table):
-    def both(case, name, method):
+    def both(case, name, method, level=0.95):
         table = shared_table("reference/authors_intervals.csv")
         table = table[(table.case == case) & (table.method == name)]
         if case == "bichsel":
@@ -27,7 +27,7 @@ def beside_authors(shared_table):
         else:
             data = eb.NormalSample(shared_table("data/prostate.csv").z)
             priors = eb.NormalLocationMixtures(np.linspace(-3, 3, 121), scale=0.25)
-        analysis = eb.prepare(data, priors, method)
+        analysis = eb.prepare(data, priors, method, level=level)
         for kind, rows in table.groupby("target"):
             at = type(data)(rows.z)
             is_mean = kind == "posterior_mean"
@@ -53,7 +53,8 @@ def test_f_localization_matches_the_authors(name, beside_authors):
     ids=["bichsel", "prostate"],
 )
 def test_amari_is_close_to_the_authors_and_no_longer(case, method, beside_authors):
-    for ours, theirs in beside_authors(case, "amari", method):
+    # The authors do not count the pilot's error of 0.01.
+    for ours, theirs in beside_authors(case, "amari", method, level=0.94):
         width = np.diff(theirs, axis=0)
         assert np.median(np.abs(ours - theirs) / width) <= 0.1
         assert np.mean(np.diff(ours, axis=0) / width) <= 1

@@ -1,0 +1,112 @@
+"""Intervals for normal priors that move with the noise or a covariate, so the truth is known."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import jaxeb as eb
+
+METHOD = eb.FLocalization()
+RNG = np.random.default_rng(0)
+SE, X = np.exp(RNG.uniform(-1, 0.5, 6000)), RNG.uniform(-1, 1, 6000)
+
+
+def prior(se, x):
+    return 0.8 * np.log(se) + x, 0.7 * np.sqrt(se)
+
+
+DATA = eb.NormalSample(RNG.normal(RNG.normal(*prior(SE, X)), SE), SE, covariates={"x": X})
+AT = eb.NormalSample([-1, 0, 1, 2], [0.4, 1.5, 0.4, 1.5], covariates={"x": [-0.8, -0.8, 0.8, 0.8]})
+
+
+def posterior(at):
+    mean, sd = prior(at.se, at.covariates.columns[0])
+    share = sd**2 / (sd**2 + at.se**2)
+    return stats.norm(mean + share * (at.z - mean), np.sqrt(share) * at.se)
+
+
+@functools.cache
+def analysis():
+    return eb.prepare(DATA, method=METHOD)
+
+
+def covers(ci, truth):
+    return np.all((ci.lower <= truth) & (truth <= ci.upper))
+
+
+def test_each_unit_gets_its_own_prior():
+    ci = analysis().confint(eb.PosteriorMean(AT))
+    assert covers(ci, posterior(AT).mean()) and np.all(ci.upper - ci.lower < 0.6)
+    assert_allclose(ci.estimate, posterior(AT).mean(), atol=0.12)
+    assert "location on se and x; scale on se" in ci.describe()
+    above = analysis().confint(eb.PosteriorProbability(AT, lower=0.5))
+    assert covers(above, posterior(AT).sf(0.5)) and above.upper[0] < 0.02
+
+
+def test_a_feature_of_the_prior_is_averaged_over_the_units():
+    ci = analysis().confint(eb.PriorProbability(lower=1.0))
+    assert covers(ci, stats.norm.sf(1, *prior(SE, X)).mean()) and ci.upper - ci.lower < 0.1
+
+
+def test_the_error_of_the_fit_widens_most_where_the_data_are_thinnest():
+    at = eb.NormalSample(0.0, [0.6, 1.6], covariates={"x": [0.0, 1.0]})
+    population = analysis().priors.population
+    scale = population.placed(at).covariates.columns[1]
+    alone = eb.prepare(population.standardised(DATA), analysis().priors.common(), METHOD)
+    known = alone.confint(eb.PosteriorMean(population.standardised(at)))
+    ci = analysis().confint(eb.PosteriorMean(at))
+    added = ci.upper - ci.lower - scale * (known.upper - known.lower)
+    assert 0 < 2 * added[0] < added[1] < 0.3
+
+
+def test_streams_and_files_give_the_same_intervals(tmp_path):
+    parts = [jax.tree.map(lambda a, s=s: a[s], DATA) for s in (slice(4000), slice(4000, None))]
+    first = eb.summarize(parts[0])
+    eb.save(
+        tmp_path / "a.jaxeb", eb.prepare(first + eb.summarize(parts[1], like=first), None, METHOD)
+    )
+    whole = analysis().confint(eb.PosteriorMean(AT))
+    for other in eb.load(tmp_path / "a.jaxeb"), eb.prepare(iter(parts), None, METHOD):
+        ci = other.confint(eb.PosteriorMean(AT))
+        assert other.summary.n == 6000 and covers(ci, posterior(AT).mean())
+        assert_allclose([ci.lower, ci.upper], [whole.lower, whole.upper], atol=0.08)
+
+
+def test_an_end_has_a_derivative_in_a_covariate():
+    def upper(x):
+        return (
+            analysis()
+            .confint(eb.PosteriorMean(eb.NormalSample(1.0, 1.0, covariates={"x": x})))
+            .upper
+        )
+
+    slope = jax.jit(jax.jacfwd(upper))(0.3)
+    assert_allclose(slope, (upper(0.301) - upper(0.299)) / 0.002, rtol=0.02)
+
+
+def test_a_rate_that_falls_with_exposure():
+    exposure = RNG.uniform(0.2, 2, 20_000)
+    data = eb.PoissonSample(RNG.poisson(np.sqrt(exposure) * RNG.gamma(3, 1 / 3, 20_000)), exposure)
+    at = eb.PoissonSample([0, 2, 0, 2], [0.25, 0.25, 1.8, 1.8])
+    truth = (3 + at.z) / (3 * np.sqrt(at.noise) + at.noise)
+    ci = eb.confint(eb.PosteriorMean(at), data, method=METHOD)
+    assert covers(ci, truth) and ci.lower[0] > ci.upper[2]
+
+
+def test_the_npmle_of_the_class_has_the_likelihood_of_z():
+    fit = eb.npmle(DATA)
+    assert_allclose(np.log(eb.MarginalDensity(DATA)(fit.prior)).sum(), fit.log_likelihood)
+    mean, sd = prior(SE, X)
+    assert abs(fit.log_likelihood - stats.norm.logpdf(DATA.z, mean, np.hypot(sd, SE)).sum()) < 20
+
+
+def test_one_prior_for_all_units_says_what_it_leaves_out():
+    with pytest.warns(UserWarning) as caught:
+        eb.prepare(DATA, eb.default_priors(DATA, independent=True), METHOD)
+    assert ["not used" in str(caught[0].message), "not fit" in str(caught[1].message)] == [True] * 2
+    with pytest.raises(ValueError, match="covariates that these rows lack: 'x'"):
+        analysis().confint(eb.PosteriorMean(eb.NormalSample(0.0)))
