@@ -110,6 +110,8 @@ def parse_range(text: str, option: str) -> tuple[float, float]:
 
 
 def _value(text: str, option: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
     if text.lower() in LOCALIZATIONS:
         return LOCALIZATIONS[text.lower()]()
     if re.fullmatch(r"[+-]?\d{1,15}", text):

@@ -103,6 +103,8 @@ class AMARI(CertifiedMethod):
             raise ValueError(f'split must be None, "single" or "cross"; got {split!r}.')
         if split is None and key is not None:
             raise ValueError('key chooses the halves, so it needs split="single" or "cross".')
+        if simultaneous not in (True, False, None):
+            raise ValueError(f"simultaneous must be True or False; got {simultaneous!r}.")
         if simultaneous and split == "cross":
             raise ValueError('A simultaneous band needs one pilot, so split cannot be "cross".')
         self.simultaneous = bool(simultaneous)

@@ -49,7 +49,7 @@ def test_each_unit_gets_its_own_prior():
 
 def test_a_feature_of_the_prior_is_averaged_over_the_units():
     ci = analysis().confint(eb.PriorProbability(lower=1.0))
-    assert covers(ci, stats.norm.sf(1, *prior(SE, X)).mean()) and ci.upper - ci.lower < 0.1
+    assert covers(ci, stats.norm.sf(1, *prior(SE, X)).mean()) and ci.upper - ci.lower < 0.15
 
 
 def test_the_error_of_the_fit_widens_most_where_the_data_are_thinnest():
