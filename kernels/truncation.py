@@ -20,7 +20,7 @@ Weights = Float[Array, " K"]
 _MOST_ROUNDS = 60
 _TINY = 1e-280
 # The gap is n times the logarithm of a ratio of means, which rounding blurs by this much.
-_ROUNDING = 1e-11
+ROUNDING = 1e-11
 
 
 class Truncated(NamedTuple):
@@ -68,7 +68,7 @@ class _Round(NamedTuple):
 @sequential_vmap
 def _solve(data: Truncated) -> tuple[Weights, Array, Float[Array, "K K"]]:
     n = data.counts.sum()
-    allowed = jnp.maximum(DEFAULT_TOL, _ROUNDING * n) / 2
+    allowed = jnp.maximum(DEFAULT_TOL, ROUNDING * n) / 2
 
     def refit(log_tangent: Weights, _: None = None) -> tuple[Weights, _Round]:
         tangent = jnp.exp(jnp.clip(log_tangent, -300, 300))
@@ -98,7 +98,9 @@ def _solve(data: Truncated) -> tuple[Weights, Array, Float[Array, "K K"]]:
     flat = jnp.ones(data.likelihood.shape[1]) / data.likelihood.shape[1]
     first = _Round(flat, jnp.log(data.pulls(flat)[1] + _TINY), jnp.zeros(()), jnp.array(jnp.inf))
     end, _ = lax.while_loop(
-        lambda state: (state[0].gap > allowed) & (state[1] < _MOST_ROUNDS), step, (first, jnp.array(0))
+        lambda state: (state[0].gap > allowed) & (state[1] < _MOST_ROUNDS),
+        step,
+        (first, jnp.array(0)),
     )
     return end.weights, jnp.maximum(end.gap, 0), _inverse_hessian(data, end.weights)
 

@@ -80,6 +80,8 @@ class LogSpline(Method):
 
     def prepare(self, evidence: Evidence, settings: Settings) -> Engine:
         sample, summary, priors = evidence
+        if summary.selection_varies():
+            raise ValueError("LogSpline needs selected units to have one noise. Use AMARI().")
         basis, rows = self._basis(priors), None
         if sample is not None and not (summary.equal_noise or summary.is_clustered):
             rows = distinct_rows(sample, _MOST_ENTRIES / priors.size)[0]

@@ -47,6 +47,7 @@ def intervals(
     family: o.Family = None,
     selected: o.Selected = None,
     selected_abs: o.SelectedAbs = None,
+    standardized: o.Standardized = False,
     example: Annotated[
         str | None, o.option("NAME", f"Use {' or '.join(EXAMPLES)} as data.")
     ] = None,
@@ -91,6 +92,7 @@ def intervals(
         sheet,
         cluster,
         covariate,
+        standardized,
     )
     if load is not None:
         saved.refuse_beside_load(
@@ -104,7 +106,7 @@ def intervals(
         raise ValueError("--per-row takes the place of --at and --at-noise: give one or the other.")
     if example is not None:
         if any(
-            [value, counts, covariate, cluster, family, selected, selected_abs, *noise.values()]
+            [value, counts, covariate, cluster, family, selected, selected_abs, standardized, *noise.values()]
         ):
             raise ValueError(
                 "An --example has its own columns and family: leave those options out."

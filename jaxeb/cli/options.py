@@ -45,6 +45,9 @@ Selected = Annotated[
     str | None, option("LOW:HIGH", "Only units with z in this range were recorded, such as 1: .")
 ]
 SelectedAbs = Annotated[str | None, option("LOW:HIGH", "The same for |z|, such as 1.96: .")]
+Standardized = Annotated[
+    bool, typer.Option("--standardized", help="That range is of value / se, as for significance.")
+]
 Priors = Annotated[
     list[str] | None,
     option(

@@ -30,6 +30,7 @@ def shrink(
     family: o.Family = None,
     selected: o.Selected = None,
     selected_abs: o.SelectedAbs = None,
+    standardized: o.Standardized = False,
     priors: o.Priors = None,
     level: o.Level = None,
     threshold: Annotated[float, o.option("X", "prob_beyond is P(|μ| > X). [default: 0]")] = 0.0,
@@ -56,6 +57,7 @@ def shrink(
         sheet,
         cluster,
         covariate,
+        standardized,
     )
     level = 0.95 if level is None else level
     as_level(level, "--level")

@@ -47,6 +47,7 @@ class Source(NamedTuple):
     sheet: str | None
     cluster: str | None = None
     covariates: Sequence[str] | None = None
+    standardized: bool = False
 
     def read(self) -> Reading:
         """The sample has one row for each row of the table."""
@@ -125,14 +126,24 @@ class Source(NamedTuple):
         if self.selected and self.selected_abs:
             raise ValueError("Give --selected or --selected-abs, not both.")
         if not (text := self.selected or self.selected_abs):
+            if self.standardized:
+                raise ValueError("--standardized needs --selected or --selected-abs.")
             return sample
+        if self.standardized and not sample.additive_noise:
+            raise ValueError("--standardized needs estimates with standard errors.")
         absolute = bool(self.selected_abs)
         low, high = parse_range(text, "--selected-abs" if absolute else "--selected")
         z = np.abs(sample.z) if absolute else sample.z
+        with np.errstate(divide="ignore", invalid="ignore"):
+            z = z / sample.noise if self.standardized else z
         if (outside := (z < low) | (z > high)).any():
+            if sample.additive_noise and not self.standardized and np.all(outside | np.isnan(z)):
+                raise ValueError(
+                    "Every row lies outside the selection. If it is on value / se, add --standardized."
+                )
             note(f"{outside.sum():,} rows lie outside the selection, and are taken as missing.")
             sample = sample.replace(z=np.where(outside, np.nan, sample.z))
-        return SelectedSample(sample, low, high, absolute=absolute)
+        return SelectedSample(sample, low, high, absolute=absolute, standardized=self.standardized)
 
 
 def describe(sample: Sample) -> str:

@@ -14,7 +14,7 @@ from jaxeb.families.student import KnownScaleStudentSample, Part, StudentSample
 from jaxeb.families.variances import FLAT, VariancePrior, fit_variances
 from jaxeb.kernels.staging.tracing import concrete, is_traced, namespace
 from jaxeb.priors import Prior, PriorClass
-from jaxeb.samples import Sample
+from jaxeb.samples import Sample, SelectedSample
 from jaxeb.samples.partial import PartialSample
 
 Tree = TypeVar("Tree")
@@ -56,6 +56,14 @@ def moderated(tree: Tree, variances: VariancePrior | None) -> Tree:
         if not isinstance(sample, PartialSample):
             return _moderated(sample, variances or FLAT)
         inner = of_sample(sample.unwrapped())
+        if (
+            isinstance(sample, SelectedSample)
+            and sample.standardized
+            and inner.noise is not sample.noise
+        ):
+            # The rule was on the standard errors as they were given.
+            lower, upper, _ = sample.selection()
+            sample = _changed(sample, SelectedSample, lower=lower, upper=upper, standardized=False)
         return _changed(sample, type(sample), noise=inner.noise, inner=inner.bare())
 
     return jax.tree.map(of_sample, tree, is_leaf=lambda node: isinstance(node, Sample))

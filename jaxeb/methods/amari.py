@@ -215,7 +215,7 @@ def _marginal(fitted: Cells, weights: Array, cells: Cells, spare_units: float) -
 
 def _design(cells: Cells, marginal: Table) -> tuple[Table, Float[Array, "cells components"]]:
     scales = cell_scales(marginal, cells.effective_n)
-    return scales, (scales[..., None] * cells.probabilities).reshape(scales.size, -1)
+    return scales, (scales[..., None] * cells.given_noise().probabilities).reshape(scales.size, -1)
 
 
 @quick_jit

@@ -46,7 +46,7 @@ class FLocalization(CertifiedMethod):
         if summary is not None:
             if (counts := concrete(summary.tally.counts)) is not None and (counts % 1).any():
                 return "simultaneous, as far as fractional counts act as numbers of units"
-            exact &= summary.nearby_variances is None
+            exact &= summary.nearby_variances is None and not summary.selection_varies()
         return "simultaneous, " + ("for any n" if exact else "asymptotic")
 
     def engine(

@@ -62,7 +62,7 @@ def localize(
     localization: Localization, cells: Cells, alpha: ArrayLike, rank: int | None, step: int = 0
 ) -> Localized:
     localization.require_suited(cells)
-    constraint = localization.constraint(cells, alpha)
+    constraint = localization.constraint(cells.given_noise(), alpha)
     rows, left, sizes = _factored(constraint, _needed_rows(constraint))
     return _centred(rows, leading(left, sizes, rank, _NEGLIGIBLE, step), sizes)
 

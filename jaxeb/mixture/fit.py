@@ -116,6 +116,13 @@ def npmle(
     rows = None
     if isinstance(data, Sample) and not binned:
         most_entries = _MOST_ENTRIES if binned is None else _MOST_EXACT_ENTRIES
+        if (
+            binned is None
+            and data.selection_varies()
+            and not any(map(np.ndim, data.settings().values()))
+        ):
+            # Such a fit is some twenty plain ones.
+            most_entries //= 10
         rows, missing = distinct_rows(data, most_entries / priors.size)
         if rows is None and binned is False:
             raise ValueError(

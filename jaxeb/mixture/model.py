@@ -16,8 +16,11 @@ from jaxeb.kernels.derivatives import fixed_where
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
 from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.kernels.truncation import ROUNDING
+from jaxeb.models import marginal
 from jaxeb.models.marginal import by_component
 from jaxeb.models.selection import is_seen
+from jaxeb.models.unseen import Unseen, fit_unseen
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.components import MatrixColumns
 from jaxeb.samples import Sample
@@ -66,6 +69,8 @@ class MixtureModel(eqx.Module):
     log_selection: Weights | None
     """Under selection the weights are those of the units seen, and this converts them."""
     is_seen: Bool[Array, " K"] | None
+    unseen: Unseen | None = None
+    """Where the chance of being seen differs between units, the fit behind `log_selection`."""
     folded: bool = eqx.field(static=True)
 
     def __init__(self, counts: Any, probabilities: Any):
@@ -105,7 +110,17 @@ class MixtureModel(eqx.Module):
             fields |= {"cells": data.cells(priors), "summary": data, "folded": data.template.folded}
         if tails is not None:
             fields |= {"rows": tails.rows, "inner": (tails.lower, tails.upper)}
-        if (selection := models.log_selection(data, priors)) is not None:
+        if isinstance(data, Sample):
+            unseen = fit_unseen(data, priors) if data.selection_varies() else None
+        else:
+            unseen = fields["cells"].unseen
+        if unseen is not None:
+            fields |= {
+                "unseen": unseen,
+                "log_selection": unseen.log_selection,
+                "is_seen": unseen.is_seen,
+            }
+        elif (selection := models.log_selection(data, priors)) is not None:
             fields |= {"log_selection": selection, "is_seen": is_seen(data, priors)}
         return _assembled(fields)
 
@@ -171,11 +186,15 @@ def _outcomes(model: MixtureModel) -> Outcomes:
     if rows is not None:
         valid = rows.is_valid().all() & models.is_compatible(rows, priors)
         rows, priors = fixed_where(~valid, (rows, priors))
-        logs = models.log_marginal(rows, priors)
+        if (unseen := model.unseen) is None:
+            logs = models.log_marginal(rows, priors)
+        else:
+            logs = marginal.log_density(rows, priors) - unseen.log_selection
+            logs, log_scale = jnp.where(unseen.is_seen, logs, -jnp.inf), unseen.log_offset
         peak = jax.lax.stop_gradient(logs).max(axis=1)
         peak, counts = jnp.where(peak == -jnp.inf, 0, peak), jnp.asarray(rows.counts)
         parts.append((jnp.exp(logs - peak[:, None]), counts * jnp.where(valid, 1, jnp.nan)))
-        log_scale = counts @ peak
+        log_scale += counts @ peak
     likelihood, counts = map(jnp.concatenate, zip(*parts, strict=True))
     impossible = jnp.where(likelihood.max(axis=1) <= _IMPOSSIBLE, counts, 0.0)
     return Outcomes(likelihood, counts - impossible, log_scale, impossible)
@@ -185,6 +204,10 @@ def _outcomes(model: MixtureModel) -> Outcomes:
 def _fit(model: MixtureModel, tol: ArrayLike) -> tuple[MixtureFit, Array]:
     likelihood, counts, log_scale, impossible = _outcomes(model)
     fit = mixture_weights(likelihood, counts, tol)
+    if model.unseen is not None:
+        allowed = jnp.maximum(jnp.maximum(tol, DEFAULT_TOL), ROUNDING * counts.sum())
+        converged = fit.converged & (model.unseen.gap <= allowed)
+        fit = fit._replace(gap=jnp.maximum(fit.gap, model.unseen.gap), converged=converged)
     return fit._replace(log_likelihood=fit.log_likelihood + log_scale), impossible
 
 

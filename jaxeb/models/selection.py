@@ -67,7 +67,11 @@ def log_seen(sample: Sample, priors: PriorClass) -> Float[Array, "... K"]:
 
 @functools.partial(quick_jit, heavy=_is_large)
 def _floored(sample: Sample, priors: PriorClass) -> Array:
-    logs = log_seen(sample, priors)
+    return made_finite(log_seen(sample, priors))
+
+
+def made_finite(logs: Float[Array, " K"]) -> Float[Array, " K"]:
+    """Log probabilities of being seen, with a finite one in place of never."""
     never = logs == -jnp.inf
     return jnp.where(never, jax.lax.stop_gradient(jnp.where(never, 0, logs).min()) - _NEVER, logs)
 

@@ -131,6 +131,13 @@ class Sample(eqx.Module):
     def selection(self) -> Selection | None:
         return None
 
+    def selection_varies(self) -> bool:
+        """Whether units with the same μ may have had different chances of being seen."""
+        if self.selection() is None:
+            return False
+        arrays = [array for array in (self.noise, *self.settings().values()) if array.size > 1]
+        return any((x := concrete(a)) is None or np.nanmin(x) < np.nanmax(x) for a in arrays)
+
     def common_noise(self) -> Numbers:
         """The noise of a sample whose units all have the same."""
         xp = namespace(self.noise)

@@ -67,6 +67,7 @@ def padded(data: Sample) -> Sample:
 
     counts = column(1.0 if data.counts is None else data.counts, "constant")
     rows = jax.tree.map(lambda x: column(x, "edge") if x.ndim else x, data.replace(counts=None))
-    # Under selection the noise is common, and as one number it spares a matrix of probabilities.
-    noise = column(data.noise, "edge") if data.selection() is None else data.common_noise()
+    # Under selection a common noise, as one number, spares a matrix of probabilities.
+    is_common = data.selection() is not None and not data.selection_varies()
+    noise = data.common_noise() if is_common else column(data.noise, "edge")
     return rows.replace(z=column(data.z, "edge"), noise=noise, counts=counts)

@@ -8,6 +8,8 @@ from jaxeb.core.arrays import Condition
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples.base import Sample, Selection
 
+ROUNDING = 1e-6
+
 
 class PartialSample(Sample):
     """Another sample's rows, with what is known of how they came to be recorded.
@@ -56,7 +58,7 @@ class PartialSample(Sample):
         return self.inner.ranges()
 
     def selection(self) -> Selection | None:
-        return self.inner.selection()
+        return self.unwrapped().selection()
 
     def cdf_curvature(self, lowest_noise: Numbers) -> Numbers | float:
         return self.unwrapped().cdf_curvature(lowest_noise)
@@ -67,6 +69,13 @@ class PartialSample(Sample):
             return rules
 
         def seen(low: Numbers, high: Numbers, lower: Numbers, upper: Numbers) -> Numbers:
+            if not self.discrete:
+                # An end may be a multiple of the noise, and so rounded, perhaps in float32.
+                sign = namespace(lower, upper).sign
+                lower, upper = (
+                    lower * (1 - ROUNDING * sign(lower)),
+                    upper * (1 + ROUNDING * sign(upper)),
+                )
             if not selection.absolute:
                 return (lower <= low) & (high <= upper)
             xp = namespace(low, high)

@@ -121,12 +121,7 @@ def _of_estimates(
         cut = both if is_size else one_sided
         # Estimates from small tables heap on values such as log 2, which makes partial steps.
         if cut and (is_common or name != "z" or cut.seen < 0.05 * cut.implied):
-            if name == "z / se":
-                how = "Analyse the z-scores z / se, and declare the rule"
-            elif is_common:
-                how = "Declare the rule"
-            else:
-                how = "Analyse the units of each standard error apart, and declare the rule"
+            how = "Declare the rule"
             if not is_size and cut.lacks_lower and x.min() >= 0 and cut.threshold >= 0:
                 how = f"If they have lost their signs, the family is folded. {how}"
             label = f"|{name}|" if is_size else name
@@ -149,11 +144,13 @@ def _of_cut(cut: Cut, label: str, how: str, absolute: bool, gives_p: bool = Fals
     side, end, span = (
         ("below", "lower", f"{text}:") if cut.lacks_lower else ("above", "upper", f":{text}")
     )
+    by_se = "/ se" in label
     p = f" (a two-sided p of {math.erfc(at / math.sqrt(2)):.2g})" * gives_p
     return (
         f"The data look cut near {label} = {text}{p}: just {side} it they are "
         f"{'absent' if cut.seen == 0 else 'too few'}, though any prior that gives the rest would "
         f"put units there. If units were kept by a rule, the results are wrong. {how}, such as "
-        f"SelectedSample(data, {end}={text}{', absolute=True' * absolute}), or "
-        f"--selected{'-abs' * absolute} {span}"
+        f"SelectedSample(data, {end}={text}{', absolute=True' * absolute}"
+        f"{', standardized=True' * by_se}), or "
+        f"--selected{'-abs' * absolute} {span}{' --standardized' * by_se}"
     )

@@ -281,13 +281,20 @@ class SelectionRecord(NamedTuple):
     lower: Any
     upper: Any
     absolute: bool
+    standardized: bool
 
     @classmethod
     def of(cls, sample: SelectedSample) -> "SelectionRecord":
-        return cls(sample.inner, sample.lower, sample.upper, sample.absolute)
+        return cls(sample.inner, sample.lower, sample.upper, sample.absolute, sample.standardized)
 
     def restored(self) -> SelectedSample:
-        return SelectedSample(self.family, self.lower, self.upper, absolute=self.absolute)
+        return SelectedSample(
+            self.family,
+            self.lower,
+            self.upper,
+            absolute=self.absolute,
+            standardized=self.standardized,
+        )
 
 
 class LocationScaleRecord(NamedTuple):

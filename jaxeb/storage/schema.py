@@ -38,6 +38,7 @@ ADDED = {
     2: {
         "AMARI": ("simultaneous",),
         "Summary": ("variances", "nearby_variances", "observed", "clusters"),
+        "SelectedSample": ("standardized",),
     }
 }
 

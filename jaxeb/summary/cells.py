@@ -18,6 +18,7 @@ from jaxeb.kernels.clusters import (
 )
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
+from jaxeb.models.unseen import Unseen
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts, take
 from jaxeb.summary.tally import ClusterTally
 
@@ -36,6 +37,7 @@ class Cells(eqx.Module):
         noise: a typical standard error, exposure or number of trials.
         identical: whether all units have the same noise.
         clusters: the counts again by group of clusters, if units may depend on each other.
+        unseen: the fit behind `probabilities`, under a selection that differs with the noise.
     """
 
     counts: Float[Array, "strata cells"]
@@ -48,6 +50,7 @@ class Cells(eqx.Module):
     identical: Array
     discrete: bool = eqx.field(static=True)
     clusters: Clustering | None = None
+    unseen: Unseen | None = None
 
     @property
     def n(self) -> Float[Array, ""]:
@@ -85,6 +88,15 @@ class Cells(eqx.Module):
             clusters=self._recounted(lambda counts: counts.sum(0, keepdims=True)),
         )
 
+    def given_noise(self) -> "Cells":
+        """The cells for an interval, in which the sizes of the strata say nothing of the prior.
+
+        With `unseen`, a cell's probability given its stratum is a ratio in the weights. This is
+        its tangent at the fit, which counts the error of the noise's fitted law to first order.
+        Entries may be negative, though a mixture near the fit has none that are.
+        """
+        return self if self.unseen is None else _tangent(self, self.unseen.weights)
+
     def error_of(self, q: Float[Array, "*batch strata cells"]) -> Float[Array, " *batch"]:
         """For every prior, a bound on the error in E q(cell) that grouping the noise brings."""
         return (jnp.abs(jnp.diff(q, axis=-1)) * self.cut_errors).sum((-2, -1))
@@ -105,6 +117,15 @@ class Cells(eqx.Module):
 
     def _recounted(self, change: Callable[[Array], Array]) -> Clustering | None:
         return self.clusters and self.clusters._replace(counts=change(self.clusters.counts))
+
+
+@quick_jit
+def _tangent(cells: Cells, weights: Array) -> Cells:
+    fitted, totals = cells.probabilities @ weights, cells.probabilities.sum(1, keepdims=True)
+    sizes = fitted.sum(1, keepdims=True)
+    within = fitted / jnp.where(sizes > 0, sizes, 1.0)
+    tangent = cells.probabilities + within[..., None] * (sizes[..., None] - totals)
+    return dataclasses.replace(cells, probabilities=tangent, unseen=None)
 
 
 def require_enough_clusters(clusters: Clustering | ClusterTally | None) -> None:

@@ -13,8 +13,8 @@ STRATA = 16
 # prime, so that labels with a pattern still spread.
 SLOTS, GROUPS = 16381, 251
 _NOISE_QUANTILES = 512
-# A t law is slow to compute, and this many leave errors that a sample of 65,536 cannot feel.
-_MODERATED_QUANTILES = 64
+# A t law or a selection is slow to compute. This many leave errors that 65,536 units cannot feel.
+_FEW_QUANTILES = 64
 _VALUE_QUANTILES = 1280
 _LARGE_COUNT = 40
 _THIN_TAIL = 16
@@ -52,8 +52,9 @@ class Layout(NamedTuple):
 
 def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
     """A layout that suits these rows, which may be only a part of the data."""
-    few = getattr(rows.plain(), "parts", None) and not partial
-    edges, stratum = _plan_noise(rows.noise, _MODERATED_QUANTILES if few else _NOISE_QUANTILES)
+    is_slow = getattr(rows.plain(), "parts", None) or rows.selection_varies()
+    few = is_slow and not partial
+    edges, stratum = _plan_noise(rows.noise, _FEW_QUANTILES if few else _NOISE_QUANTILES)
     # A censored range is a range of z, which cuts on a rate would pass through.
     noise = rows.noise if rows.ranges() is None else np.ones(())
     layout = _plan_values(rows.z, noise, edges, stratum, bins, rows.discrete, partial)

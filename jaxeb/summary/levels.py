@@ -32,10 +32,16 @@ class Levels(NamedTuple):
     df: Float[Array, "levels nodes"] | None = None
     df_error: Float[Array, "levels 1"] | float = 0.0
 
-    def cumulative_shares(
-        self, cuts: Numbers, priors: PriorClass
+    def probabilities(
+        self,
+        cuts: Numbers,
+        priors: PriorClass,
+        tilt: Float[Array, "levels nodes components"] | None = None,
     ) -> Float[Array, "strata cells components"]:
-        """The expected share of all units that lies in each stratum, up to each cut and +inf."""
+        """The expected share of all units in each stratum and cell. `tilt` multiplies `share`."""
+        return jnp.maximum(jnp.diff(self._up_to(cuts, priors, tilt), axis=1, prepend=0.0), 0.0)
+
+    def _up_to(self, cuts: Numbers, priors: PriorClass, tilt: Array | None) -> Array:
         points = jnp.append(cuts, jnp.inf)
         thresholds = self._thresholds(points)
 
@@ -43,6 +49,7 @@ class Levels(NamedTuple):
             at = self.template.replace(z=thresholds[level], noise=self.noise[level, node, None])
             at = at if self.df is None else t_laws.with_df(at, self.df[level, node, None])
             values = jnp.where((points < jnp.inf)[:, None], marginal_cdf(at, priors), 1.0)
+            values = values if tilt is None else values * tilt[level, node, None]
             return self.share[level, node, None, None] * values
 
         if self._strata == 1:
@@ -62,7 +69,7 @@ class Levels(NamedTuple):
         return jax.lax.scan(add_block, jnp.zeros((STRATA, points.size, priors.size)), blocks)[0]
 
     def errors(self, cuts: Numbers) -> Float[Array, "strata cuts"]:
-        """For every prior, a bound on the error in `cumulative_shares` at each cut."""
+        """For every prior, a bound on the error in a stratum's share up to each cut."""
         widest = self.template.replace(z=self._thresholds(cuts), noise=self.highest[:, None])
         # Around a level's mean the first-order terms cancel, which leaves half the variance.
         bend = widest.cdf_curvature(self.lowest[:, None]) * self.variance[:, None] / 2
@@ -112,6 +119,13 @@ def noise_levels(template: Sample, layout: Layout, tally: Tally) -> Levels:
         # An exact level keeps its value to the last bit, and takes its derivative from the mean.
         shift = jnp.where(tally.moments[0] > 0, mean - jax.lax.stop_gradient(mean), 0.0)
         noise = jnp.where(exact, lowest * jnp.exp(shift), jnp.exp(mean))[:, None]
+        if template.selection() is not None and units.size > 1:
+            # A unit at the edge of its own selection may be impossible at the level's mean noise.
+            width = jnp.log(highest / lowest)
+            above = jax.lax.stop_gradient((mean - jnp.log(lowest)) / jnp.where(exact, 1.0, width))
+            above = jnp.where(exact, 0.0, above.clip(1e-3, 1 - 1e-3))
+            noise = jnp.stack([lowest, highest], axis=1) * jnp.exp(shift)[:, None]
+            share, variance = share * jnp.stack([1 - above, above], axis=1), width**2 / 4
     variance = jnp.where(exact, 0.0, jnp.maximum(variance, 0.0))
     needed = jnp.stack([occupied, lowest < highest], axis=1)[:, : noise.shape[1]]
 

@@ -14,12 +14,12 @@ from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespac
 from jaxeb.models import require_compatible
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
-from jaxeb.samples.selected import require_common_noise
 from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import choose_cuts, keep
 from jaxeb.summary.layout import GROUPS, Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
 from jaxeb.summary.observed import CountedRows, merged, padded
+from jaxeb.summary.selected import selected_cells
 from jaxeb.summary.t_laws import first_df, with_df
 from jaxeb.summary.tally import Tally, add
 
@@ -61,8 +61,6 @@ class Summary(eqx.Module):
         lowest, highest = concrete(tally.lowest), concrete(tally.highest)
         if lowest is not None and highest is not None:
             template.require_levels(exact=not (lowest < highest).any())
-            if template.selection() is not None:
-                require_common_noise(template, not lowest.min() < highest.max())
         self.default_cuts, self.cuts = choose_cuts(
             tally.counts, layout.cuts, layout.candidates, layout.bins, template.discrete
         )
@@ -90,6 +88,12 @@ class Summary(eqx.Module):
     @property
     def is_clustered(self) -> bool:
         return self.tally.clusters is not None
+
+    def selection_varies(self) -> bool:
+        """Whether units with the same μ may have had different chances of being seen."""
+        if self.template.selection() is None or self.equal_noise:
+            return False
+        return (noise := concrete(self.common_noise())) is None or bool(np.isnan(noise).any())
 
     def describe_clusters(self) -> str:
         """What follows a method's guarantee. Many clusters share slots, and are undercounted."""
@@ -201,10 +205,14 @@ def _cells(summary: Summary, priors: PriorClass) -> Cells:
         errors = levels.errors(jnp.append(cuts, _HIGH_RATE)).sum(0)
         accurate = errors[:-1] <= jnp.maximum(errors[-1], 0.1 / jnp.sqrt(summary.n))
         cuts = default_cuts = keep(cuts, accurate | ~layout.by_rate)
-    below, own = levels.cumulative_shares(cuts, priors), tally.clusters
+    counts, own, unseen = regroup(tally.counts, layout.cuts, cuts), tally.clusters, None
+    if template.selection() is None or summary.equal_noise:
+        probabilities = levels.probabilities(cuts, priors)
+    else:
+        probabilities, unseen = selected_cells(levels, cuts, counts, priors)
     return Cells(
-        counts=regroup(tally.counts, layout.cuts, cuts),
-        probabilities=jnp.maximum(jnp.diff(below, axis=1, prepend=0.0), 0.0),
+        counts=counts,
+        probabilities=probabilities,
         cuts=cuts,
         cut_errors=levels.errors(cuts),
         default_cuts=default_cuts,
@@ -212,6 +220,7 @@ def _cells(summary: Summary, priors: PriorClass) -> Cells:
         noise=typical_noise(template, tally),
         identical=(tally.lowest.min() == tally.highest.max()) & (levels.needed.sum() == 1),
         discrete=summary.discrete,
+        unseen=unseen,
         clusters=None
         if own is None
         else Clustering.of(regroup(own.counts, layout.cuts, cuts), jnp.asarray(own.sizes)),
