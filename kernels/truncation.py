@@ -1,6 +1,6 @@
 """Maximum-likelihood mixture weights when each unit had its own chance of being seen.
 
-The likelihood of a seen unit is (likelihood · w) / (chances · w), which is not concave in w. But the
+A seen unit's likelihood is (likelihood · w) / (chances · w), which is not concave in w. But the
 second logarithm lies below its tangent, and with the tangent in its place this is a plain mixture
 fit. So the fit is repeated, which never lowers the likelihood (Turnbull 1976; Vardi 1985).
 """

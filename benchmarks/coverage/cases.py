@@ -330,6 +330,53 @@ def dependent() -> list[Case]:
     return cases + [c._replace(name=f"{c.name}, one prior", priors=one_prior) for c in cases[:2]]
 
 
+def _hits(prior: Mixture, threshold: float | None, n: int) -> Callable[[Rng], Sample]:
+    """The first n estimates with |z / se| past a threshold, or else Poisson counts above 0."""
+
+    def simulate(rng: Rng) -> Sample:
+        mu, noise = prior.draw(rng, 100 * n), np.exp(rng.uniform(-0.7, 0.7, 100 * n))
+        if threshold is None:
+            z = rng.poisson(mu * noise)
+            return eb.SelectedSample(eb.PoissonSample(z[z > 0][:n], noise[z > 0][:n]), 1)
+        z = rng.normal(mu, noise)
+        kept = np.flatnonzero(abs(z) >= threshold * noise)[:n]
+        rows = eb.NormalSample(z[kept], noise[kept])
+        return eb.SelectedSample(rows, threshold, absolute=True, standardized=True)
+
+    return simulate
+
+
+def selected() -> list[Case]:
+    """Units that were kept by a rule, with a noise from 0.5 to 2 that is even in its logarithm."""
+    grid = np.arange(61)
+    se = np.array([1, 0.6, 1, 1, 1.8, 1, 1.8])
+    wide, rates = eb.DiscretePriors((grid - 30) / 2), eb.DiscretePriors((grid + 1) / 10)
+    laplace = Mixture(np.exp(-abs(wide.support) / 1.5), wide.support)
+    sparse = Mixture([0.8, 0.15, 0.05], [0.0, 2.0, -4.0])
+    strict = eb.NormalSample(se * [-7, 5.5, 5.5, 6, 6, 8, 7], se), 5.2
+    usual = eb.NormalSample(se * [-3, 2, 2, 2.5, 2, 4, 3], se), 1.2
+    counts = eb.PoissonSample([1, 1, 2, 3, 2, 5, 6], se), 1.45
+    table = [
+        ("Laplace, past 5.45", 100, laplace, 5.45, wide, strict),
+        ("Laplace, past 5.45", 2000, laplace, 5.45, wide, strict),
+        ("Sparse, past 1.96", 2000, sparse, 1.96, wide, usual),
+        ("Poisson, no zeros", 2000, Mixture([0.7, 0.3], [0.5, 2.0]), None, rates, counts),
+    ]
+    methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
+    return [
+        Case(
+            "selected",
+            f"{name}, n = {n}",
+            n,
+            _hits(prior, threshold, n),
+            priors,
+            _questions(prior, *at),
+            methods,
+        )
+        for name, n, prior, threshold, priors, at in table
+    ]
+
+
 def growing() -> list[Case]:
     """Poisson counts with rates uniform on (0, 2), and the posterior mean at z = 3."""
     counts, z = np.arange(30), np.array([3])
@@ -359,4 +406,4 @@ def growing() -> list[Case]:
 
 
 def all_cases() -> list[Case]:
-    return [*paper(), *hard(), *default(), *clustered(), *dependent(), *growing()]
+    return [*paper(), *hard(), *default(), *clustered(), *dependent(), *selected(), *growing()]

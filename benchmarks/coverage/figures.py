@@ -97,5 +97,6 @@ BY_PART = {
     "default": hard,
     "clusters": hard,
     "dependence": hard,
+    "selected": hard,
     "growing": growing,
 }

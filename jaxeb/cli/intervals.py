@@ -106,7 +106,17 @@ def intervals(
         raise ValueError("--per-row takes the place of --at and --at-noise: give one or the other.")
     if example is not None:
         if any(
-            [value, counts, covariate, cluster, family, selected, selected_abs, standardized, *noise.values()]
+            [
+                value,
+                counts,
+                covariate,
+                cluster,
+                family,
+                selected,
+                selected_abs,
+                standardized,
+                *noise.values(),
+            ]
         ):
             raise ValueError(
                 "An --example has its own columns and family: leave those options out."

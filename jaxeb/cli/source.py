@@ -139,7 +139,7 @@ class Source(NamedTuple):
         if (outside := (z < low) | (z > high)).any():
             if sample.additive_noise and not self.standardized and np.all(outside | np.isnan(z)):
                 raise ValueError(
-                    "Every row lies outside the selection. If it is on value / se, add --standardized."
+                    "No row is in the selection. If it is on value / se, add --standardized."
                 )
             note(f"{outside.sum():,} rows lie outside the selection, and are taken as missing.")
             sample = sample.replace(z=np.where(outside, np.nan, sample.z))

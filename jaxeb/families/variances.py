@@ -63,8 +63,8 @@ def fit_variances(chunks: list[Any], for_intervals: bool = False) -> VarianceFit
     """The prior of the variances of some Student samples, taken together."""
     if any(chunk.selection_varies() for chunk in chunks):
         raise ValueError(
-            "A selected StudentSample needs one se, df and range for all units: the standard errors "
-            "that are seen are no fair sample to moderate by. Use a KnownScaleStudentSample with "
+            "A selected StudentSample needs one se, df and range for all units: the standard "
+            "errors seen are no fair sample to moderate by. Use a KnownScaleStudentSample with "
             "moderated ones, or analyse the t statistics with se=1."
         )
     chunks = [chunk.plain() for chunk in chunks]

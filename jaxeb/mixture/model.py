@@ -69,7 +69,7 @@ class MixtureModel(eqx.Module):
     log_selection: Weights | None
     """Under selection the weights are those of the units seen, and this converts them."""
     is_seen: Bool[Array, " K"] | None
-    unseen: Unseen | None = None
+    unseen: Unseen | None
     """Where the chance of being seen differs between units, the fit behind `log_selection`."""
     folded: bool = eqx.field(static=True)
 

@@ -45,7 +45,8 @@ class SelectedSample(PartialSample):
         self.standardized = bool(standardized)
         if standardized and not sample.additive_noise:
             raise ValueError(
-                f"standardized needs estimates with standard errors; got a {type(sample.plain()).__name__}."
+                "standardized needs estimates with standard errors; "
+                f"got a {type(sample.plain()).__name__}."
             )
         if sample.additive_noise and not standardized and (ends := self._in_standard_errors()):
             (self.lower, self.upper), self.standardized = ends, True
@@ -92,7 +93,8 @@ class SelectedSample(PartialSample):
         se, given = concrete(self.noise), [concrete(self.lower), concrete(self.upper)]
         if se is None or not (usable := (se > 0) & (se < np.inf)).any():
             return None
-        ends, varies = [], False
+        ends: list[Numbers] = []
+        varies = False
         for end in given:
             if end is None or end.shape not in ((), se.shape):
                 return None

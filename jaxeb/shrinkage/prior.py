@@ -25,6 +25,7 @@ from jaxeb.kernels.staging.threads import one_blas_thread
 from jaxeb.models import log_marginal, log_selection
 from jaxeb.models.base import pair_of
 from jaxeb.models.likelihood import observation_of
+from jaxeb.models.selection import log_seen
 from jaxeb.priors import (
     NormalLocationMixtures,
     NormalScaleMixtures,
@@ -43,6 +44,8 @@ _ROWS, _COLUMNS = 256, 48
 _SIZES, _MANY_ROWS = (8, 12, 24, 48, 96), 100_000
 # A component that is seen this much less often than another is left out.
 _UNSEEN = 1e-12
+# The law of the noise is refitted until it moves by this many standard errors.
+_SETTLED, _MOST_LAWS = 0.02, 50
 # What the spike gains where there are discoveries. They are set by benchmarks/shrinkage.py.
 _NULL_UNITS, _NULL_ODDS = 0.76, 3.6
 
@@ -51,7 +54,9 @@ def default_prior(data: Sample, independent: bool = False) -> Prior:
     """For rows that are all usable."""
     found = None if independent else fitted([data], extended=True)
     if found is None:
-        return _mixture(data, *condensed(_plain_rows(data), _MOST_ROWS), None)
+        return _mixture(
+            data, *condensed(_plain_rows(data), _MOST_ROWS, not data.selection_varies()), None
+        )
     dependence, rows, first = found
     if moving := dependence if dependence.effects() else None:
         rows, second = thinned(rows, _MOST_ROWS // (1 + (rows.covariates is not None)))
@@ -67,12 +72,11 @@ def _plain_rows(data: Sample) -> Sample:
 
 def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence | None) -> Prior:
     """The prior of τ, from rows that stand for the data."""
-    # A selection that differs between units is refused here, before any fit.
-    family = (
-        _plain_rows(data)
-        if data.selection() is None
-        else data.template.replace(noise=data.common_noise())
-    )
+    family: Sample | None = _plain_rows(data)
+    if data.selection() is not None:
+        family = (
+            None if data.selection_varies() else data.template.replace(noise=data.common_noise())
+        )
     moves = None if dependence is None else dependence.moves(rows)
     # A sample of the rows is less sure of the prior than all of them.
     rows = _plain_rows(rows).replace(counts=rows.counts / inflation)
@@ -85,6 +89,8 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
                 f"z = {rows.z[~possible][0]:g} has no finite likelihood under the default prior's "
                 "components. Check that row, or pass a class as `priors`."
             )
+        law = _noise_law(logs, rows.counts, seen, parts) if family is None else None
+        logs, seen = _over_noise(logs, seen, law)
         odds: Any = 1.0
         if dependence is not None and moves is not None and parts.spike:
             # The spike stays at 0. Near the fitted share of zeros, the rows' total masses under
@@ -104,6 +110,7 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
             shares, centres, spreads = merged(*moments, groups)
             slabs = with_moments(priors, centres, spreads)
             own_logs, own_seen, *_ = _table(family, rows, moves, slabs)
+            own_logs, own_seen = _over_noise(own_logs, own_seen, law)
             found = _log_density(
                 np.hstack([logs[:, : spike.size], own_logs]),
                 np.append(spike * seen[: spike.size], shares * own_seen),
@@ -154,6 +161,32 @@ def _weights(
     return weights / weights.sum()
 
 
+def _noise_law(
+    logs: Float[np.ndarray, "rows K"], counts: np.ndarray, chances: np.ndarray, parts: Components
+) -> np.ndarray:
+    """The share of all units, seen or not, that each row stands for: see `models/unseen.py`."""
+    law = counts / counts.sum()
+    for _ in range(_MOST_LAWS):
+        pooled, seen = _over_noise(logs, chances, law)
+        weights = _weights(pooled, counts, seen, parts, 1.0)
+        last, law = law, counts / np.maximum(chances @ weights, 1e-250)
+        law /= law.sum()
+        if counts @ np.abs(np.log(law / last)) < _SETTLED * math.sqrt(counts.sum()):
+            break
+    return law
+
+
+def _over_noise(
+    logs: Float[np.ndarray, "rows K"], chances: np.ndarray, law: np.ndarray | None
+) -> tuple[np.ndarray, Vector]:
+    """From each row's own chances to be seen, to their mean under a law of the noise."""
+    if law is None:
+        return logs, chances
+    seen = law @ chances
+    with np.errstate(divide="ignore"):
+        return logs + np.log(chances / np.where(seen > 0, seen, 1.0)), seen
+
+
 def _log_density(logs: Float[np.ndarray, "rows K"], weights: Vector) -> np.ndarray:
     return logsumexp(logs, axis=1, b=weights / weights.sum())
 
@@ -168,8 +201,13 @@ def _assembled(spike: np.ndarray, slabs: Any, weights: Vector, folded: bool) -> 
     return slabs.with_weights(np.append(spike, weights))
 
 
-def _table(family: Sample, rows: Rows, moves: Moves | None, priors: PriorClass) -> list[np.ndarray]:
-    """The rows' log likelihoods; and each component's chance to be seen, mean and variance."""
+def _table(
+    family: Sample | None, rows: Rows, moves: Moves | None, priors: PriorClass
+) -> list[np.ndarray]:
+    """The rows' log likelihoods; and each component's chance to be seen, mean and variance.
+
+    With no `family` that all the rows share, each row has its own chances.
+    """
     if not rows.discrete:
         rows, moves = standardised(rows, moves), None
     reach = max(np.abs(leaf).max() for leaf in jax.tree.leaves(priors))
@@ -182,7 +220,10 @@ def _table(family: Sample, rows: Rows, moves: Moves | None, priors: PriorClass) 
     for index in _blocks(priors.size, _COLUMNS):
         some = jax.tree.map(lambda leaf, index=index: leaf[index], priors)
         logs, *moments = zip(*(_block(b, m, some, reach, noises) for b, m in blocks), strict=True)
-        selection = log_selection(family, some)
+        if family is None:
+            selection: Any = np.vstack([log_seen(b, some) for b, _ in blocks])[: rows.shape[0]]
+        else:
+            selection = log_selection(family, some)
         seen = np.ones(_COLUMNS) if selection is None else np.exp(selection)
         columns.append([np.vstack(logs)[: rows.shape[0]], seen, *(each[0] for each in moments)])
     return [np.hstack(each)[..., : priors.size] for each in zip(*columns, strict=True)]

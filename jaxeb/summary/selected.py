@@ -33,7 +33,7 @@ def selected_cells(
         return (weights, gap, factors, table), None
 
     blank = jnp.zeros(()), jnp.zeros(levels.noise.size), jnp.zeros((*counts.shape, priors.size))
-    start = (jnp.ones(priors.size), *blank)
+    start: tuple[Array, ...] = (jnp.ones(priors.size), *blank)
     weights, gap, factors, table = jax.lax.scan(one_pass, start, length=_PASSES)[0]
 
     # The fit leaves the size of each stratum free.
