@@ -6,6 +6,7 @@ far too short. Here each component keeps weight until the data rule it out.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.fit import fitted
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.prior import moved, standardised
-from jaxeb.dependence.rows import Rows, condensed, thinned
+from jaxeb.dependence.rows import Rows, condensed, flat_rows, thinned
 from jaxeb.kernels.dirichlet import dirichlet_weights
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.threads import one_blas_thread
@@ -37,6 +38,7 @@ from jaxeb.samples import Sample
 from jaxeb.shrinkage import student
 from jaxeb.shrinkage.components import Components, Vector, components
 from jaxeb.shrinkage.merging import groupings, merged, with_moments
+from jaxeb.shrinkage.selected import over_noise, selected_weights
 
 _MOST_ROWS = 1 << 14
 # Likelihoods are computed in blocks of rows and components, so that one shape serves all data.
@@ -44,8 +46,6 @@ _ROWS, _COLUMNS = 256, 48
 _SIZES, _MANY_ROWS = (8, 12, 24, 48, 96), 100_000
 # A component that is seen this much less often than another is left out.
 _UNSEEN = 1e-12
-# The law of the noise is refitted until it moves by this many standard errors.
-_SETTLED, _MOST_LAWS = 0.02, 50
 # What the spike gains where there are discoveries. They are set by benchmarks/shrinkage.py.
 _NULL_UNITS, _NULL_ODDS = 0.76, 3.6
 
@@ -53,10 +53,11 @@ _NULL_UNITS, _NULL_ODDS = 0.76, 3.6
 def default_prior(data: Sample, independent: bool = False) -> Prior:
     """For rows that are all usable."""
     found = None if independent else fitted([data], extended=True)
+    if data.selection_varies():
+        # Bins would blur each unit's threshold, and the fit is repeated many times.
+        return _mixture(data, *thinned(flat_rows(_plain_rows(data)), _MOST_ROWS // 4), None)
     if found is None:
-        return _mixture(
-            data, *condensed(_plain_rows(data), _MOST_ROWS, not data.selection_varies()), None
-        )
+        return _mixture(data, *condensed(_plain_rows(data), _MOST_ROWS), None)
     dependence, rows, first = found
     if moving := dependence if dependence.effects() else None:
         rows, second = thinned(rows, _MOST_ROWS // (1 + (rows.covariates is not None)))
@@ -89,8 +90,6 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
                 f"z = {rows.z[~possible][0]:g} has no finite likelihood under the default prior's "
                 "components. Check that row, or pass a class as `priors`."
             )
-        law = _noise_law(logs, rows.counts, seen, parts) if family is None else None
-        logs, seen = _over_noise(logs, seen, law)
         odds: Any = 1.0
         if dependence is not None and moves is not None and parts.spike:
             # The spike stays at 0. Near the fitted share of zeros, the rows' total masses under
@@ -99,7 +98,12 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
             spike_alone = jax.tree.map(lambda leaf: leaf[:1], priors)
             odds = moves.null_odds
             logs[:, 0] = _table(family, rows, unshifted, spike_alone)[0][:, 0] + np.log(odds)
-        weights = _weights(logs, rows.counts, seen, parts, odds)
+        law, own_fit = None, None
+        if family is None:
+            own_fit = functools.partial(selected_weights, logs - parts.roughness, rows.counts, seen)
+            law = rows.counts / (seen @ own_fit(parts.imagined))
+        logs, seen = over_noise(logs, seen, law)
+        weights = _weights(logs, rows.counts, seen, parts, odds, own_fit)
         best = _log_density(logs, weights * seen)
 
         slab = (weights > 0) & (np.arange(weights.size) >= parts.spike)
@@ -110,7 +114,7 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
             shares, centres, spreads = merged(*moments, groups)
             slabs = with_moments(priors, centres, spreads)
             own_logs, own_seen, *_ = _table(family, rows, moves, slabs)
-            own_logs, own_seen = _over_noise(own_logs, own_seen, law)
+            own_logs, own_seen = over_noise(own_logs, own_seen, law)
             found = _log_density(
                 np.hstack([logs[:, : spike.size], own_logs]),
                 np.append(spike * seen[: spike.size], shares * own_seen),
@@ -135,12 +139,15 @@ def _weights(
     seen: Vector,
     parts: Components,
     odds: Any,
+    own_fit: Callable[[Vector], Vector] | None,
 ) -> Vector:
     """The prior's weights, before any selection, through which the imagined units pass too."""
     kept = seen > _UNSEEN * seen.max()
     likelihood = np.exp(logs[:, kept] - logs[:, kept].max(1, keepdims=True) - parts.roughness[kept])
 
     def fit(imagined: Vector) -> Vector:
+        if own_fit is not None:
+            return own_fit(imagined)
         weights = np.zeros(seen.size)
         weights[kept] = dirichlet_weights(likelihood, counts, (imagined * seen)[kept]) / seen[kept]
         return weights / weights.sum()
@@ -159,32 +166,6 @@ def _weights(
     weights = fit(parts.imagined + is_spike * _NULL_UNITS * caution * resolution)
     weights[0] *= 1 + _NULL_ODDS * caution / resolution
     return weights / weights.sum()
-
-
-def _noise_law(
-    logs: Float[np.ndarray, "rows K"], counts: np.ndarray, chances: np.ndarray, parts: Components
-) -> np.ndarray:
-    """The share of all units, seen or not, that each row stands for: see `models/unseen.py`."""
-    law = counts / counts.sum()
-    for _ in range(_MOST_LAWS):
-        pooled, seen = _over_noise(logs, chances, law)
-        weights = _weights(pooled, counts, seen, parts, 1.0)
-        last, law = law, counts / np.maximum(chances @ weights, 1e-250)
-        law /= law.sum()
-        if counts @ np.abs(np.log(law / last)) < _SETTLED * math.sqrt(counts.sum()):
-            break
-    return law
-
-
-def _over_noise(
-    logs: Float[np.ndarray, "rows K"], chances: np.ndarray, law: np.ndarray | None
-) -> tuple[np.ndarray, Vector]:
-    """From each row's own chances to be seen, to their mean under a law of the noise."""
-    if law is None:
-        return logs, chances
-    seen = law @ chances
-    with np.errstate(divide="ignore"):
-        return logs + np.log(chances / np.where(seen > 0, seen, 1.0)), seen
 
 
 def _log_density(logs: Float[np.ndarray, "rows K"], weights: Vector) -> np.ndarray:
