@@ -348,18 +348,17 @@ def _hits(prior: Mixture, threshold: float | None, n: int) -> Callable[[Rng], Sa
 
 def selected() -> list[Case]:
     """Units that were kept by a rule, with a noise from 0.5 to 2 that is even in its logarithm."""
-    grid = np.arange(61)
-    se = np.array([1, 0.6, 1, 1, 1.8, 1, 1.8])
-    wide, rates = eb.DiscretePriors((grid - 30) / 2), eb.DiscretePriors((grid + 1) / 10)
-    laplace = Mixture(np.exp(-abs(wide.support) / 1.5), wide.support)
+    se, scales = np.array([1, 0.6, 1, 1, 1.8, 1, 1.8]), 0.25 * 2 ** (np.arange(13) / 2)
+    points, rates = eb.DiscretePriors(np.arange(-6.0, 7)), eb.DiscretePriors(np.arange(1, 14) / 2)
+    smooth, heavy = eb.NormalScaleMixtures(scales), Mixture([0.6, 0.3, 0.1], 0.0, [1.0, 2.0, 4.0])
     sparse = Mixture([0.8, 0.15, 0.05], [0.0, 2.0, -4.0])
     strict = eb.NormalSample(se * [-7, 5.5, 5.5, 6, 6, 8, 7], se), 5.2
     usual = eb.NormalSample(se * [-3, 2, 2, 2.5, 2, 4, 3], se), 1.2
     counts = eb.PoissonSample([1, 1, 2, 3, 2, 5, 6], se), 1.45
     table = [
-        ("Laplace, past 5.45", 100, laplace, 5.45, wide, strict),
-        ("Laplace, past 5.45", 2000, laplace, 5.45, wide, strict),
-        ("Sparse, past 1.96", 2000, sparse, 1.96, wide, usual),
+        ("Heavy, past 5.45", 100, heavy, 5.45, smooth, strict),
+        ("Heavy, past 5.45", 2000, heavy, 5.45, smooth, strict),
+        ("Sparse, past 1.96", 2000, sparse, 1.96, points, usual),
         ("Poisson, no zeros", 2000, Mixture([0.7, 0.3], [0.5, 2.0]), None, rates, counts),
     ]
     methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}

@@ -84,7 +84,7 @@ def test_ends_in_proportion_to_the_noise_are_one_rule():
     data = eb.SelectedSample(eb.NormalSample(z, se), 1.96 * se, absolute=True)
     assert data.standardized and data.template.lower == 1.96
     assert_allclose(data.selection().lower, 1.96 * se, rtol=1e-6)
-    with pytest.raises(ValueError, match="ends of the selection.*row 1"):
+    with pytest.raises(ValueError, match=r"ends of the selection.*row 1"):
         hits([3.0, 3.0], [1.0, 2.0])
     with pytest.raises(ValueError, match="KnownScaleStudentSample"):
         eb.npmle(eb.SelectedSample(eb.StudentSample(z, se, 4), 1.96 * se, absolute=True), POINTS)

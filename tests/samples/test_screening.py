@@ -58,8 +58,10 @@ def test_a_cut_is_found_where_it_is(case):
     data, option, *ends = CUTS[case]
     with pytest.warns(UserWarning, match="look cut") as caught:
         warn_of_misreading(data)
-    named, *found = re.search(r"(--\S+) (\S*):(\S*)$", str(caught[0].message)).groups()
-    assert named == option
+    named, *found, by_se = re.search(
+        r"(--\S+) (\S*):(\S*)( --standardized)?$", str(caught[0].message)
+    ).groups()
+    assert named == option and bool(by_se) == (case == "ratio to se")
     assert_allclose([float(end or "nan") for end in found], np.array(ends, float), rtol=0.03)
 
 
