@@ -23,7 +23,7 @@ _TINY = 1e-280
 ROUNDING = 1e-11
 
 
-class Truncated(NamedTuple):
+class SeenUnits(NamedTuple):
     """Seen outcomes, and the groups of units that have the same chances. Rows may be rescaled."""
 
     likelihood: Float[Array, "outcomes K"]
@@ -47,7 +47,7 @@ class Truncated(NamedTuple):
         return first - second
 
 
-def truncated_weights(data: Truncated) -> tuple[Weights, Float[Array, ""]]:
+def truncated_weights(data: SeenUnits) -> tuple[Weights, Float[Array, ""]]:
     """The weights up to a factor, with first derivatives; and the gain that one more fit can make.
 
     That gain is a gap only near these weights, since the likelihood may have other peaks.
@@ -66,7 +66,7 @@ class _Round(NamedTuple):
 
 
 @sequential_vmap
-def _solve(data: Truncated) -> tuple[Weights, Array, Float[Array, "K K"]]:
+def _solve(data: SeenUnits) -> tuple[Weights, Array, Float[Array, "K K"]]:
     n = data.counts.sum()
     allowed = jnp.maximum(DEFAULT_TOL, ROUNDING * n) / 2
 
@@ -105,7 +105,7 @@ def _solve(data: Truncated) -> tuple[Weights, Array, Float[Array, "K K"]]:
     return end.weights, jnp.maximum(end.gap, 0), _inverse_hessian(data, end.weights)
 
 
-def _inverse_hessian(data: Truncated, weights: Weights) -> Float[Array, "K K"]:
+def _inverse_hessian(data: SeenUnits, weights: Weights) -> Float[Array, "K K"]:
     """For relative changes of the weights on the support, of which the common one is pinned."""
     halves = []
     for table, units in data[:2], data[2:]:

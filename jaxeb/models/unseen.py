@@ -14,7 +14,7 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, Bool, Float
 
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.truncation import Truncated, Weights, truncated_weights
+from jaxeb.kernels.truncation import SeenUnits, Weights, truncated_weights
 from jaxeb.models import marginal
 from jaxeb.models.selection import log_seen, made_finite
 from jaxeb.priors import PriorClass
@@ -93,5 +93,5 @@ def fit_unseen(rows: Sample, priors: PriorClass) -> Unseen:
     chances = Chances.of(jnp.broadcast_to(log_seen(rows, priors), logs.shape), counts)
     logs = jnp.where(chances.table.max(0) > 0, logs - chances.columns, -jnp.inf)
     peak = jnp.nan_to_num(jax.lax.stop_gradient(logs).max(1, keepdims=True), neginf=0.0)
-    weights, gap = truncated_weights(Truncated(jnp.exp(logs - peak), counts, chances.table, counts))
+    weights, gap = truncated_weights(SeenUnits(jnp.exp(logs - peak), counts, chances.table, counts))
     return chances.unseen(weights, chances.factors(weights), gap)

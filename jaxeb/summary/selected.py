@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeb.kernels.staging.tracing import Numbers
-from jaxeb.kernels.truncation import Truncated, truncated_weights
+from jaxeb.kernels.truncation import SeenUnits, truncated_weights
 from jaxeb.models.selection import log_seen
 from jaxeb.models.unseen import Chances, Unseen
 from jaxeb.priors import PriorClass
@@ -29,7 +29,7 @@ def selected_cells(
         table = levels.probabilities(cuts, priors, tilt)
         possible = jnp.where(table.max(-1) > _IMPOSSIBLE, counts, 0.0)
         flat = table.reshape(counts.size, -1), possible.ravel()
-        weights, gap = truncated_weights(Truncated(*flat, table.sum(1), possible.sum(1)))
+        weights, gap = truncated_weights(SeenUnits(*flat, table.sum(1), possible.sum(1)))
         return (weights, gap, factors, table), None
 
     blank = jnp.zeros(()), jnp.zeros(levels.noise.size), jnp.zeros((*counts.shape, priors.size))

@@ -167,7 +167,7 @@ def test_the_student_distribution_function_has_its_slope_at_the_centre():
         (lambda: eb.SelectedSample(eb.NormalSample(1), lower=2, upper=0), "lower must be below"),
         (
             lambda: log_selection(eb.SelectedSample(eb.NormalSample([3, 4], [1, 2]), 2), POINTS),
-            "needs one se for all units",
+            "with one se for all units",
         ),
         (lambda: eb.CensoredSample(eb.NormalSample([1, 2]), lower=[0, 3]), "between.*row 1 is 2"),
         (lambda: eb.CustomSample(1, "laplace"), "must be a function of z, mu, noise"),
