@@ -20,7 +20,7 @@ from jaxeb.kernels.critical import fixed_draws
 from jaxeb.kernels.grids import SIZES
 from jaxeb.kernels.ranges import Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
 from jaxeb.localizations import Localization, default_localization
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Engine, Evidence, as_level
@@ -46,9 +46,8 @@ from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.summary.cuts import as_bins
 from jaxeb.targets import Target
 
-# Directions in which no two priors differ by this many standard errors are left out of the design.
-# That lengthens an interval by about its square.
-_NEGLIGIBLE = 1e-2
+# Directions in which no two priors differ by √tol standard errors are left out of the design, which
+# lengthens an interval by about tol. Those above this many are always needed.
 _INFORMATIVE = 0.1
 # They keep the variance honest in cells that the data and their NPMLE leave all but empty.
 _SPARE_UNITS = 2.0
@@ -147,6 +146,9 @@ class AMARI(CertifiedMethod):
         # A fine grid seldom comes with a low rank, so that pair is not worth a program of its own.
         step = rank_step(model.priors) * (1 + (model.priors.size > SIZES[1]))
 
+        tol = concrete(settings.tol)
+        negligible = np.clip(np.sqrt(0.0 if tol is None else tol), 1e-3, _INFORMATIVE)
+
         def fold(design: Cells, read: Cells, weights: Array) -> tuple[Fold, Array, Array]:
             """The pilot of the units in `design`, and an estimator for the units in `read`."""
             share = alpha / 2 if self.split == "cross" else alpha
@@ -161,7 +163,7 @@ class AMARI(CertifiedMethod):
                 other = part(modelled, read.counts.sum(1))
                 marginal = _marginal(other.at_or_default(self.bins), weights, own, 1e-9)
             left, sizes = _design_spectrum(own, marginal)
-            left = leading(left, sizes, settings.rank, _NEGLIGIBLE, step, len(cells.counts) > 1)
+            left = leading(left, sizes, settings.rank, negligible, step, len(cells.counts) > 1)
             size = own.clusters and settings.alpha / (LIKELY_TESTS if self.simultaneous else 1)
             basis, matrix, readings = _reduced(own, marginal, left, size)
             return Fold(region, matrix, readings), _with_rank(status, sizes, left), basis

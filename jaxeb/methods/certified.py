@@ -14,6 +14,7 @@ from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.ranges import Range, Ratios, scaled_weights
 from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.threads import started
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Ends, Engine, Evidence, Method
@@ -92,9 +93,10 @@ class CertifiedEngine(Engine):
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **settings))
 
     def ends(self, targets: Target) -> Ends:
-        ends, gap, extremes = targets.interval(self)
         n = None if self.anchors is None else self.anchors.n
-        return Ends(ends, estimates_of(targets, self.plug_in, self.log_selection, n), gap, extremes)
+        estimates = started(estimates_of, targets, self.plug_in, self.log_selection, n)
+        ends, gap, extremes = targets.interval(self)
+        return Ends(ends, estimates(), gap, extremes)
 
 
 def _is_many(targets: Target, priors: PriorClass | Prior, *_: Any) -> bool:

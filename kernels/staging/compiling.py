@@ -108,7 +108,7 @@ def quick_jit(
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if _is_staged():
+        if is_staged():
             # A trace of patched code that is made here could enter a later program.
             for source in _sources:
                 source.is_intact()
@@ -121,7 +121,7 @@ def quick_jit(
     return call
 
 
-def _is_staged() -> bool:
+def is_staged() -> bool:
     """Whether the caller has a say in how this is compiled: by a transform, a mesh or a switch."""
     current = get_opaque_trace_state()
     with jax.core.eval_context():

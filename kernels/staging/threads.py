@@ -5,12 +5,14 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import threadpoolctl
 
+from .compiling import is_staged
 from .devices import cores, on_cpu
+from .tracing import is_traced
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -42,20 +44,34 @@ def _libraries() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController()
 
 
-def in_parallel(function: Callable[[Part], Result], parts: Sequence[Part]) -> Iterator[Result]:
-    """`map`, for a function that waits for its own results."""
+def _as_caller(function: Callable[..., Result]) -> Callable[..., Result]:
+    """The caller's `with` blocks hold only in its own thread."""
     device = jax.default_device.value
 
-    def as_caller(part: Part) -> Result:
-        # The caller's `with` blocks hold only in its own thread.
+    def call(*given: Any) -> Result:
         with jax.enable_x64(True), jax.default_device(device):
-            return function(part)
+            return function(*given)
 
+    return call
+
+
+def started(function: Callable[..., Result], *given: Any) -> Callable[[], Result]:
+    """A function that waits for `function(*given)`, which compiles meanwhile on another core."""
+    if workers() == 1 or is_staged() or is_traced(given):
+        return functools.partial(function, *given)
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(_as_caller(function), *given)
+    pool.shutdown(wait=False)
+    return future.result
+
+
+def in_parallel(function: Callable[[Part], Result], parts: Sequence[Part]) -> Iterator[Result]:
+    """`map`, for a function that waits for its own results."""
     if min(workers(), len(parts)) <= 1:
         yield from map(function, parts)
         return
     pool = ThreadPoolExecutor(workers())
     try:
-        yield from pool.map(as_caller, parts)
+        yield from pool.map(_as_caller(function), parts)
     finally:
         pool.shutdown(cancel_futures=True)
