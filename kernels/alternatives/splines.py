@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from ..smooth import minimised
+
 Coefficients = Float[Array, " df"]
 Basis = Float[Array, "K df"]
 
-_MOST_STEPS = 200
 _LENGTHS = 0.5 ** np.arange(24)
 # The log-likelihood that Newton's step may still promise, for each unit.
-_SETTLED = 1e-13
+_SETTLED = 1e-10
 # Derivatives square the marginal.
 _LEAST = 1e-140
 
@@ -104,27 +105,19 @@ def fit_log_linear(
         fit = jnp.log(jnp.maximum(marginals, _LEAST)) @ counts
         return penalty * jnp.linalg.norm(alphas, axis=1) - fit
 
-    def newton(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        alpha, _, steps = carry
-        score, marginal, weights, centred = scores(alpha)
-        excess = weights * ((counts / marginal) @ likelihood - n)
-        hessian = (score.T * counts) @ score - (centred.T * excess) @ centred + bend(alpha)
-        # The likelihood is not concave: a direction of negative curvature is followed downhill.
-        sizes, axes = jnp.linalg.eigh(hessian)
-        slope = gradient(alpha)
-        move = -axes @ (slope @ axes / (jnp.abs(sizes) + 1e-13 * jnp.abs(sizes).max()))
-        promise = -slope @ move
-        trials = alpha + _LENGTHS[:, None] * move
-        best = jnp.where(promise <= _SETTLED * n, 0, jnp.nanargmin(losses(trials)))
-        return trials[best], promise, steps + 1
-
     def solve(_: object, start: Coefficients) -> tuple[Coefficients, Array]:
-        alpha, promise, _ = jax.lax.while_loop(
-            lambda carry: (carry[1] > _SETTLED * n) & (carry[2] < _MOST_STEPS),
-            newton,
-            (start, jnp.where(is_held, 0.0, jnp.inf), jnp.array(0)),
-        )
-        return alpha, promise
+        # In units of the errors at the start, the loss is nearly round.
+        score = scores(start)[0]
+        information = (score.T * counts) @ score + bend(start)
+        ridge = 1e-9 * jnp.trace(information) + 1e-30
+        root = jnp.linalg.inv(jnp.linalg.cholesky(information + ridge * jnp.eye(size)))
+        steps = minimised(lambda x: losses((start + x @ root)[None])[0], jnp.zeros(size), ~is_held)
+        alpha = start + steps @ root
+        # A line search cannot see gains below the loss's rounding, and one exact step takes those.
+        slope = gradient(alpha)
+        move = _inverse(jax.jacfwd(gradient)(alpha)) @ slope
+        promise = jnp.abs(slope @ move)
+        return jnp.where(promise <= _SETTLED * n, alpha - move, alpha), promise
 
     def invert(linear: object, right: Coefficients) -> Coefficients:
         return _inverse(jax.jacfwd(linear)(right)) @ right  # type: ignore[arg-type]
