@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -139,9 +139,11 @@ class Analysis(eqx.Module):
 
     def _names(self) -> tuple[str, str]:
         summary: Any = self.summary and self.summary.under(self.priors)
-        return self.method.describe(summary), self.method.guarantee(summary) + (
-            summary.describe_clusters() if summary else ""
-        )
+        guarantee = self.method.guarantee(summary)
+        if isinstance(self.priors, DependentPriors):
+            guarantee = guarantee.partition(",")[0] + ", asymptotic"
+        clusters = summary.describe_clusters() if summary else ""
+        return self.method.describe(summary), guarantee + clusters
 
     @property
     def _holds_all_priors(self) -> bool:
@@ -164,22 +166,18 @@ class Analysis(eqx.Module):
         if self.summary is None or not self.method.is_certified or not hasattr(target, "at"):
             return found
         given: Any = target.made_harmless(valid)
-        errors = []
+        each = margins.normal_quantile(self.level, sum(self.engine.settings.ends))
+        parts = []
         if (nearby := self.summary.nearby_variances) is not None and is_estimated(given.at):
-            errors += [
-                self._over(margins.by_variances, given, [*given.sweep()], (nearby, self.priors))
-            ]
+            fits = nearby, self.priors
+            parts += [each * self._over(margins.by_variances, given, [*given.sweep()], fits)]
         if isinstance(self.priors, DependentPriors):
-            own = self.priors.population.errors(moderated(given.at, self.summary.variances))
-            errors += [self._over(margins.by_dependence, (rows, own), [*rows.sweep()])]
-        if not errors:
-            return found
-        sides = sum(self.engine.settings.ends)
-        return found._replace(
-            ends=margins.widened(
-                found.ends, sum(errors[1:], errors[0]), self.level, sides, target.limits
-            )
-        )
+            population, engine = self.priors.population, cast(CertifiedEngine, self.engine)
+            if engine.simultaneous:
+                each = margins.scheffe_quantile(self.level, population.freedom)
+            own = population.errors(moderated(given.at, self.summary.variances))
+            parts += [each * self._over(margins.by_dependence, (rows, own), [*rows.sweep()])]
+        return margins.widened(found, parts, target.limits) if parts else found
 
     def _over(self, function: Any, rows: PyTree, keys: list[Numbers], given: tuple = ()) -> PyTree:
         chunk = chunk_size(self.engine.numbers_per_target)

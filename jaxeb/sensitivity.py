@@ -13,6 +13,7 @@ from jaxeb.analysis import Analysis, prepare
 from jaxeb.core.checks import as_key, require_x64
 from jaxeb.core.display import format_table, percent, status_names, varying
 from jaxeb.core.status import Status
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.methods import AMARI, Method
 from jaxeb.methods.base import all_bins, as_level
@@ -24,7 +25,8 @@ from jaxeb.priors import PriorClass
 from jaxeb.results import ConfidenceInterval
 from jaxeb.samples import Sample
 from jaxeb.statuses import RejectedError, require_target
-from jaxeb.summary import Cells, Summary, summarize
+from jaxeb.summary import Cells, Summary
+from jaxeb.summary.summarize import summarize_for
 from jaxeb.targets import Target
 
 if TYPE_CHECKING:
@@ -149,7 +151,8 @@ def sensitivity(
         raise ValueError(f"method must be one such as AMARI(); got {method!r}.")
     for priors in named.values():
         target.require_defined(priors)
-    summary = summarize(data, bins=all_bins(method), mesh=options.get("mesh"))
+    richest = max(named.values(), key=lambda priors: isinstance(priors, DependentPriors))
+    summary = summarize_for(data, richest, all_bins(method), mesh=options.get("mesh"))
     if is_traced((target, summary, list(named.values()), method, key, level, options)):
         raise ValueError("sensitivity does not work under a transform: use vmap over confint.")
     cells = {name: summary.cells(priors.common()) for name, priors in named.items()}

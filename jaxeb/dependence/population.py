@@ -57,6 +57,12 @@ class Population(eqx.Module):
         known = concrete(self.dependence.coefficients)
         return known is None or bool(known[:2, 1:].any())
 
+    @property
+    def freedom(self) -> Numbers:
+        """How many independent errors the fit has; at least 1."""
+        root = self.dependence.root
+        return namespace(root).maximum((root != 0).any((0, 2)).sum(), 1)
+
     def placed(self, sample: Sample) -> Sample:
         """The sample with a `Placement` for covariates."""
         return sample.replace(covariates=Placement(*_affine(self.dependence, sample)))

@@ -11,10 +11,11 @@ from jaxtyping import Array, ArrayLike, Int
 from jaxeb.kernels.binomial import upper_limit
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers
+from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.localizations.base import Localization, padded_band
-from jaxeb.summary import Cells
+from jaxeb.summary import Cells, Summary
 from jaxeb.summary.cuts import as_bins, normal_score_shares
+from jaxeb.summary.passes import SUBSAMPLE
 
 Ranges = Int[Numbers, "2 ranges"]
 
@@ -41,6 +42,13 @@ class Multiscale(Localization):
         return "multiscale band" + (
             "" if self.bins is None else f" at {self.bins.shape[-1]:,} points"
         )
+
+    def is_proved(self, summary: Summary | None) -> bool:
+        """Whether the ranges are fixed, or lie at fixed ranks among alike continuous units."""
+        if self.bins is not None or summary is None:
+            return self.bins is not None
+        n = concrete(summary.n)
+        return summary.equal_noise and not summary.discrete and (n is None or bool(n <= SUBSAMPLE))
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
         cells = cells.at_or_default(self.bins)

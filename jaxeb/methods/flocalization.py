@@ -42,11 +42,14 @@ class FLocalization(CertifiedMethod):
         return f"F-localization ({self._localization(summary).describe()})"
 
     def guarantee(self, summary: Summary | None) -> str:
-        exact = isinstance(self._localization(summary), DKW | Multiscale)
+        band = self._localization(summary)
+        exact = isinstance(band, DKW | Multiscale)
         if summary is not None:
             if (counts := concrete(summary.tally.counts)) is not None and (counts % 1).any():
                 return "simultaneous, as far as fractional counts act as numbers of units"
             exact &= summary.nearby_variances is None and not summary.selection_varies()
+        if exact and isinstance(band, Multiscale) and not band.is_proved(summary):
+            return "simultaneous, for any n if its ranges count as fixed"
         return "simultaneous, " + ("for any n" if exact else "asymptotic")
 
     def engine(

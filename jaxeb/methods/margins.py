@@ -15,12 +15,12 @@ from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.methods.base import Ends
 from jaxeb.methods.certified import CertifiedEngine, estimates_of
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples.placement import Placement
 from jaxeb.targets import Target
 
-Pairs = Float[Array, "targets 2"]
 Errors = Float[Array, " targets"]
 
 
@@ -77,13 +77,18 @@ def _root(squares: Array) -> Array:
     return jnp.sqrt(jnp.where(squares > 0, squares, 1.0)) * (squares > 0)
 
 
-def widened(
-    ends: Pairs, errors: Numbers, level: Numbers, sides: int, limits: tuple[float, float]
-) -> Pairs:
-    """Each end, moved out by the normal quantile times the error.
+def normal_quantile(level: Numbers, sides: int) -> Numbers:
+    xp = namespace(level)
+    return xp.maximum(-(ndtri if xp is np else jax.scipy.special.ndtri)((1 - level) / sides), 0.0)
 
-    The margins are added, not their squares: a part of the interval's own is a bound on bias.
-    """
-    xp = namespace(ends, errors, level)
-    quantile = -(ndtri if xp is np else jax.scipy.special.ndtri)((1 - level) / sides)
-    return xp.clip(ends + xp.maximum(quantile, 0.0) * errors[:, None] * SIGNS, *limits)
+
+def scheffe_quantile(level: Numbers, freedom: Numbers) -> Numbers:
+    """For every combination of that many errors at once: the root of Wilson and Hilferty's χ²."""
+    spread = 2 / (9 * freedom)
+    return freedom**0.5 * (1 - spread + normal_quantile(level, 1) * spread**0.5) ** 1.5
+
+
+def widened(found: Ends, margins: list[Numbers], limits: tuple[float, float]) -> Ends:
+    """The margins are added, not their squares: a part of the interval's own is a bound on bias."""
+    ends = found.ends + sum(margin[:, None] for margin in margins) * SIGNS
+    return found._replace(ends=namespace(ends).clip(ends, *limits))

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from jaxeb import targets
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.model import Moves
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.dependence.rows import flat_rows
 from jaxeb.families import CustomSample, FoldedNormalSample, NormalSample, ScaledChiSquaredSample
 from jaxeb.kernels import spike_slabs
@@ -28,6 +29,7 @@ from jaxeb.models.selection import log_seen
 from jaxeb.priors import Prior
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import Sample
+from jaxeb.samples.placement import Placement
 from jaxeb.samples.rows import take_rows
 from jaxeb.shrinkage import conjugate, panels, student
 from jaxeb.shrinkage.mixture import Mixture, as_mixture, in_blocks
@@ -47,6 +49,9 @@ def score_rows(
     data = jax.tree.map(np.asarray, data).replace(clusters=None)
     if isinstance(prior, DependentPrior):
         prior.dependence.warn_of_novelty(data)
+    elif isinstance(prior.priors, DependentPriors):
+        data = prior.priors.population.placed(data)
+        prior = prior.priors.common().with_weights(prior.weights)
     else:
         data = data.replace(covariates=None)
     if not data.discrete:
@@ -74,7 +79,7 @@ def _in_chunks(
         rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, chunk), rows)
         counts = np.ones(chunk) if rows.counts is None else rows.counts
         moves = prior.dependence.moves(rows) if isinstance(prior, DependentPrior) else None
-        rows = rows.replace(counts=None, covariates=None)
+        rows = rows.replace(counts=None, covariates=None if moves else rows.covariates)
         found = jax.device_get(score(rows, moves, tail, float(threshold)))
         for name, column in columns.items():
             column[start:stop] = getattr(found, name)[: stop - start]
@@ -111,7 +116,8 @@ def s_values(lfsr: np.ndarray, counts: Numbers | None) -> np.ndarray:
 def _scorer(data: Sample, prior: Prior, threshold: float) -> functools.partial[Scores]:
     dependence = prior.dependence if isinstance(prior, DependentPrior) else None
     # The fast ways need components that are conjugate and stay apart from their mirror images.
-    if dependence is not None and (data.folded or data.ranges() is not None):
+    is_placed = isinstance(data.covariates, Placement)
+    if is_placed or (dependence is not None and (data.folded or data.ranges() is not None)):
         return functools.partial(_by_targets, prior)
     mixture = as_mixture(prior, data.folded)
     if mixture is not None and type(mixture.laws) is Normal:

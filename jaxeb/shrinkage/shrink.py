@@ -27,7 +27,7 @@ from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.samples.weights import in_effective_units
 from jaxeb.shrinkage.prior import default_prior
 from jaxeb.shrinkage.scores import s_values, score_rows
-from jaxeb.summary import summarize
+from jaxeb.summary.summarize import summarize_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -169,7 +169,7 @@ def _check_one_prior(data: Sample, priors: PriorClass) -> None:
     """Warn where one prior in the class cannot serve all the units."""
     rows = usable_rows(data.replace(covariates=None))[0]
     if rows is not None and link_of(rows) and noise_varies([rows]):
-        model = MixtureModel.of(summarize(rows), priors)
+        model = MixtureModel.of(summarize_for(rows, priors), priors)
         warn_if_noise_matters(model, model.fit(1e-2)[0].weights, jax.device_put(Status.OK.value))
 
 

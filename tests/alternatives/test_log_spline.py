@@ -46,7 +46,9 @@ def test_shakespeare(shared_table, own_basis):
     np.testing.assert_allclose(every_word.estimate, reference.tg, atol=1e-6)
 
     # deconvolveR's g is the prior of the words that were seen.
-    seen = dataclasses.replace(analysis.engine, log_selection=None)
+    seen = dataclasses.replace(
+        analysis.engine, model=analysis.engine.model._changed(log_selection=None)
+    )
     assert_matches(dataclasses.replace(analysis, engine=seen), reference)
 
 
