@@ -167,17 +167,19 @@ class Analysis(eqx.Module):
             return found
         given: Any = target.made_harmless(valid)
         each = margins.normal_quantile(self.level, sum(self.engine.settings.ends))
-        parts = []
+        engine, parts = cast(CertifiedEngine, self.engine), []
         if (nearby := self.summary.nearby_variances) is not None and is_estimated(given.at):
             fits = nearby, self.priors
             parts += [each * self._over(margins.by_variances, given, [*given.sweep()], fits)]
         if isinstance(self.priors, DependentPriors):
-            population, engine = self.priors.population, cast(CertifiedEngine, self.engine)
+            population = self.priors.population
             if engine.simultaneous:
                 each = margins.scheffe_quantile(self.level, population.freedom)
             own = population.errors(moderated(given.at, self.summary.variances))
             parts += [each * self._over(margins.by_dependence, (rows, own), [*rows.sweep()])]
-        return margins.widened(found, parts, target.limits) if parts else found
+        if not parts:
+            return found
+        return margins.widened(found, parts, margins.reach(given, engine.anchors))
 
     def _over(self, function: Any, rows: PyTree, keys: list[Numbers], given: tuple = ()) -> PyTree:
         chunk = chunk_size(self.engine.numbers_per_target)

@@ -10,16 +10,18 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import ndtri
 
+from jaxeb.families import StudentSample
 from jaxeb.families.moderation import moderated
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
+from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Ends
 from jaxeb.methods.certified import CertifiedEngine, estimates_of
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples.placement import Placement
-from jaxeb.targets import Target
+from jaxeb.targets import PosteriorMean, Target
 
 Errors = Float[Array, " targets"]
 
@@ -88,7 +90,24 @@ def scheffe_quantile(level: Numbers, freedom: Numbers) -> Numbers:
     return freedom**0.5 * (1 - spread + normal_quantile(level, 1) * spread**0.5) ** 1.5
 
 
-def widened(found: Ends, margins: list[Numbers], limits: tuple[float, float]) -> Ends:
+def reach(targets: Any, anchors: Anchors | None) -> Any:
+    """How far margins can matter. Whatever the fit, a unit's own z bounds its posterior mean."""
+    at = targets.at
+    if anchors is None or type(targets) is not PosteriorMean or isinstance(at, StudentSample):
+        return targets.limits
+    threshold = anchors.log_threshold
+    threshold = threshold if is_traced(threshold) else np.asarray(threshold)
+    xp = namespace(at, threshold)
+    errors = SIGNS * (xp.sqrt(2 * threshold) + 1)
+    z, noise = at.z[:, None], at.noise[:, None]
+    if at.discrete:
+        return xp.maximum(xp.sqrt(z + 0.5 + SIGNS / 2 + 1e-300) + errors / 2, 0) ** 2 / noise
+    return z + errors * noise
+
+
+def widened(found: Ends, margins: list[Numbers], limits: Any) -> Ends:
     """The margins are added, not their squares: a part of the interval's own is a bound on bias."""
-    ends = found.ends + sum(margin[:, None] for margin in margins) * SIGNS
-    return found._replace(ends=namespace(ends).clip(ends, *limits))
+    xp = namespace(found.ends, margins, limits)
+    room = (xp.asarray(limits) - xp.where(xp.isinf(found.ends), 0, found.ends)) * SIGNS
+    margin = sum(margin[:, None] for margin in margins)
+    return found._replace(ends=found.ends + xp.minimum(margin, xp.maximum(room, 0)) * SIGNS)

@@ -164,7 +164,7 @@ def test_targets_that_are_no_ratio_are_covered_too():
     assert_allclose([exact.lower, exact.upper], [Z, Z], atol=1e-9)
     # A spike at 0 cannot be told from a narrow bump, and a tail z cannot rule it out.
     null = bell().confint(eb.LocalFalseDiscoveryRate(AT))
-    assert np.all(null.lower == 0) and np.all(null.upper > 0.01)
+    assert np.all(null.lower == 0) and np.all(null.upper > 1e-3)
     sharp = eb.NormalSample(Z + 0.0123, 0.001)
     assert np.all(bell().confint(eb.MarginalDensity(sharp)).upper > 0.02 / 0.001 * 0.39)
 

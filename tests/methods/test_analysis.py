@@ -182,7 +182,7 @@ def test_effects_that_depend_on_the_noise_are_noticed():
     rng = np.random.default_rng(0)
     se = rng.choice([0.5, 1.0], 4000)
     eb.prepare(eb.NormalSample(rng.normal(1, se), se), PRIORS, small.METHODS["floc"])
-    with pytest.warns(UserWarning, match=r"does not fit .* with se .* depends on the noise"):
+    with pytest.warns(UserWarning, match=r"does not fit .* with se .* depend on the noise"):
         z = rng.normal(rng.normal(0, np.where(se < 1, 0.5, 1.5)), se)
         eb.prepare(eb.NormalSample(z, se), PRIORS, small.METHODS["floc"])
 
