@@ -1,5 +1,7 @@
 """Logarithms whose derivatives stay finite where the value is -inf."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
@@ -31,3 +33,8 @@ def log_difference(big: Float[Array, "..."], small: Float[Array, "..."]) -> Floa
 
 def _log_of_zero_to(power: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
     return jnp.where(jnp.equal(power, 0), 0.0, jnp.where(jnp.greater(power, 0), -jnp.inf, jnp.inf))
+
+
+def odds_scaled(p: Any, factor: Any) -> Any:
+    """The chance whose odds are `factor` times those of `p`, in NumPy or in JAX."""
+    return p * factor / (p * factor + (1 - p))

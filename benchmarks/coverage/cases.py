@@ -327,7 +327,44 @@ def dependent() -> list[Case]:
     ]
     cases = [case(*row) for row in table]
     one_prior = eb.default_priors(cases[0].simulate(np.random.default_rng(0)), independent=True)
-    return cases + [c._replace(name=f"{c.name}, one prior", priors=one_prior) for c in cases[:2]]
+    cases += [c._replace(name=f"{c.name}, one prior", priors=one_prior) for c in cases[:2]]
+    return cases + _dependent_successes()
+
+
+def _dependent_successes() -> list[Case]:
+    """Log odds with a t₅ prior of scale 0.4, shifted by log trials (5 to 500) or a covariate."""
+    log_odds = -1 + 0.4 * stats.t.ppf((np.arange(4000) + 0.5) / 4000, 5)
+    trials = np.repeat([7, 50, 350], 3)
+    x = np.log(trials / 50)
+
+    def case(name: str, slope: float, by_covariate: bool) -> Case:
+        def simulate(rng: Rng) -> Sample:
+            size, known = np.rint(50 * 10 ** rng.uniform(-1, 1, (2, 5000))).astype(int)
+            own = np.log((known if by_covariate else size) / 50)
+            mu = special.expit(slope * own - 1 + 0.4 * rng.standard_t(5, 5000))
+            covariates = {"x": own} if by_covariate else None
+            return eb.BinomialSample(rng.binomial(size, mu), size, covariates=covariates)
+
+        # A covariate takes its three values at each number of trials.
+        own = np.tile(x[::3], 3) if by_covariate else x
+        z = np.rint(trials * special.expit(slope * own - 1 + np.tile([-0.7, 0, 0.7], 3)))
+        at = eb.BinomialSample(z, trials, covariates={"x": own} if by_covariate else None)
+        truth = [
+            Mixture(1.0, special.expit(slope * shift + log_odds)).mean(eb.BinomialSample([k], n))
+            for k, n, shift in zip(z, trials, own, strict=True)
+        ]
+        question = Question("mean", eb.PosteriorMean(at), z, np.concatenate(truth))
+        return Case("dependence", name, 5000, simulate, None, [question], {"AMARI": eb.AMARI()})
+
+    table = [
+        ("Binomial, none", 0, False),
+        ("Odds on trials, slight", 0.015, False),
+        ("Odds on trials, strong", 0.4, False),
+        ("Odds on a covariate with no effect", 0, True),
+        ("Odds on a covariate, slight", 0.015, True),
+        ("Odds on a covariate, strong", 0.5, True),
+    ]
+    return [case(*row) for row in table]
 
 
 def _hits(prior: Mixture, threshold: float | None, n: int) -> Callable[[Rng], Sample]:

@@ -10,14 +10,13 @@ from jaxtyping import Array, Float
 
 from jaxeb.core.arrays import Condition
 from jaxeb.dependence.fit import fitted
-from jaxeb.dependence.links import link_of
 from jaxeb.dependence.model import Dependence
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, known_on_host, namespace
 from jaxeb.priors import PriorClass
 from jaxeb.priors.base import Index
 from jaxeb.priors.distribution import Distribution
 from jaxeb.samples import Sample
-from jaxeb.samples.placement import Placement, on_common_scale
+from jaxeb.samples.placement import Placement, standardised
 from jaxeb.samples.rows import take_rows
 
 _GROUPS = 8
@@ -25,7 +24,10 @@ _BLOCK = 1 << 16
 
 
 class Population(eqx.Module):
-    """A fitted dependence as μ = shift + scale · τ, and equal groups that stand for all units."""
+    """A fitted dependence as μ = shift + scale · τ, and equal groups that stand for all units.
+
+    Counts have no shift, and for successes the scale multiplies the odds.
+    """
 
     dependence: Dependence
     shifts: Float[Numbers, " groups"]
@@ -35,21 +37,23 @@ class Population(eqx.Module):
     def of(cls, chunks: list[Sample]) -> "Population | None":
         """None where the prior cannot depend on anything, or a transform hides the data."""
         first = chunks[0]
-        if is_traced(chunks) or known_on_host(first.z) is None or link_of(first) == "logit":
+        if is_traced(chunks) or known_on_host(first.z) is None:
             return None
         if (found := fitted(chunks, extended=False)) is None:
             return None
         counts, own = found.rows.counts, _affine(found.dependence, found.rows)
         outer = _group(own[0], counts, np.zeros(counts.size, int))
-        group = _group(own[1], counts, outer)
-        order = np.argsort(group, kind="stable")
+        order = np.argsort(
+            own[1] if first.discrete else _group(own[1], counts, outer), kind="stable"
+        )
         edges = np.linspace(0, counts.sum(), _GROUPS**2 + 1)
 
         def means(values: np.ndarray) -> np.ndarray:
             units, totals = (np.append(0, np.cumsum(x[order])) for x in (counts, counts * values))
             return np.diff(np.interp(edges, units, totals)) / np.diff(edges)
 
-        return cls(found.dependence, *map(means, own))
+        scales = np.exp(means(np.log(own[1]))) if first.whole_noise else means(own[1])
+        return cls(found.dependence, means(own[0]), scales)
 
     @property
     def varies(self) -> bool:
@@ -72,7 +76,7 @@ class Population(eqx.Module):
         placement = self.placed(data).covariates
         if is_traced(placement):
             placement = jax.lax.stop_gradient(placement)
-        return on_common_scale(data.replace(covariates=placement))
+        return standardised(data.replace(covariates=placement))
 
     def errors(self, sample: Sample) -> Float[Numbers, "*rows 3"]:
         """The variance of the shift, its covariance with the log scale, and that one's variance."""
@@ -149,10 +153,12 @@ class DependentPriors(Wrapped):
 
 
 class MovedPriors(Wrapped):
-    """The class of shift + scale · τ."""
+    """The class of shift + scale · τ, or of the chances with scale times τ's odds."""
 
     shift: Array
     scale: Array
+    on_odds: bool = eqx.field(static=True)
 
     def components(self) -> Distribution:
-        return self.priors.components().moved(self.shift, self.scale)
+        laws = self.priors.components()
+        return laws.odds_scaled(self.scale) if self.on_odds else laws.moved(self.shift, self.scale)

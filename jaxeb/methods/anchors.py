@@ -18,13 +18,14 @@ from jaxeb.kernels.envelopes import (
     nearby_maximum,
     probed,
 )
+from jaxeb.kernels.logspace import odds_scaled
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models import marginal
 from jaxeb.models.likelihood import likelihood_at, likelihood_type
 from jaxeb.models.selection import log_seen
 from jaxeb.priors.continuum import AllPriors, Stretches
 from jaxeb.samples import Sample
-from jaxeb.samples.placement import on_common_scale
+from jaxeb.samples.placement import odds_factor, on_common_scale, standardised
 from jaxeb.summary import Summary
 from jaxeb.summary.observed import CountedRows, noise_class
 from jaxeb.targets.arguments import raw_estimate
@@ -56,20 +57,23 @@ class Anchors(NamedTuple):
         if (rows := summary.observed) is None:
             return None
         xp, size, n = namespace(rows), rows.z.size, summary.n
-        estimates = xp.where(xp.asarray(rows.counts) > 0, raw_estimate(rows), np.inf)
+        estimates = xp.where(
+            xp.asarray(rows.counts) > 0, raw_estimate(on_common_scale(rows)), np.inf
+        )
         order = xp.argsort(estimates)
         rows, estimates = jax.tree.map(lambda leaf: leaf[order], (rows, estimates))
-        keys = noise_class(rows.noise) * (size + 1) + np.arange(size)
+        keys = noise_class(on_common_scale(rows).noise) * (size + 1) + np.arange(size)
         keys = xp.where(estimates < np.inf, keys, np.inf)
         by_noise, threshold = xp.argsort(keys), namespace(n, alpha).log(n / alpha)
         return jax.device_put(cls(rows, estimates, by_noise, keys[by_noise], n, threshold))
 
     def limits(self, target: PosteriorTarget, priors: AllPriors) -> Float[Array, " 2"]:
         """For one target: the negative of a lower bound, and an upper bound."""
-        unit = self._nearest(at := on_common_scale(target.at))
-        points = _points(unit, at, priors)
+        unit = self._nearest(on_common_scale(target.at))
+        points = _points(unit, target.at, priors)
         values, log_weights = on_stretches(target, points, priors)
-        log_sizes, is_credit = self._row(unit, Stretches(jax.lax.stop_gradient(points), priors, 1))
+        own = points if (factor := odds_factor(unit)) is None else odds_scaled(points, factor)
+        log_sizes, is_credit = self._row(unit, Stretches(jax.lax.stop_gradient(own), priors, 1))
         # Between points a value can be its neighbours', and a credit can be theirs too.
         possible = log_weights > -jnp.inf
         values = jnp.where(possible, values, -jnp.inf)
@@ -91,16 +95,17 @@ class Anchors(NamedTuple):
         alike = jnp.searchsorted(self.keys, noise_class(at.noise) * (size + 1) + place)
         index = jnp.clip(jnp.stack([place, alike])[:, None] + _NEIGHBOURS, 0, size - 1)
         index = jnp.append(index[0], self.by_noise[index[1]])
-        some = jax.tree.map(lambda leaf: leaf[index], self.rows)
+        rows = jax.tree.map(lambda leaf: leaf[index], self.rows)
+        some = on_common_scale(rows)
         places = jnp.stack(jnp.broadcast_arrays(raw_estimate(some), estimate), axis=1)
         peak, here = likelihood_at(some).log_density(jnp.clip(places, *some.parameter_range)).T
         cost = jnp.sqrt(2 * jnp.abs(peak - here)) + _REACH * jnp.abs(jnp.log(at.noise / some.noise))
         best = jnp.where(some.counts > 0, jnp.nan_to_num(cost, nan=1e308), jnp.inf).argmin()
-        return jax.lax.stop_gradient(jax.tree.map(lambda a: a[best], some))
+        return jax.lax.stop_gradient(jax.tree.map(lambda a: a[best], rows))
 
     def _row(self, unit: Sample, points: Stretches) -> tuple[Array, Bool[Array, " points"]]:
         """The log size of f(z | μ) (n / α − e), and whether it is positive."""
-        unit = unit.replace(counts=None)
+        unit = unit.replace(counts=None, covariates=None)
         starts = jnp.stack([-jnp.inf, unit.z - unit.discrete])
         tails = marginal.log_between(unit, points, starts, jnp.stack([unit.z, jnp.inf]))
         log_p = jnp.log(2) + jnp.maximum(tails.min(0), jnp.log(likelihood_type(unit).faintest))
@@ -123,10 +128,11 @@ def on_stretches(
 
 def landmarks(unit: Sample, count: int | None = None) -> Float[Array, " points"]:
     """Sorted μ that outline one unit's likelihood, or `count` that fill in that outline."""
-    unit = on_common_scale(unit).plain()
+    factor, unit = odds_factor(unit), standardised(unit).plain()
     if unit.whole_noise:
         unit = unit.replace(z=jnp.minimum(unit.z, unit.noise - 1))
     marks = jnp.sort(likelihood_at(unit).landmarks().ravel())
+    marks = marks if factor is None else odds_scaled(marks, 1 / factor)
     if count is None:
         return marks
     return jnp.interp(np.linspace(0, len(marks) - 1, count + 1), np.arange(len(marks)), marks)
@@ -134,8 +140,9 @@ def landmarks(unit: Sample, count: int | None = None) -> Float[Array, " points"]
 
 def _points(unit: Sample, at: Sample, priors: AllPriors) -> Float[Array, " points"]:
     """Fine around the unit, and out to the unit's mirror image about the target."""
-    near, centre = landmarks(unit, _NEAR_UNIT), raw_estimate(at)
-    reach = jnp.abs(raw_estimate(unit) - centre) + raw_estimate(unit) - near[0]
+    near = landmarks(unit, _NEAR_UNIT)
+    own, centre = (raw_estimate(on_common_scale(each)) for each in (unit, at))
+    reach = jnp.abs(own - centre) + own - near[0]
     around = centre + reach * np.linspace(-1.5, 1.5, _AROUND_TARGET)
     points = jnp.concatenate([near, around, landmarks(at)])
     points = jnp.append(points, -points) if unit.folded else points

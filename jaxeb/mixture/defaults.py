@@ -17,6 +17,7 @@ from jaxeb.priors.base import PriorClass
 from jaxeb.priors.continuum import AllPriors
 from jaxeb.samples import Sample
 from jaxeb.samples.base import Selection
+from jaxeb.samples.placement import on_common_scale
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks
 from jaxeb.samples.weights import in_effective_units
 from jaxeb.summary import Summary
@@ -63,13 +64,18 @@ def class_for(
 ) -> PriorClass:
     """`default_priors`, for moderated data whose dependence is fitted already."""
     if population is not None:
-        at = at and population.standardised(at)
+        at = at and on_common_scale(population.standardised(at))
         own = (
             population.standardised(data)
             if isinstance(data, Sample)
             else getattr(data, "standardised", None) or data
         )
-        return DependentPriors(class_for(own, None, at=at), population)
+        if population.dependence.link != "logit":
+            return DependentPriors(class_for(own, None, at=at), population)
+        # Cells do not say how much shifted successes know of τ, and only points have odds to scale.
+        rows = own if isinstance(own, Sample) or not own.layout.shifts else own.observed or own
+        rows = on_common_scale(rows) if isinstance(rows, Sample) else rows
+        return DependentPriors(class_for(rows, None, at=at).continuum(), population)
     data = data.replace(covariates=None) if isinstance(data, Sample) else data
     scale, units, limits = _on_stable_scale(data)
     grid = _grid(data, units, limits)

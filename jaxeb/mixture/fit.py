@@ -26,7 +26,7 @@ from jaxeb.models import is_compatible, require_compatible
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.distinct import distinct_rows, padded
-from jaxeb.samples.placement import on_common_scale
+from jaxeb.samples.placement import standardised
 from jaxeb.samples.rows import warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.samples.weights import in_effective_units
@@ -149,7 +149,7 @@ def _dependent_fit(
         priors = suited(priors, data)
     else:
         placed: Any = priors.population.placed(data)
-        fit = npmle(on_common_scale(placed), priors.common(), **options)
+        fit = npmle(standardised(placed), priors.common(), **options)
         if not (fit.binned or data.discrete):
             scale, xp = placed.covariates.columns[1], namespace(placed)
             is_used = data.is_valid() & (data.noise > 0) & (data.noise < np.inf)

@@ -50,7 +50,8 @@ def pair(sample: Sample, priors: PriorClass) -> ComponentPair:
     """The model for a class that is split already. Results broadcast to (*sample.shape, K)."""
     laws = priors.components()
     if isinstance(sample.covariates, Placement):
-        laws = laws.moved(*as_columns(sample.covariates.columns, len(sample.shape)))
+        shift, scale = as_columns(sample.covariates.columns, len(sample.shape))
+        laws = laws.odds_scaled(scale) if sample.whole_noise else laws.moved(shift, scale)
     return pair_of(observation_of(sample), laws)
 
 

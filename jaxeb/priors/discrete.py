@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxeb.core.arrays import Condition, finite
+from jaxeb.kernels.logspace import odds_scaled
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors.base import PriorClass, parameters, spans
 from jaxeb.priors.distribution import Distribution, Function, Values
@@ -40,6 +42,9 @@ class PointMass(Distribution):
 
     def moved(self, shift: Values, scale: Values) -> "PointMass":
         return PointMass(shift + scale * self.location)
+
+    def odds_scaled(self, factor: Values) -> "PointMass":
+        return jax.tree.map(lambda place: odds_scaled(place, factor), self)
 
     def reflected(self) -> "PointMass":
         return PointMass(-self.location)

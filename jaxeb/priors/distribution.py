@@ -68,6 +68,10 @@ class Distribution(eqx.Module):
         """The laws of shift + scale · μ, for the components of a default class."""
         raise NotImplementedError
 
+    def odds_scaled(self, factor: Values) -> "Distribution":
+        """The laws of the chance with `factor` times the odds of μ, for points."""
+        raise NotImplementedError
+
     def reflected(self) -> "Distribution":
         """The laws of −μ, for the components of a class."""
         raise NotImplementedError

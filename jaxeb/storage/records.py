@@ -29,7 +29,8 @@ from jaxeb.mixture.fit import Fit
 from jaxeb.priors import NormalLocationScaleMixtures, Prior, PriorClass
 from jaxeb.priors.base import parameters
 from jaxeb.samples import Sample, SelectedSample
-from jaxeb.summary import Summary
+from jaxeb.samples.placement import Placement, odds_factor
+from jaxeb.summary import Summary, shifts
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.observed import MOST_ROWS, flat
 from jaxeb.summary.t_laws import MOMENTS_PER_LAW
@@ -115,6 +116,7 @@ class SummaryRecord(NamedTuple):
     nearby_variances: Any
     observed: Any
     clusters: Any
+    shifts: Any
 
     @classmethod
     def of(cls, summary: Summary) -> "SummaryRecord":
@@ -139,6 +141,7 @@ class SummaryRecord(NamedTuple):
             nearby_variances=None if nearby is None else np.stack(nearby),
             observed=None if summary.observed is None else _as_table(summary.observed),
             clusters=tally.clusters and ClustersRecord.made(layout.clusters, tally.clusters),
+            shifts=layout.shifts and np.concatenate(layout.shifts),
         )
 
     def restored(self) -> Summary:
@@ -146,6 +149,7 @@ class SummaryRecord(NamedTuple):
         if self.variances is not None:
             _require_types(self, variances=VariancePrior)
         laws = max(len(self.noise_moments) - 3, 0) // MOMENTS_PER_LAW
+        terms = laws * MOMENTS_PER_LAW if self.shifts is None else shifts.MOMENTS
         levels = np.size(self.noise_edges) + 1
         strata, seen = (1, 1) if np.size(self.lowest_noise) == 1 else (STRATA, levels)
 
@@ -166,12 +170,15 @@ class SummaryRecord(NamedTuple):
         )
         tally = Tally(
             counts=array("counts", strata, layout.cuts.size + 1),
-            moments=array("noise_moments", 3 + laws * MOMENTS_PER_LAW, seen),
+            moments=array("noise_moments", 3 + terms, seen),
             lowest=array("lowest_noise", seen),
             highest=array("highest_noise", seen),
             reach=array("reach", 2),
             valid=np.asarray(True),
         )
+        if self.shifts is not None:
+            both = np.split(array("shifts", 2 * shifts.LEVELS - 1), [levels - 1])
+            layout = layout._replace(shifts=shifts.ShiftLevels(*both))
         if self.clusters is not None:
             _require_types(self, clusters=ClustersRecord)
             layout = layout._replace(clusters=self.clusters.listed)
@@ -221,9 +228,13 @@ class ClustersRecord(NamedTuple):
 
 
 def _as_table(rows: Sample) -> np.ndarray:
-    """Lines of z, noise and counts; then for Student noise its df, and three for each part."""
+    """Lines of z, noise and counts; then for Student noise its df, and three for each part.
+
+    Placed successes have the factor on their odds there.
+    """
     plain = rows.plain()
     laws = [plain.df, *itertools.chain(*plain.parts)] if isinstance(plain, StudentSample) else []
+    laws = laws if (factor := odds_factor(rows)) is None else [factor]
     table = np.array([rows.z, rows.noise, rows.counts, *laws])
     return table[:, table[2] > 0]
 
@@ -231,7 +242,10 @@ def _as_table(rows: Sample) -> np.ndarray:
 def _as_rows(family: Sample, table: np.ndarray) -> Sample:
     z, noise, counts, *laws = table
     rows = family.replace(z=z, noise=noise, counts=counts)
-    if laws:
+    if laws and family.whole_noise:
+        positive("odds factors", laws[0]).enforce()
+        rows = rows.replace(covariates=Placement(0 * laws[0], laws[0]))
+    elif laws:
         parts = tuple(Part(*laws[start : start + 3]) for start in range(1, len(laws), 3))
         student = copy.copy(rows.plain())
         vars(student).update(df=laws[0], parts=parts)

@@ -37,7 +37,7 @@ VERSION = 2
 ADDED = {
     2: {
         "AMARI": ("simultaneous",),
-        "Summary": ("variances", "nearby_variances", "observed", "clusters"),
+        "Summary": ("variances", "nearby_variances", "observed", "clusters", "shifts"),
         "SelectedSample": ("standardized",),
     }
 }

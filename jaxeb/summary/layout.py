@@ -6,7 +6,9 @@ import numpy as np
 
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples import Sample
+from jaxeb.samples.placement import odds_factor
 from jaxeb.summary.cuts import keep, normal_score_shares, piecewise_constant, take
+from jaxeb.summary.shifts import TRIALS_QUANTILES, ShiftLevels, shifted_rate, split_levels
 
 STRATA = 16
 # Clusters are counted apart in this many slots, and by cell in this many groups of slots. Both are
@@ -18,6 +20,8 @@ _FEW_QUANTILES = 64
 _VALUE_QUANTILES = 1280
 _LARGE_COUNT = 40
 _THIN_TAIL = 16
+# Shifts whose variance passes this share of the noise's would blur cuts on z itself.
+_BLURRING = 0.25
 
 # These reach far beyond the rows that a layout was made from, for the rows that come later.
 _VALUE_OUTER_CUTS = np.sinh(np.linspace(-12.0, 12.0, 512))
@@ -31,6 +35,7 @@ class Layout(NamedTuple):
     A unit is in level l if `noise_edges[l - 1] < noise <= noise_edges[l]`. Its cell is that of
     `z * rescale[l]` among `cuts`: z itself, or with `by_rate` nearly z / noise.
     The sorted `clusters`, if the units have any, are those with a group to themselves.
+    With `shifts`, levels are cut by the shift in log odds too, and a rate is shifted back to τ's.
     """
 
     cuts: Numbers
@@ -41,6 +46,7 @@ class Layout(NamedTuple):
     rescale: Numbers
     by_rate: Numbers
     clusters: Numbers | None = None
+    shifts: ShiftLevels | None = None
 
     def slots(self, clusters: Numbers) -> Numbers:
         """A cluster's slot depends on nothing but the layout, so chunks and summaries agree."""
@@ -57,7 +63,13 @@ def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
     edges, stratum = _plan_noise(rows.noise, _FEW_QUANTILES if few else _NOISE_QUANTILES)
     # A censored range is a range of z, which cuts on a rate would pass through.
     noise = rows.noise if rows.ranges() is None else np.ones(())
-    layout = _plan_values(rows.z, noise, edges, stratum, bins, rows.discrete, partial)
+    shifted = None
+    if (factor := odds_factor(rows)) is not None:
+        xp = namespace(rows)
+        noise, shifts = (xp.broadcast_to(x, rows.shape) for x in (noise, xp.log(factor)))
+        edges, levels, ranks = split_levels(_plan_noise(noise, TRIALS_QUANTILES)[0], noise, shifts)
+        stratum, shifted = _strata(ranks, noise.size), (levels, shifts)
+    layout = _plan_values(rows.z, noise, edges, stratum, bins, rows.discrete, partial, shifted)
     return layout if rows.clusters is None else layout._replace(clusters=_listed(rows.clusters))
 
 
@@ -82,7 +94,11 @@ def _plan_noise(noise: Numbers, count: int) -> tuple[Numbers, Numbers]:
 
     rows = xp.searchsorted(ordered, edges, side="right")
     twice_middle = xp.append(xp.zeros(1, int), rows) + xp.append(rows, ordered.size)
-    return edges, xp.minimum(STRATA * twice_middle // (2 * ordered.size), STRATA - 1)
+    return edges, _strata(twice_middle, ordered.size)
+
+
+def _strata(twice_middle: Numbers, rows: int) -> Numbers:
+    return namespace(twice_middle).minimum(STRATA * twice_middle // (2 * rows), STRATA - 1)
 
 
 @piecewise_constant
@@ -94,18 +110,28 @@ def _plan_values(
     bins: Numbers,
     discrete: bool,
     partial: bool,
+    shifted: tuple[ShiftLevels, Numbers] | None,
 ) -> Layout:
     xp = namespace(z, edges)
     by_rate = xp.asarray(False)
     rescale = xp.ones(edges.size + 1)
     if discrete and noise.ndim > 0 and bins.size == 0:
         by_rate = ((z > _LARGE_COUNT).mean() > 0.1) & (noise.min() < noise.max())
+        if shifted is not None:
+            blurs = shifted[1].var() * (z * (1 - z / noise)).mean() > _BLURRING
+            by_rate = blurs | ((z > _LARGE_COUNT).mean() > 0.1)
         top = xp.where(edges < np.inf, edges, 0).max()
         rescale = xp.where(by_rate, 1 / xp.minimum(xp.append(edges, np.inf), top), 1.0)
         z = z * rescale[xp.searchsorted(edges, noise)]
+        if shifted is not None:
+            levels, shifts = shifted
+            z = shifted_rate(z, -levels.centres[levels.level(edges, noise, shifts)] * by_rate)
 
     ordered = xp.sort(z)
     candidates = xp.concatenate([_midpoints(ordered), _outer_cuts(ordered, partial)])
+    if shifted is not None:
+        # A shifted rate is rounded, so no cut may lie on one.
+        candidates = candidates * (1 + 1e-9 * by_rate)
     if discrete:
         whole = xp.maximum(ordered[z.size // 2], -_WHOLE_OUTER_CUTS[0]) + _WHOLE_OUTER_CUTS
         candidates = xp.concatenate(
@@ -119,7 +145,9 @@ def _plan_values(
         tie = np.where(repeats.max() > 1, tie_cell(values[repeats.argmax()]), np.inf)
         extra = np.append(bins, tie)
     cuts = keep(xp.concatenate([candidates, extra])) if extra.size else candidates
-    return Layout(cuts, candidates, bins, edges, stratum, rescale, by_rate)
+    return Layout(
+        cuts, candidates, bins, edges, stratum, rescale, by_rate, None, shifted and shifted[0]
+    )
 
 
 def tie_cell(value: np.ndarray) -> np.ndarray:

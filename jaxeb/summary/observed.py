@@ -14,6 +14,7 @@ import numpy as np
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models.scales import coordinates
 from jaxeb.samples import CensoredSample, Sample
+from jaxeb.samples.placement import on_common_scale
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.passes import BLOCK, SUBSAMPLE
 
@@ -97,8 +98,9 @@ def _condensed(rows: CountedRows, coarsening: float = 1.0) -> Sample | None:
     # With nothing else to keep in step, a plain sort is several times faster than an indirect one.
     is_plain = sum(map(np.ndim, jax.tree.leaves(rows))) == 1
     rows = rows.replace(z=np.sort(rows.z)) if is_plain else rows
-    level = noise_class(rows.noise) // coarsening
-    value, spread = coordinates(rows, np.exp(_LOG_STEP * coarsening * level))
+    common = on_common_scale(rows)
+    level = noise_class(common.noise) // coarsening
+    value, spread = coordinates(common, np.exp(_LOG_STEP * coarsening * level))
     keys = np.floor(value / (_STEP * coarsening * spread)) * 4096 + level % 4096
     order: Any = slice(None) if is_plain else np.argsort(keys)
     keys = keys[order]

@@ -20,6 +20,7 @@ from jaxeb.kernels.staging.progress import terminal
 from jaxeb.kernels.staging.tracing import Numbers, is_traced
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
+from jaxeb.samples.placement import odds_factor
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.samples.weights import in_effective_units
@@ -115,7 +116,8 @@ def summarize_for(
             if is_estimated(given) != is_estimated(first):
                 require_one_family(first.plain(), given.plain())
             chunk = moderated(given, variances)
-            plain.add(chunk.replace(covariates=None), advance)
+            is_placed = odds_factor(chunk) is not None
+            plain.add(chunk if is_placed else chunk.replace(covariates=None), advance)
             if population is not None and standardised is not None:
                 standardised.add(population.standardised(chunk), lambda _: None)
     summary = plain.summary(variances, nearby)

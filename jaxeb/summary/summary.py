@@ -141,7 +141,8 @@ class Summary(eqx.Module):
         if self.template.whole_noise:
             noise = np.maximum(noise, z)
         rows = self.template.replace(z=z, noise=noise, counts=tally.counts[stratum, cell])
-        return with_df(rows, first_df(tally.moments[3:])) if len(tally.moments) > 3 else rows
+        has_laws = len(tally.moments) > 3 and layout.shifts is None
+        return with_df(rows, first_df(tally.moments[3:])) if has_laws else rows
 
     def __add__(self, other: "Summary") -> "Summary":
         if not isinstance(other, Summary):
@@ -202,7 +203,7 @@ def _cells(summary: Summary, priors: PriorClass) -> Cells:
     cuts, default_cuts = summary.cuts, summary.default_cuts
     if template.whole_noise and not summary.equal_noise and layout.bins.size == 0:
         # A rate near 1 falls among a level's numbers of trials, where no grouping is accurate.
-        errors = levels.errors(jnp.append(cuts, _HIGH_RATE)).sum(0)
+        errors = levels.noise_errors(jnp.append(cuts, _HIGH_RATE)).sum(0)
         accurate = errors[:-1] <= jnp.maximum(errors[-1], 0.1 / jnp.sqrt(summary.n))
         cuts = default_cuts = keep(cuts, accurate | ~layout.by_rate)
     counts, own, unseen = regroup(tally.counts, layout.cuts, cuts), tally.clusters, None

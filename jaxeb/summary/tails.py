@@ -27,7 +27,8 @@ class Tails(NamedTuple):
 
 def summary_tails(summary: Summary) -> Tails | None:
     """From a summary's own observed rows, if they are known and stand for every unit."""
-    rows, n = summary.observed, concrete(summary.n)
+    # A shifted row stands for those with its estimate of τ, whose z may be in any cell.
+    rows, n = None if summary.layout.shifts else summary.observed, concrete(summary.n)
     if rows is None or n is None or is_traced(rows) or not np.isclose(np.sum(rows.counts), n):
         return None
     return tail_rows(take_rows(rows, rows.counts > 0), summary)

@@ -7,7 +7,9 @@ import numpy as np
 
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.samples import Sample
+from jaxeb.samples.placement import odds_factor
 from jaxeb.summary.layout import GROUPS, SLOTS, STRATA, Layout
+from jaxeb.summary.shifts import shift_terms, shifted_rate
 from jaxeb.summary.t_laws import law_terms
 
 
@@ -22,7 +24,7 @@ class Tally(NamedTuple):
     """Units by stratum and fine cell, and what is known of the noise in each level.
 
     `moments` holds the sums of 1, x and x² over a level's units, where x is the log of the noise,
-    or the noise itself if that is whole; then those of any `law_terms`.
+    or the noise itself if that is whole; then those of any `law_terms` or `shift_terms`.
     A level with no rows has `lowest > highest`.
     With equal noise there is one stratum and one level. `reach` holds the largest −z and the
     largest z, on the scale of the cuts.
@@ -47,8 +49,14 @@ def tally(layout: Layout, rows: Sample) -> Tally:
     level = xp.searchsorted(layout.noise_edges, noise)
     x = noise if rows.whole_noise else xp.log(noise)
     values = z * xp.asarray(layout.rescale)[level]
-    reach = xp.stack([-values.min(), values.max()])
     terms = law_terms(rows)
+    if layout.shifts is not None:
+        x, shifts = (xp.broadcast_to(each, z.shape) for each in (x, xp.log(odds_factor(rows))))
+        noise, level = x, layout.shifts.level(layout.noise_edges, x, shifts)
+        centres = xp.asarray(layout.shifts.centres)[level]
+        values = shifted_rate(values, -centres * layout.by_rate)
+        terms = shift_terms(layout.noise_edges, level, noise, shifts - centres)
+    reach = xp.stack([-values.min(), values.max()])
 
     def by_cluster(place: Numbers, strata: int) -> ClusterTally:
         slot = xp.broadcast_to(layout.slots(xp.asarray(rows.clusters)), z.shape)

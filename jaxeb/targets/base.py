@@ -154,6 +154,8 @@ class Target(eqx.Module):
         at = getattr(self, "at", None)
         if at is None or not (self.moves_with_mu and isinstance(at.covariates, Placement)):
             return self
+        if at.whole_noise:  # No mean follows a change in the odds.
+            return self
         return eqx.tree_at(lambda target: target.at, self, on_common_scale(at))
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Self:
@@ -271,10 +273,11 @@ class _OverUnits(LinearTarget):
 
     target: Target
     groups: tuple[tuple[Numbers, Numbers], ...]
+    on_odds: bool = eqx.field(static=True)
 
     def __init__(self, target: Target, population: Population):
         pairs = zip(population.shifts[:, None], population.scales[:, None], strict=True)
-        self.target = target
+        self.target, self.on_odds = target, population.dependence.link == "logit"
         self.groups = tuple((shift.reshape(()), scale.reshape(())) for shift, scale in pairs)
 
     @property
@@ -286,7 +289,7 @@ class _OverUnits(LinearTarget):
 
     def _values(self, priors: PriorClass) -> Values:
         def of_group(group: Array) -> Values:
-            return self.target._terms(MovedPriors(priors, *group)).values
+            return self.target._terms(MovedPriors(priors, group[0], group[1], self.on_odds)).values
 
         return jax.lax.map(of_group, jnp.array(self.groups)[..., 0]).mean(0)
 

@@ -6,9 +6,11 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import jaxeb as eb
+from jaxeb.samples.placement import Placement
+from jaxeb.summary.summarize import summarize_for
 
 METHOD = eb.FLocalization()
 RNG = np.random.default_rng(0)
@@ -95,6 +97,55 @@ def test_a_rate_that_falls_with_exposure():
     truth = (3 + at.z) / (3 * np.sqrt(at.noise) + at.noise)
     ci = eb.confint(eb.PosteriorMean(at), data, method=METHOD)
     assert covers(ci, truth) and ci.lower[0] > ci.upper[2]
+
+
+@pytest.mark.parametrize("trials", [(3, 4), (90, 96), (20_000, 30_000)])
+def test_cells_of_shifted_successes_are_within_their_bound(trials):
+    rng = np.random.default_rng(1)
+    trials, shifts = rng.integers(*trials, 300), rng.normal(0, 0.5, 300)
+    z = rng.binomial(trials, special.expit(shifts + rng.normal(size=300)))
+    data = eb.BinomialSample(z, trials, covariates=Placement(0 * shifts, np.exp(shifts)))
+    # A layout from a few rows has wide levels, so that the bound has work to do.
+    first = summarize_for(jax.tree.map(lambda a: a[:12], data), None, independent=True)
+    summary, tau = eb.summarize(data, like=first), np.array([0, 0.02, 0.3, 0.5, 0.9, 1])
+    cells, layout = summary.cells(eb.DiscretePriors(tau)), summary.layout
+    level = layout.shifts.level(layout.noise_edges, trials, shifts)[:, None]
+    cuts = np.minimum(cells.cuts, 1e9)
+    moved = special.expit(special.logit(cuts.clip(0, 1)) + layout.shifts.centres[level])
+    limits = np.where(cuts < 1, moved, cuts) / layout.rescale[level] if layout.by_rate else cuts
+    limits, own = np.floor(limits + 0 * level), np.eye(16)[layout.stratum[level[:, 0]]]
+    assert_allclose(cells.counts.cumsum(1)[:, :-1], own.T @ (z[:, None] <= limits))
+    mu = special.expit(special.logit(tau) + shifts[:, None, None])
+    exact = np.tensordot(own.T, stats.binom.cdf(limits[..., None], trials[:, None, None], mu), 1)
+    error = abs(cells.probabilities.cumsum(1)[:, :-1] - exact / 300).max(2)
+    assert np.all(error <= cells.cut_errors + 1e-7) and cells.cut_errors.sum(0).max() < 0.01 + (
+        trials[0] > 100
+    )
+
+
+def test_odds_that_move_with_a_covariate(tmp_path):
+    rng = np.random.default_rng(2)
+    x, tau = rng.uniform(-1, 1, 4000), stats.norm.ppf((np.arange(400) + 0.5) / 400, -1, 0.5)
+    z = rng.binomial(20, special.expit(1.5 * x + rng.choice(tau, 4000)))
+    data = eb.BinomialSample(z, 20, covariates={"x": x})
+    parts = [
+        eb.BinomialSample(z[s], 20, covariates={"x": x[s]})
+        for s in np.split(np.arange(4000), [3000])
+    ]
+    first = eb.summarize(parts[0])
+    eb.save(tmp_path / "a.jaxeb", first + eb.summarize(parts[1], like=first))
+    found = eb.prepare(eb.load(tmp_path / "a.jaxeb"), method=METHOD)
+
+    at = eb.BinomialSample([2, 5, 5, 14], 20, covariates={"x": [-0.8, -0.8, 0.8, 0.8]})
+    mu = special.expit(1.5 * at.covariates.columns[0][:, None] + tau)
+    truth = np.average(mu, 1, stats.binom.pmf(at.z[:, None], 20, mu))
+    ci = found.confint(eb.PosteriorMean(at))
+    assert covers(ci, truth) and np.all(ci.upper - ci.lower < 0.2)
+    assert_allclose(ci.estimate, truth, atol=0.02)
+    fit, everyone = eb.npmle(data), special.expit(1.5 * x[:, None] + tau)
+    known = np.log(stats.binom.pmf(z[:, None], 20, everyone).mean(1)).sum()
+    assert abs(fit.log_likelihood - known) < 10
+    assert_allclose(eb.PriorExpectation(lambda mu: mu)(fit.prior), z.mean() / 20, atol=0.002)
 
 
 def test_the_npmle_of_the_class_has_the_likelihood_of_z():
