@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 
 from jaxeb.core.checks import require_x64, warn
 from jaxeb.dependence.population import Population
+from jaxeb.dependence.rows import pooled
 from jaxeb.families.moderation import is_estimated, moderated
 from jaxeb.families.variances import VariancePrior, fit_variances
 from jaxeb.kernels.derivatives import refuse_derivative
@@ -29,7 +30,7 @@ from jaxeb.summary.cuts import as_bins, on_scale, require_cuts
 from jaxeb.summary.dependent import DependentSummary
 from jaxeb.summary.layout import Layout, plan_layout
 from jaxeb.summary.observed import observed_rows
-from jaxeb.summary.passes import guide_rows, placed, tallies
+from jaxeb.summary.passes import SUBSAMPLE, guide_rows, placed, tallies
 from jaxeb.summary.summary import Summary, require_one_family
 from jaxeb.summary.t_laws import template_of
 from jaxeb.summary.tally import Tally, add
@@ -94,6 +95,7 @@ def summarize_for(
     in_memory = isinstance(data, Sample | Sequence)
     may_depend = in_memory or first.noise.ndim > 0 or first.covariates is not None
     may_depend &= priors is None and not independent
+    held: list[Sample] = []
     if like is None and (may_depend or is_estimated(first)):
         held = _held(chunks, in_memory)
         if is_estimated(first):
@@ -109,6 +111,9 @@ def summarize_for(
     standardised = None
     if population is not None and population.varies:
         standardised = _Pass(getattr(like, "standardised", None), extra, mesh)
+        if first.whole_noise and len(held) > 1 and (rows := pooled(held, SUBSAMPLE, False)[0]):
+            # Levels of the shift must span every chunk, and the chunks may come sorted.
+            standardised.layout = plan_layout(population.standardised(rows), True, extra)
     warn_of_misreading(first, is_whole)
 
     with _progress(math.prod(first.shape) if isinstance(data, Sample) else None) as advance:

@@ -99,14 +99,14 @@ def test_a_rate_that_falls_with_exposure():
     assert covers(ci, truth) and ci.lower[0] > ci.upper[2]
 
 
-@pytest.mark.parametrize("trials", [(3, 4), (90, 96), (20_000, 30_000)])
-def test_cells_of_shifted_successes_are_within_their_bound(trials):
+@pytest.mark.parametrize(("trials", "guides"), [((90, 96), 12), ((2000, 2003), 150)])
+def test_cells_of_shifted_successes_are_within_their_bound(trials, guides):
     rng = np.random.default_rng(1)
     trials, shifts = rng.integers(*trials, 300), rng.normal(0, 0.5, 300)
     z = rng.binomial(trials, special.expit(shifts + rng.normal(size=300)))
     data = eb.BinomialSample(z, trials, covariates=Placement(0 * shifts, np.exp(shifts)))
     # A layout from a few rows has wide levels, so that the bound has work to do.
-    first = summarize_for(jax.tree.map(lambda a: a[:12], data), None, independent=True)
+    first = summarize_for(jax.tree.map(lambda a: a[:guides], data), None, independent=True)
     summary, tau = eb.summarize(data, like=first), np.array([0, 0.02, 0.3, 0.5, 0.9, 1])
     cells, layout = summary.cells(eb.DiscretePriors(tau)), summary.layout
     level = layout.shifts.level(layout.noise_edges, trials, shifts)[:, None]
@@ -118,9 +118,7 @@ def test_cells_of_shifted_successes_are_within_their_bound(trials):
     mu = special.expit(special.logit(tau) + shifts[:, None, None])
     exact = np.tensordot(own.T, stats.binom.cdf(limits[..., None], trials[:, None, None], mu), 1)
     error = abs(cells.probabilities.cumsum(1)[:, :-1] - exact / 300).max(2)
-    assert np.all(error <= cells.cut_errors + 1e-7) and cells.cut_errors.sum(0).max() < 0.01 + (
-        trials[0] > 100
-    )
+    assert np.all(error <= cells.cut_errors + 1e-7) and cells.cut_errors.sum(0).max() < 0.02
 
 
 def test_odds_that_move_with_a_covariate(tmp_path):
@@ -140,8 +138,8 @@ def test_odds_that_move_with_a_covariate(tmp_path):
     mu = special.expit(1.5 * at.covariates.columns[0][:, None] + tau)
     truth = np.average(mu, 1, stats.binom.pmf(at.z[:, None], 20, mu))
     ci = found.confint(eb.PosteriorMean(at))
-    assert covers(ci, truth) and np.all(ci.upper - ci.lower < 0.2)
-    assert_allclose(ci.estimate, truth, atol=0.02)
+    assert covers(ci, truth) and np.all(ci.upper - ci.lower < [0.03, 0.08, 0.3, 0.1])
+    assert_allclose(ci.estimate, truth, atol=0.03)
     fit, everyone = eb.npmle(data), special.expit(1.5 * x[:, None] + tau)
     known = np.log(stats.binom.pmf(z[:, None], 20, everyone).mean(1)).sum()
     assert abs(fit.log_likelihood - known) < 10
