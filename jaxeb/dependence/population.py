@@ -1,7 +1,7 @@
 """The default class when the prior may depend on the noise and on covariates."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -110,7 +110,7 @@ class Wrapped(PriorClass):
     """A class that leaves all but its own additions to another."""
 
     priors: PriorClass
-    has_density: ClassVar[bool] = False
+    has_density = False
 
     @property
     def size(self) -> int:

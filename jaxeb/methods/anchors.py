@@ -95,12 +95,12 @@ class Anchors(NamedTuple):
         alike = jnp.searchsorted(self.keys, noise_class(at.noise) * (size + 1) + place)
         index = jnp.clip(jnp.stack([place, alike])[:, None] + _NEIGHBOURS, 0, size - 1)
         index = jnp.append(index[0], self.by_noise[index[1]])
-        rows = jax.tree.map(lambda leaf: leaf[index], self.rows)
+        rows: CountedRows = jax.tree.map(lambda leaf: leaf[index], self.rows)
         some = on_common_scale(rows)
         places = jnp.stack(jnp.broadcast_arrays(raw_estimate(some), estimate), axis=1)
         peak, here = likelihood_at(some).log_density(jnp.clip(places, *some.parameter_range)).T
         cost = jnp.sqrt(2 * jnp.abs(peak - here)) + _REACH * jnp.abs(jnp.log(at.noise / some.noise))
-        best = jnp.where(some.counts > 0, jnp.nan_to_num(cost, nan=1e308), jnp.inf).argmin()
+        best = jnp.where(rows.counts > 0, jnp.nan_to_num(cost, nan=1e308), jnp.inf).argmin()
         return jax.lax.stop_gradient(jax.tree.map(lambda a: a[best], rows))
 
     def _row(self, unit: Sample, points: Stretches) -> tuple[Array, Bool[Array, " points"]]:

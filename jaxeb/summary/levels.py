@@ -111,7 +111,7 @@ class Levels(NamedTuple):
         if not self.template.discrete:
             return jnp.broadcast_to(points, (rescale.size, points.size))
         if self.shifted is not None:
-            points = shifted_rate(points, self.shifted.cut_shifts[:, None])
+            points = jnp.asarray(shifted_rate(points, self.shifted.cut_shifts[:, None]))
         guess = jnp.floor(points / rescale)
         return guess + ((guess + 1) * rescale <= points) - (guess * rescale > points)
 
@@ -121,11 +121,13 @@ def _tabulated_cdf(at: Sample, priors: PriorClass) -> Float[Array, "levels cuts 
     if type(at) is not BinomialSample or not isinstance(priors, DiscretePriors):
         return marginal_cdf(at, priors)
 
+    z, trials = jnp.asarray(at.z), jnp.asarray(at.noise)
+
     def summed() -> Array:
         p = priors.components().mean()[None]
-        return summed_cdf(at.z, at.noise, p, 1 - p, _MOST_TERMS)
+        return summed_cdf(z, trials, p, 1 - p, _MOST_TERMS)
 
-    few = summable(at.z, at.noise, _MOST_TERMS).all() & is_compatible(at, priors)
+    few = summable(z, trials, _MOST_TERMS).all() & is_compatible(at, priors)
     return jax.lax.cond(few, summed, lambda: marginal_cdf(at, priors))
 
 

@@ -67,7 +67,7 @@ def split_levels(
 
     def shift_at(step: float) -> Numbers:
         index = xp.searchsorted(length, (level - first + step) / parts[own] * length[-1])
-        return sum(ordered[xp.minimum(index + i, ordered.size - 1)] for i in (0, 1)) / 2
+        return ordered[xp.minimum(xp.stack([index, index + 1]), ordered.size - 1)].mean(0)
 
     keys = xp.where(level + 1 < ends[own], _key(first, shift_at(1.0)), level + 1.0)
     seen = _key(xp.searchsorted(tops[own], trials), shifts)
@@ -131,12 +131,12 @@ class ShiftNodes(NamedTuple):
         offsets = jnp.hstack([mean + jnp.where(two, middle + side * half, 0.0) for side in (-1, 1)])
         return cls(
             trials=jnp.stack(trial_ends(edges), axis=1),
-            shifts=centres[:, None] + offsets,
+            shifts=offsets + centres[:, None],
             share=jnp.hstack([share * lower, share * (1 - lower)]),
             needed=jnp.hstack([used, two]),
             second=variance,
             fourth=jnp.maximum(fourth - variance**2 - third**2 / safe, 0.0) / 24,
-            cut_shifts=centres * by_rate,
+            cut_shifts=jnp.where(by_rate, centres, 0.0),
         )
 
     def errors(self, thresholds: Float[Array, "levels cuts"]) -> Float[Array, "levels cuts"]:

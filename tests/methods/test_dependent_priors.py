@@ -138,7 +138,7 @@ def test_odds_that_move_with_a_covariate(tmp_path):
     mu = special.expit(1.5 * at.covariates.columns[0][:, None] + tau)
     truth = np.average(mu, 1, stats.binom.pmf(at.z[:, None], 20, mu))
     ci = found.confint(eb.PosteriorMean(at))
-    assert covers(ci, truth) and np.all(ci.upper - ci.lower < [0.03, 0.08, 0.3, 0.1])
+    assert covers(ci, truth) and np.all(ci.upper - ci.lower < np.array([0.03, 0.08, 0.3, 0.1]))
     assert_allclose(ci.estimate, truth, atol=0.03)
     fit, everyone = eb.npmle(data), special.expit(1.5 * x[:, None] + tau)
     known = np.log(stats.binom.pmf(z[:, None], 20, everyone).mean(1)).sum()
