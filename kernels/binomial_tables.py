@@ -78,7 +78,8 @@ def _information(z: Counts, trials: Trials) -> Counts:
 
 
 def _log(p: Array, q: Array) -> Array:
-    return jnp.where(q < 0.5, jnp.log1p(-jnp.minimum(q, 0.5)), jnp.log(p + _TINY))
+    positive = p + jnp.where(p == 0, _TINY, 0.0)
+    return jnp.where(q < 0.5, jnp.log1p(-jnp.minimum(q, 0.5)), jnp.log(positive))
 
 
 def _sums(trials: Trials, log_p: Chances, log_q: Chances, terms: int) -> Array:
