@@ -61,7 +61,7 @@ class Anchors(NamedTuple):
             xp.asarray(rows.counts) > 0, raw_estimate(on_common_scale(rows)), np.inf
         )
         order = xp.argsort(estimates)
-        rows, estimates = jax.tree.map(lambda leaf: leaf[order], (rows, estimates))
+        rows, estimates = jax.tree.map(lambda leaf: xp.asarray(leaf)[order], (rows, estimates))
         keys = noise_class(on_common_scale(rows).noise) * (size + 1) + np.arange(size)
         keys = xp.where(estimates < np.inf, keys, np.inf)
         by_noise, threshold = xp.argsort(keys), namespace(n, alpha).log(n / alpha)
