@@ -19,6 +19,7 @@ from jaxeb.cli.source import Source, describe, is_missing
 from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
 from jaxeb.core.display import flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
+from jaxeb.plots.dependence import dependence_panels
 from jaxeb.results import ConfidenceInterval
 
 Columns = dict[str, np.ndarray]
@@ -209,6 +210,7 @@ def intervals(
             [
                 functools.partial(eb.plot_prior, fit),
                 functools.partial(eb.plot_marginal, analyses[0]),
+                *(dependence_panels(data, fit.prior) if record is None else []),
             ],
         )
 

@@ -11,10 +11,9 @@ from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe
 from jaxeb.cli.specs import parse_priors
 from jaxeb.core.display import format_table
-from jaxeb.dependence import DependentPrior
+from jaxeb.dependence.prior import dependence_of
 from jaxeb.methods.base import as_level
-
-_MOST_PANELS = 3
+from jaxeb.plots.dependence import dependence_panels
 
 
 def shrink(
@@ -68,8 +67,8 @@ def shrink(
     if load is not None:
         saved.refuse_beside_load(priors=priors)
         prior, source = saved.load_prior(load, source)
-        if isinstance(prior, DependentPrior) and not covariate:
-            source = source._replace(covariates=prior.dependence.names)
+        if not covariate and (dependence := dependence_of(prior)):
+            source = source._replace(covariates=dependence.names)
     with working("Reading"):
         data, table, columns = source.read()
     check_outputs(file, out, rows=data.shape[0])
@@ -86,12 +85,11 @@ def shrink(
     if out is not None:
         save_table(out, result.columns(), table)
     if plot is not None:
-        variables = result.dependence.variables()[:_MOST_PANELS] if result.dependence else []
         save_picture(
             plot,
             [
                 functools.partial(eb.plot_prior, result.prior),
                 functools.partial(eb.plot_shrinkage, data, result),
-                *(functools.partial(eb.plot_dependence, data, result, x) for x in variables),
+                *dependence_panels(data, result.prior),
             ],
         )

@@ -3,17 +3,16 @@
 import math
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from scipy import special
 
 from jaxeb.core.checks import warn
 from jaxeb.dependence import regression
+from jaxeb.dependence.assembly import assembled
 from jaxeb.dependence.likelihood import Regression, quantiles
 from jaxeb.dependence.links import link_of, observations, pooled_link
 from jaxeb.dependence.model import Dependence, design_of
-from jaxeb.dependence.penalties import Groups, groups_of
-from jaxeb.dependence.regression import Expansion, Penalised
+from jaxeb.dependence.penalties import groups_of
+from jaxeb.dependence.regression import Penalised
 from jaxeb.dependence.rows import Rows, pooled, thinned
 from jaxeb.dependence.terms import Curve, Factor, covariate_term, noise_curve
 from jaxeb.kernels.staging.threads import one_blas_thread
@@ -23,7 +22,6 @@ from jaxeb.samples.rows import take_rows
 # The search starts on a sample of few rows, and ends on many.
 _FEW_ROWS, _MOST_ROWS = 1 << 13, 1 << 17
 _MOST_ENTRIES = 1 << 22
-_DRAWS = 10
 # Noise that varies by less than this factor is equal.
 _ALIKE = 1.01
 
@@ -76,7 +74,7 @@ def fitted(chunks: list[Sample], extended: bool) -> Fitted | None:
                 "given as a PoissonSample or a BinomialSample."
             )
             found = _of_rows(rows, inflation, extended, False)
-    return found and Fitted(found, rows, inflation)
+    return None if found is None else Fitted(found, rows, inflation)
 
 
 def noise_varies(chunks: list[Sample]) -> bool:
@@ -138,21 +136,25 @@ def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Depe
     has_scale = extended or not rows.discrete
     sds = spread * has_scale / 5, spread, 1.0 * has_scale, 1.5 * keep_null
     groups = groups_of(terms, sds, varies)
+    model = likelihood(few, more, keep_null)
+    units = model.counts.sum()
     if extended:
         # τ's fitted prior already holds the spread of any effect that is left out. A second helping
         # would blur its zeros, so only the noise's effect on a scale, or on counts, stays open.
         always = np.zeros((3, columns + 1), bool)
         always[int(keep_null), 1] = True
         groups = groups._replace(always=always.ravel())
-    model = likelihood(few, more, keep_null)
-    units = model.counts.sum()
     size = 3 if units < 300 else 5 if units < 3000 or rows.discrete else 7
     estimate = regression.split(simple, estimate, around.scores, size, keep_null)
     estimate, around = regression.refined(model, estimate, groups, 6)
     if few.shape != rows.shape:
         model = likelihood(rows, 1.0, keep_null)
         estimate, around = regression.refined(model, estimate, groups, 3, steps=8)
-    return _centred(model, estimate, around, groups, names, terms)
+    if extended:
+        # A false effect brings false signs, and the more so in a small sample.
+        needed = groups.to_enter + 1.5 + 10 / math.sqrt(units)
+        estimate, around = regression.unless_needless(model, estimate, around, groups, needed)
+    return assembled(model, estimate, around, groups, names, terms)
 
 
 def _noise_follows_z(model: Regression, estimate: Penalised, columns: int) -> bool:
@@ -170,49 +172,3 @@ def _noise_follows_z(model: Regression, estimate: Penalised, columns: int) -> bo
         for x in (residuals, without)
     )
     return bool(np.any((left < 0.95 * np.exp(-3.5 * np.sqrt(2 / units))) & (before > 1.2 * left)))
-
-
-def _centred(
-    model: Regression,
-    estimate: Penalised,
-    around: Expansion,
-    groups: Groups,
-    names: tuple[str, ...],
-    terms: list[Curve | Factor],
-) -> Dependence:
-    """With the constants that make errors in the coefficients orthogonal to those in τ's law."""
-    design, p = model.design, len(model.design)
-    weights = around.weights / np.maximum(around.weights.max(1, keepdims=True), 1e-300) + 1e-30
-    coefficients = estimate.x[: model.size].reshape(3, p).copy()
-    _, scale, odds = model.predictors(estimate.x)
-    centres = weights @ design.T / weights.sum(1, keepdims=True)
-    pivot = model.pivot + coefficients[0] @ centres[0]
-    coefficients[0, 0] += model.pivot
-    coefficients[1, 0] -= coefficients[1] @ centres[1]
-    share = 0.0
-    if model.null is not None:
-        share = np.clip(np.average(special.expit(odds), weights=model.counts), 1e-9, 1 - 1e-9)
-        coefficients[2, 0] = (estimate.x[-1] - special.logit(share)) * coefficients[2].any()
-
-    covariance = regression.covariance(model, estimate, around, groups)[: 2 * p, : 2 * p]
-    # A label or a gap that no row had could have any of the effects that its covariate has.
-    ends = np.cumsum([1, *(len(term.kinds()) for term in terms)])
-    for term, start, stop in zip(terms[1:], ends[1:], ends[2:], strict=False):
-        unseen = [
-            j for j in range(stop - 1 - isinstance(term, Factor), stop) if not design[j].any()
-        ]
-        for row, effect in enumerate(coefficients[:2, start:stop] @ design[start:stop]):
-            places = np.array(unseen, int) + row * p
-            covariance[places, places] = np.cov(effect, aweights=model.counts, ddof=0)
-    kept = np.flatnonzero(covariance.diagonal() > 0)
-    sds = np.sqrt(covariance.diagonal()[kept])
-    sizes, axes = np.linalg.eigh(covariance[kept][:, kept] / sds / sds[:, None])
-    root = np.zeros((_DRAWS * max(1, math.ceil(kept.size / _DRAWS)), 2 * p))
-    root[: kept.size, kept] = (axes * np.sqrt(np.maximum(sizes, 0))).T[::-1] * sds
-    root = np.stack(np.split(root, 2, axis=1))
-    root[1, :, 0] -= root[1] @ centres[1]
-    # Moving τ moves each row by its scale.
-    scale = scale * np.exp(coefficients[1, 0])
-    pivot_root = root[0] @ (design @ (weights[0] * scale)) / (weights[0] @ scale**2)
-    arrays = jax.tree.map(np.asarray, (coefficients, pivot, share, root, pivot_root))
-    return Dependence(str(model.link), model.rows.noise_name, names, tuple(terms), *arrays)

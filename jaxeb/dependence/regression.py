@@ -15,6 +15,8 @@ _LAST_SLOPE, _LAST_GAIN = 0.15, 0.5
 _SD_OF_LOG_WIDTH, _SD_OF_LOG_WEIGHT = 2.0, 3.0
 # This share of the information is kept, so that a difference of two stays positive definite.
 _ROUNDING = 1e-9
+# A Wald statistic that needs no second look.
+_BEYOND_DOUBT = 500.0
 
 
 class Penalised(NamedTuple):
@@ -91,6 +93,28 @@ def refined(
         estimate = _climbed(model, estimate, free, root, around.scores, steps)
         around = _expansion(model, estimate.x)
     return estimate, around
+
+
+def unless_needless(
+    model: Regression, estimate: Penalised, around: Expansion, groups: Groups, needed: float
+) -> tuple[Penalised, Expansion]:
+    """The estimate, if its effects gain `needed` in log marginal likelihood; else one without.
+
+    Groups are chosen by a quadratic approximation, which overrates those that data hardly bound.
+    """
+    used = np.flatnonzero(estimate.variances[: model.size])
+    sds, x = np.sqrt(estimate.variances[used]), estimate.x[used]
+    information = _profile(model, estimate, around)[0][used][:, used]
+    if not 0 < x @ information @ x < _BEYOND_DOUBT:
+        return estimate, around
+    is_law = np.arange(estimate.x.size) >= model.size
+    start = Penalised(estimate.x * is_law, estimate.means, estimate.variances * is_law)
+    plain, beside = refined(model, start, groups._replace(largest=0 * groups.largest), 2)
+    volume = np.linalg.slogdet(sds * information * sds[:, None] + np.eye(used.size))[1]
+    gain = (
+        model.counts @ (around.scores.logs - beside.scores.logs) - (volume + x @ (x / sds**2)) / 2
+    )
+    return (estimate, around) if gain > needed else (plain, beside)
 
 
 def covariance(model: Regression, estimate: Penalised, around: Expansion, groups: Groups) -> Matrix:

@@ -1,27 +1,33 @@
 """How the prior changes with the noise or with a covariate."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxeb.dependence import DependentPrior
+from jaxeb.dependence.prior import dependence_of
 from jaxeb.dependence.rows import Rows, flat_rows
+from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.mixture.fit import Fit
 from jaxeb.plots.style import Axes, canvas, colour, finish, tint
+from jaxeb.priors import Prior
 from jaxeb.samples import Sample
 from jaxeb.samples.covariates import Covariates
 from jaxeb.samples.rows import take_rows, usable_rows
 from jaxeb.shrinkage import Shrinkage
 
-_MOST_DOTS, _PLACES, _MOST_LABELS = 20_000, 60, 30
+_MOST_DOTS, _PLACES, _MOST_LABELS, _MOST_PANELS = 20_000, 60, 30, 3
 _LEVELS = (np.arange(100) + 0.5) / 100
 
 
 def plot_dependence(
     data: Sample,
-    result: Shrinkage | DependentPrior,
+    result: Shrinkage | Fit | Prior,
     along: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -31,9 +37,12 @@ def plot_dependence(
     median or their commonest label.
     """
     prior = getattr(result, "prior", result)
-    if not isinstance(prior, DependentPrior):
+    if not isinstance(prior, Prior):
+        raise ValueError(f"result must come from shrink or npmle; got {type(result).__name__}.")
+    if (dependence := dependence_of(prior)) is None:
         raise ValueError("This prior is the same for all units, so there is no dependence to plot.")
-    dependence, rows = prior.dependence, flat_rows(usable_rows(data)[0] or data)
+    known_noise = moderated(data, variances_for(data, prior))
+    rows = flat_rows(usable_rows(known_noise)[0] or known_noise)
     dependence(take_rows(rows, slice(1)))
     variables = _variables(rows, dependence.names)
     along = along or next(iter(dependence.variables()), dependence.noise_name)
@@ -80,6 +89,13 @@ def plot_dependence(
     return finish(ax, "How the prior varies", along, f"μ, and {estimate} as dots", note)
 
 
+def dependence_panels(data: Sample, prior: Prior) -> list[Callable[[Axes], Axes]]:
+    """A plot along each of the first few variables that have an effect."""
+    dependence = dependence_of(prior)
+    variables = dependence.variables()[:_MOST_PANELS] if dependence else []
+    return [functools.partial(plot_dependence, data, prior, along) for along in variables]
+
+
 def _variables(rows: Rows, names: tuple[str, ...]) -> dict[str, tuple[np.ndarray, Any]]:
     """The values and any labels of the noise, and then of these covariates."""
     held = rows.covariates
@@ -95,10 +111,16 @@ def _typical(x: np.ndarray, labels: tuple[str, ...] | None) -> float:
     return float(np.median(known) if labels is None else np.bincount(known.astype(int)).argmax())
 
 
-def _bands(prior: DependentPrior, at: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _bands(prior: Any, at: Sample) -> tuple[np.ndarray, ...]:
     """Each unit's prior mean and 5% and 95% points, from even quantiles of its components."""
     from scipy import special
 
+    if not isinstance(prior, DependentPrior):
+        # The NPMLE's components are points, or all but that.
+        points, weights = np.asarray(prior.priors.components().mean()), np.asarray(prior.weights)
+        ends = np.quantile(points, [0.05, 0.95], weights=weights, method="inverted_cdf")
+        shift, scale = prior.priors.population.placed(at).covariates.columns
+        return tuple(shift + scale * x for x in (np.average(points, weights=weights), *ends))
     weights, means, (a, b) = jax.device_get(_own_laws(prior, prior.dependence.moves(at)))
     a, b, weights = a[..., None], b[..., None], weights / weights.sum(1, keepdims=True)
     draws = {

@@ -7,12 +7,13 @@ from jax.scipy.special import logsumexp
 from jaxeb.dependence.model import Moves
 from jaxeb.families import BinomialSample, PoissonSample
 from jaxeb.kernels.spike_slabs import Scores
+from jaxeb.kernels.staging.blocks import in_batches
 from jaxeb.models.base import pair_of
 from jaxeb.models.likelihood import observation_of
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.gamma import Gamma
 from jaxeb.samples import Sample
-from jaxeb.shrinkage.mixture import Mixture, coordinate_of, in_blocks
+from jaxeb.shrinkage.mixture import Mixture, coordinate_of
 
 PAIRS = ((PoissonSample, Gamma), (BinomialSample, Beta))
 
@@ -25,11 +26,11 @@ def scores(
     prior: Mixture, rows: Sample, moves: Moves | None, tail: float, threshold: float
 ) -> Scores:
     """Summaries of each posterior, for a multiple of 32 rows. They ignore any selection."""
-    return in_blocks(
-        lambda block: _of_block(prior.of_rows(block[1]), block[0], tail, threshold),
-        (rows, moves),
-        _BLOCK,
-    )
+
+    def of_block(rows: Sample, moves: Moves | None) -> Scores:
+        return _of_block(prior.of_rows(moves), rows, tail, threshold)
+
+    return in_batches(of_block, (rows, moves), _BLOCK)
 
 
 def _of_block(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Scores:

@@ -1,4 +1,4 @@
-"""What the fast scorers share: the form of prior that they take, and work in blocks of rows."""
+"""What the fast scorers share: the form of prior that they take, and its coordinate."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.prior import moved
-from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
+from jaxeb.kernels.spike_slabs import SpikeSlabs
 from jaxeb.priors import Prior
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.combined import symmetrised
@@ -78,9 +78,3 @@ def coordinate_of(laws: Any) -> Coordinate:
             lambda t: jax.nn.log_sigmoid(t) + jax.nn.log_sigmoid(-t),
         )
     return Coordinate(jnp.asarray, jnp.asarray, jnp.zeros_like)
-
-
-def in_blocks(score: Callable[[Any], Scores], rows: PyTree, size: int) -> Scores:
-    """`score` of `size` rows at a time, which stay in the cache and wait only for each other."""
-    blocks = jax.tree.map(lambda leaf: leaf.reshape(-1, size), rows)
-    return jax.tree.map(jnp.ravel, jax.lax.map(score, blocks))

@@ -11,12 +11,13 @@ from scipy import special
 
 from jaxeb.kernels.quadrature import bisect, gauss_legendre
 from jaxeb.kernels.spike_slabs import Scores
+from jaxeb.kernels.staging.blocks import in_batches
 from jaxeb.models.likelihood import observation_of
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.gamma import Gamma
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import Sample
-from jaxeb.shrinkage.mixture import Mixture, coordinate_of, in_blocks
+from jaxeb.shrinkage.mixture import Mixture, coordinate_of
 
 _NODES, _BLOCK, _CUT_STEP = 8, 16, 64
 _SCORES = np.arange(-8.0, 9.0, 2.0)[:, None]
@@ -58,7 +59,7 @@ def scores(
 ) -> Scores:
     """Summaries of each posterior, for a multiple of 16 rows. They ignore any selection."""
     cuts = jnp.append(cuts, jnp.array([0.0, -threshold, threshold]))
-    return in_blocks(lambda block: _of_block(prior, cuts, block, tail, threshold), rows, _BLOCK)
+    return in_batches(lambda block: _of_block(prior, cuts, block, tail, threshold), (rows,), _BLOCK)
 
 
 def _of_block(prior: Mixture, cuts: Array, rows: Sample, tail: float, threshold: float) -> Scores:

@@ -10,39 +10,29 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from scipy.special import logsumexp
 
 from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.fit import fitted
-from jaxeb.dependence.model import Moves
-from jaxeb.dependence.prior import moved, standardised
+from jaxeb.dependence.prior import standardised
 from jaxeb.dependence.rows import Rows, condensed, flat_rows, thinned
 from jaxeb.kernels.dirichlet import dirichlet_weights
-from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.threads import one_blas_thread
-from jaxeb.models import log_marginal, log_selection
-from jaxeb.models.base import pair_of
-from jaxeb.models.likelihood import observation_of
-from jaxeb.models.selection import log_seen
 from jaxeb.priors import (
     NormalLocationMixtures,
     NormalScaleMixtures,
     Prior,
-    PriorClass,
     UniformMixtures,
 )
 from jaxeb.samples import Sample
-from jaxeb.shrinkage import student
 from jaxeb.shrinkage.components import Components, Vector, components
 from jaxeb.shrinkage.merging import groupings, merged, with_moments
 from jaxeb.shrinkage.selected import over_noise, selected_weights
+from jaxeb.shrinkage.table import tabulate
 
 _MOST_ROWS = 1 << 14
-# Likelihoods are computed in blocks of rows and components, so that one shape serves all data.
-_ROWS, _COLUMNS = 256, 48
 _SIZES, _MANY_ROWS = (8, 12, 24, 48, 96), 100_000
 # A component that is seen this much less often than another is left out.
 _UNSEEN = 1e-12
@@ -73,18 +63,13 @@ def _plain_rows(data: Sample) -> Sample:
 
 def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence | None) -> Prior:
     """The prior of τ, from rows that stand for the data."""
-    family: Sample | None = _plain_rows(data)
-    if data.selection() is not None:
-        family = (
-            None if data.selection_varies() else data.template.replace(noise=data.common_noise())
-        )
     moves = None if dependence is None else dependence.moves(rows)
     # A sample of the rows is less sure of the prior than all of them.
     rows = _plain_rows(rows).replace(counts=rows.counts / inflation)
     with one_blas_thread():
         parts = components(standardised(rows, moves))
         priors = parts.as_class(parts.centres, parts.widths)
-        logs, seen, means, variances = _table(family, rows, moves, priors)
+        logs, seen, means, variances = tabulate(data, rows, moves, priors)
         if not (possible := np.isfinite(logs.max(1))).all():
             raise ValueError(
                 f"z = {rows.z[~possible][0]:g} has no finite likelihood under the default prior's "
@@ -97,9 +82,9 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
             unshifted = moves._replace(shift=np.zeros(rows.shape))
             spike_alone = jax.tree.map(lambda leaf: leaf[:1], priors)
             odds = moves.null_odds
-            logs[:, 0] = _table(family, rows, unshifted, spike_alone)[0][:, 0] + np.log(odds)
+            logs[:, 0] = tabulate(data, rows, unshifted, spike_alone).logs[:, 0] + np.log(odds)
         law, own_fit = None, None
-        if family is None:
+        if data.selection_varies():
             own_fit = functools.partial(selected_weights, logs - parts.roughness, rows.counts, seen)
             law = rows.counts / (seen @ own_fit(parts.imagined))
         logs, seen = over_noise(logs, seen, law)
@@ -113,7 +98,7 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
         for groups in groupings(*shapes, (*_sizes(data, rows), weights.size)):
             shares, centres, spreads = merged(*moments, groups)
             slabs = with_moments(priors, centres, spreads)
-            own_logs, own_seen, *_ = _table(family, rows, moves, slabs)
+            own_logs, own_seen, *_ = tabulate(data, rows, moves, slabs)
             own_logs, own_seen = over_noise(own_logs, own_seen, law)
             found = _log_density(
                 np.hstack([logs[:, : spike.size], own_logs]),
@@ -180,51 +165,3 @@ def _assembled(spike: np.ndarray, slabs: Any, weights: Vector, folded: bool) -> 
         boxes = isinstance(slabs, UniformMixtures)
         slabs = (UniformMixtures(0.0, 0.0) if boxes else NormalScaleMixtures(0.0)) | slabs
     return slabs.with_weights(np.append(spike, weights))
-
-
-def _table(
-    family: Sample | None, rows: Rows, moves: Moves | None, priors: PriorClass
-) -> list[np.ndarray]:
-    """The rows' log likelihoods; and each component's chance to be seen, mean and variance.
-
-    With no `family` that all the rows share, each row has its own chances.
-    """
-    if not rows.discrete:
-        rows, moves = standardised(rows, moves), None
-    reach = max(np.abs(leaf).max() for leaf in jax.tree.leaves(priors))
-    noises = student.node_count(rows, reach)
-    blocks = [
-        jax.tree.map(lambda leaf, index=index: leaf[index], (rows.replace(counts=None), moves))
-        for index in _blocks(rows.shape[0], _ROWS)
-    ]
-    columns = []
-    for index in _blocks(priors.size, _COLUMNS):
-        some = jax.tree.map(lambda leaf, index=index: leaf[index], priors)
-        logs, *moments = zip(*(_block(b, m, some, reach, noises) for b, m in blocks), strict=True)
-        if family is None:
-            selection: Any = np.vstack([log_seen(b, some) for b, _ in blocks])[: rows.shape[0]]
-        else:
-            selection = log_selection(family, some)
-        seen = np.ones(_COLUMNS) if selection is None else np.exp(selection)
-        columns.append([np.vstack(logs)[: rows.shape[0]], seen, *(each[0] for each in moments)])
-    return [np.hstack(each)[..., : priors.size] for each in zip(*columns, strict=True)]
-
-
-def _blocks(count: int, size: int) -> np.ndarray:
-    """Indices, with the last repeated to fill a block."""
-    return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
-
-
-@functools.partial(quick_jit, heavy=lambda *_: True, static=("noises",))
-def _block(
-    rows: Rows, moves: Moves | None, priors: PriorClass, reach: float, noises: int | None
-) -> tuple[Array, ...]:
-    laws: Any = priors.components()
-    if moves is not None:
-        own = moved(laws, Moves(moves.shift[:, None], moves.scale[:, None], *np.zeros(4)))
-        logs = pair_of(observation_of(rows), own).log_marginal()
-    elif noises is None:
-        logs = log_marginal(rows, priors)
-    else:
-        logs = jnp.log(student.likelihoods(rows, laws.location, laws.scale, reach, noises))
-    return logs, laws.mean(), laws.variance()

@@ -15,10 +15,12 @@ from jaxeb import targets
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.population import DependentPriors
+from jaxeb.dependence.prior import dependence_of
 from jaxeb.dependence.rows import flat_rows
 from jaxeb.families import CustomSample, FoldedNormalSample, NormalSample, ScaledChiSquaredSample
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.spike_slabs import Scores
+from jaxeb.kernels.staging.blocks import in_batches
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.progress import track
 from jaxeb.kernels.staging.threads import in_parallel
@@ -32,7 +34,7 @@ from jaxeb.samples import Sample
 from jaxeb.samples.placement import Placement
 from jaxeb.samples.rows import take_rows
 from jaxeb.shrinkage import conjugate, panels, student
-from jaxeb.shrinkage.mixture import Mixture, as_mixture, in_blocks
+from jaxeb.shrinkage.mixture import Mixture, as_mixture
 
 _BLOCK = 32
 # Only the fastest kernel, on very many rows, repays compiling a second shape.
@@ -47,12 +49,12 @@ def score_rows(
     """The fields of `Scores` for every row, and the log-likelihood of those that have one."""
     require_compatible(data, prior.priors)
     data = jax.tree.map(np.asarray, data).replace(clusters=None)
-    if isinstance(prior, DependentPrior):
-        prior.dependence.warn_of_novelty(data)
-    elif isinstance(prior.priors, DependentPriors):
+    if (dependence := dependence_of(prior)) is not None:
+        dependence.warn_of_novelty(data)
+    if isinstance(prior.priors, DependentPriors):
         data = prior.priors.population.placed(data)
         prior = prior.priors.common().with_weights(prior.weights)
-    else:
+    elif dependence is None:
         data = data.replace(covariates=None)
     if not data.discrete:
         return _in_chunks(data, prior, tail, threshold)
@@ -143,11 +145,12 @@ def _scorer(data: Sample, prior: Prior, threshold: float) -> functools.partial[S
 def _by_kernel(
     prior: Mixture, rows: Sample, moves: Moves | None, tail: float, threshold: float
 ) -> Scores:
-    def of_block(block: tuple[Any, Moves | None]) -> Scores:
-        rows, own = block[0], prior.of_rows(block[1]).spike_slabs()
+    def of_block(rows: Any, moves: Moves | None) -> Scores:
+        own = prior.of_rows(moves).spike_slabs()
         return spike_slabs.scores(own, rows.z, rows.noise, tail, threshold)
 
-    return in_blocks(of_block, (rows, moves), _BLOCK)
+    # Few rows at a time stay in the cache, and wait only for each other.
+    return in_batches(of_block, (rows, moves), _BLOCK)
 
 
 _by_panels = _optimised(panels.scores)

@@ -1,7 +1,7 @@
 """One row of posterior summaries for each row of data."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -14,6 +14,7 @@ from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.fit import noise_varies
 from jaxeb.dependence.links import link_of
 from jaxeb.dependence.population import DependentPriors
+from jaxeb.dependence.prior import dependence_of
 from jaxeb.families.moderation import moderated, variances_for, with_variances
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.tracing import is_traced
@@ -73,14 +74,14 @@ class Shrinkage(eqx.Module):
     @property
     def dependence(self) -> Dependence | None:
         """How the prior varies with the noise and the covariates, if it was free to."""
-        return self.prior.dependence if isinstance(self.prior, DependentPrior) else None
+        return dependence_of(self.prior)
 
     def describe(self) -> str:
         dependence = f"  dependence      {self.dependence.describe()}\n" if self.dependence else ""
         return (
             f"Posteriors of {self.posterior_mean.size:,} rows, with {100 * self.level:.10g}% "
             f"credible intervals and P(|μ| > {self.threshold:g})\n"
-            f"  class           {self.prior.priors.describe()}\n"
+            f"  class           {self.prior.priors.common().describe()}\n"
             f"{dependence}"
             f"  log-likelihood  {self.log_likelihood:.4f}"
         )
@@ -120,23 +121,22 @@ def shrink(
     variances = variances_for(data, getattr(priors, "prior", priors))
     given, data = data, moderated(data, variances)
     is_one = isinstance(priors, PriorClass) and not isinstance(priors, DependentPriors)
-    named = priors if isinstance(priors, PriorClass) else None
-    if priors is None or (named is not None and _is_all_priors(named, data)):
+    if isinstance(priors, Fit | Prior):
+        prior = priors.prior if isinstance(priors, Fit) else priors
+    elif priors is None or _is_all_priors(priors, data):
         rows, missing = usable_rows(data)
         if rows is None:
             raise ValueError(NO_USABLE_ROWS)
         warn_of_misreading(given)
         warn_of_missing(missing, math.prod(data.shape))
-        priors = default_prior(in_effective_units(rows), independent=is_one)
+        prior = default_prior(in_effective_units(rows), independent=is_one)
         del rows
-    elif not isinstance(priors, Fit | Prior):
-        priors = npmle(given.replace(covariates=None), priors)
-    prior = priors.prior if isinstance(priors, Fit) else priors
-    fitted_to = prior.dependence.names if isinstance(prior, DependentPrior) else ()
-    if data.covariates is not None and not fitted_to:
+    else:
+        prior = npmle(given.replace(covariates=None), priors).prior
+    if data.covariates is not None and not getattr(dependence_of(prior), "names", ()):
         warn("This prior does not depend on covariates, so they are not used. The default does.")
-    if named is not None and is_one:
-        _check_one_prior(data, named)
+    if is_one:
+        _check_one_prior(data, priors)
 
     scores, log_likelihood = score_rows(data, prior, (1 - level) / 2, threshold)
     scored = ~np.isnan(scores["mean"]) | np.isnan(data.z) | np.isnan(data.noise)
@@ -158,14 +158,14 @@ def shrink(
     )
 
 
-def _is_all_priors(priors: PriorClass, data: Sample) -> bool:
-    everything = priors.continuum()
+def _is_all_priors(priors: Any, data: Sample) -> bool:
+    everything = priors.continuum() if isinstance(priors, PriorClass) else None
     return (
         everything is not None and (everything.lowest, everything.highest) == data.parameter_range
     )
 
 
-def _check_one_prior(data: Sample, priors: PriorClass) -> None:
+def _check_one_prior(data: Sample, priors: Any) -> None:
     """Warn where one prior in the class cannot serve all the units."""
     rows = usable_rows(data.replace(covariates=None))[0]
     if rows is not None and link_of(rows) and noise_varies([rows]):

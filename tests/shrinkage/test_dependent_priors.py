@@ -126,3 +126,24 @@ def test_the_plot_follows_the_prior(screen):
     assert ax.patches[1].get_height() > 2 * ax.patches[0].get_height()
     with pytest.raises(ValueError, match="along must be one of 'se', 'x', 'group'"):
         eb.plot_dependence(data, found, "y")
+
+
+def test_one_prior_is_had_by_asking(screen):
+    data = take_rows(screen[0], slice(300)).replace(noise=1.0)
+    with pytest.warns(UserWarning, match="does not depend on covariates"):
+        found = eb.shrink(data, eb.default_priors(data, independent=True))
+    assert found.dependence is None
+    assert_allclose(found.to_frame(), eb.shrink(data.replace(covariates=None)).to_frame())
+
+
+def test_the_npmle_of_the_default_class_scores_each_row_under_its_own_prior(screen):
+    data = take_rows(screen[0], slice(300))
+    data = data.replace(z=data.z + 3 * data.covariates.columns[0])
+    fit = eb.npmle(data, eb.default_priors(data))
+    found, (shift, scale) = eb.shrink(data, fit), fit.prior.priors.population.dependence(data)
+    mu = shift[:, None] + scale[:, None] * np.asarray(fit.prior.priors.components().mean())
+    masses = stats.norm.pdf(data.z[:, None], mu, data.se[:, None]) * np.asarray(fit.prior.weights)
+    assert_allclose(found.posterior_mean, np.average(mu, 1, masses), atol=1e-8)
+    assert found.log_likelihood == pytest.approx(np.log(masses.sum(1)).sum())
+    x, mean = eb.plot_dependence(data, fit, "x", Figure().subplots()).lines[0].get_data()
+    assert np.polyfit(x, mean, 1)[0] == pytest.approx(3, abs=0.4)
