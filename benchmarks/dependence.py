@@ -143,7 +143,7 @@ def study(case: Case, n: int, runs: int) -> Figures:
     return Figures(1 + regret / risk, 1 + pooled_regret / risk, coverage / runs, false_signs)
 
 
-def main(runs: str = "20", part: str = "") -> None:
+def main(runs: str = "12", part: str = "") -> None:
     jax.config.update("jax_enable_x64", True)
     print(
         "| τ: dependence | squared error | with one prior | coverage by quarter | false signs, % |"

@@ -73,7 +73,7 @@ def airway() -> None:
         print(f"airway, ashr with alpha = {alpha}: {r.ash_held_out(z, se, held, alpha).round(1)}")
 
 
-def neighbourhoods(splits: int = 200) -> None:
+def neighbourhoods(splits: int = 100) -> None:
     """Zones are ranked by z + se·ε/3, and the top third is judged by the independent z − 3 se·ε."""
     zones = _table("neighbourhoods.csv").dropna()
     z, se, x = zones[["theta25", "se25", "stayer25"]].to_numpy().T
