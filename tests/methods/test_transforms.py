@@ -27,7 +27,8 @@ def moved(method, by, tol=1e-7):
     """The analysis, with its counts, noise, class and level each moved by an entry of `by`."""
     data = eb.NormalSample(VALUES, 1 + by[0], counts=COUNTS + by[1] * DIRECTION)
     priors = eb.NormalLocationMixtures(SUPPORT * (1 + by[2]), scale=0.3 + by[3])
-    return eb.prepare(data, priors, METHODS[method], level=0.95 + by[4] / 10, tol=tol, rank=12)
+    level = (0.95 if method == "floc" else 0.94) + by[4] / 10
+    return eb.prepare(data, priors, METHODS[method], level=level, tol=tol, rank=12)
 
 
 def central_differences(function, count, step=1e-4):

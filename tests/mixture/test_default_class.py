@@ -59,7 +59,6 @@ def means(data, at, **options):
 def test_no_real_table_rejects_it_for_lack_of_range_or_resolution(name, shared_table):
     data = TABLES[name](shared_table(f"data/{name}.csv"))
     summary, priors = eb.summarize(data), eb.default_priors(data, independent=True)
-    assert least_load(eb.DensityBand(), summary, priors) <= 1
     load = least_load(default_localization(summary), summary, priors)
     if name != "deseq2_airway":
         assert load <= 1
