@@ -147,7 +147,11 @@ def intervals(
     if file is not None:
         data, table, columns = source.read()
     else:
-        data = built_in.data() if record is None else saved.typical_rows(record)
+        data = (
+            built_in.data()
+            if record is None
+            else saved.typical_rows(record.summary, saved.covariate_names(record.priors))
+        )
     check_outputs(file, out, rows=data.shape[0] * per_row)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
     smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())

@@ -16,6 +16,7 @@ from jaxeb.samples import Sample
 from jaxeb.samples.registry import COMMANDS
 from jaxeb.storage import archive
 from jaxeb.storage.records import AnalysisRecord
+from jaxeb.summary import Summary
 from jaxeb.targets import PosteriorTarget, Target
 from jaxeb.targets.arguments import raw_estimate
 
@@ -90,9 +91,9 @@ def covariate_names(priors: PriorClass) -> tuple[str, ...]:
     return priors.population.dependence.names if isinstance(priors, DependentPriors) else ()
 
 
-def typical_rows(record: AnalysisRecord) -> Sample:
+def typical_rows(summary: Summary, covariates: tuple[str, ...] = ()) -> Sample:
     """Rows that stand for the saved data, from which to choose default points."""
-    summary, unknown = record.summary, dict.fromkeys(covariate_names(record.priors), np.nan)
+    unknown = dict.fromkeys(covariates, np.nan)
     rows, noise = summary.as_sample().replace(covariates=unknown or None), summary.common_noise()
     rows = rows if np.isnan(noise) else rows.replace(noise=noise)
     if summary.variances is None or not isinstance(rows, StudentSample):

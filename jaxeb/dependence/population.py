@@ -134,6 +134,11 @@ class DependentPriors(Wrapped):
 
     population: Population
 
+    @property
+    def support(self) -> Numbers:
+        """The points of τ's grid."""
+        return self.continuum().support
+
     def common(self) -> PriorClass:
         return self.priors
 

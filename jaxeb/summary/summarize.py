@@ -102,8 +102,9 @@ def summarize_for(
             variances, nearby = fit_variances([*filter(is_estimated, held)], for_intervals=True)
             chunks = _like_the_first(held, chunks)
         for chunk in held:
-            if type(chunk) is not type(first):
-                require_one_family(first, chunk)
+            if type(chunk.plain()) is not type(first.plain()):
+                require_one_family(first.plain(), chunk.plain())
+        may_depend &= all(type(chunk) is type(first) for chunk in held)
         population = Population.of(moderated(held, variances)) if may_depend else population
         chunks = itertools.chain(held, chunks)
     extra = _NO_BINS if bins is None else on_scale(bins, first.discrete)

@@ -22,10 +22,9 @@ from jaxeb.priors import AllPriors, Prior, PriorClass
 from jaxeb.priors.base import ROUNDING
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
-from jaxeb.targets import PosteriorMean, Target
 from jaxeb.targets.arguments import column, probability, raw_estimate
-from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares, under_each_in_turn
-from jaxeb.targets.posterior import PosteriorProbability
+from jaxeb.targets.base import PosteriorTarget, Ranges, Target, points, shares, under_each_in_turn
+from jaxeb.targets.posterior import PosteriorMean, PosteriorProbability
 from jaxeb.targets.probing import NARROWEST, Open, Pairs, Probe, Rows, probe, without_derivative
 from jaxeb.targets.variance import mean_and_variance
 

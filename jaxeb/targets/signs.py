@@ -10,8 +10,7 @@ from jaxeb.kernels.ranges import Range
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Values
 from jaxeb.samples import Sample
-from jaxeb.targets import Target
-from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares
+from jaxeb.targets.base import PosteriorTarget, Ranges, Target, points, shares
 from jaxeb.targets.posterior import PosteriorProbability
 
 _TINY = float(np.finfo(float).tiny)

@@ -17,9 +17,8 @@ from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
-from jaxeb.targets import Target
 from jaxeb.targets.arguments import column
-from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares, under_each_in_turn
+from jaxeb.targets.base import PosteriorTarget, Ranges, Target, points, shares, under_each_in_turn
 from jaxeb.targets.posterior import PosteriorMean
 from jaxeb.targets.probing import (
     NARROWEST,

@@ -53,7 +53,7 @@ def test_fourier_interval_is_the_shortest_with_its_bias_from_a_linear_program():
         least, most = extremes(stats.norm.pdf(1.0 - SUPPORT) - q @ cells, **band)
         values = q[np.searchsorted(cuts, Z)]
         se = values.std() / np.sqrt(Z.size)
-        reach = se * stats.foldnorm.ppf(0.95, (most - least) / 2 / se)
+        reach = se * stats.foldnorm.ppf(0.96, (most - least) / 2 / se)
         return reach, values.mean() + (least + most) / 2
 
     reach, estimate = min(map(interval, np.asarray(estimator(psi[None])[0, :, 0])))

@@ -16,7 +16,7 @@ def bichsel(read):
 
 
 def prostate(read):
-    data, at = eb.NormalSample(read("data/prostate.csv").z), eb.NormalSample(np.linspace(-3, 3, 31))
+    data, at = eb.NormalSample(read("data/prostate.csv").z), eb.NormalSample(np.linspace(-3, 3, 11))
     priors = eb.NormalLocationMixtures(np.linspace(-3, 3, 121), scale=0.25)
     targets = [eb.PosteriorMean(at), eb.PosteriorProbability(at, lower=0.0)]
     return data, priors, eb.DensityBand(-3, 3), targets

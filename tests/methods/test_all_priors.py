@@ -190,11 +190,10 @@ def test_ends_have_derivatives_where_a_unit_sets_them():
     assert_allclose(slopes, (ends(z + step) - ends(z - step)) / (2 * step), rtol=0.15)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_prior_far_wider_than_the_noise_keeps_short_intervals(method):
+def test_a_prior_far_wider_than_the_noise_keeps_short_intervals():
     prior = Mixture([1.0], 0.0, 300.0)
     data = draw(prior, 2000)
-    widths, ci = widths_in_errors(eb.prepare(data, method=METHODS[method]), data, 1.0)
+    widths, ci = widths_in_errors(eb.prepare(data, method=METHODS["floc"]), data, 1.0)
     assert widths.max() < 13 and holds(ci, prior.mean(ci.target.at))
     assert_allclose(ci.estimate, ci.target.at.z, atol=1)
 

@@ -260,3 +260,22 @@ def test_a_foreign_damaged_or_newer_file_is_named_as_such(tmp_path):
             eb.load(rewritten(path, fit | change))
     with pytest.raises(ValueError, match="takes no level"):
         eb.load(KEPT / "fit.jaxeb", level=0.9)
+
+
+def kinds_of_units():
+    shifted = Z + np.resize([0.0, 0.0, 0.0, 6.0], 120)
+    return eb.NormalSample(shifted, SE, covariates={"kind": np.resize(list("aaab"), 120)})
+
+
+def test_a_kept_analysis_with_covariates_still_moves_each_unit():
+    record, data = (
+        archive.read(KEPT.parent / "version_2" / "covariates.jaxeb").value,
+        kinds_of_units(),
+    )
+    assert same(record.method, eb.AMARI(eb.Multiscale(), simultaneous=True))
+    shift = record.priors.population.placed(data).covariates.columns[0]
+    assert_allclose(shift[3::4].mean() - shift[::4].mean(), 6, atol=0.5)
+    rows = record.priors.population.standardised(data)
+    assert record.summary.standardised.n == 120
+    observed = record.summary.standardised.observed
+    assert np.abs(observed.z[:, None] - rows.z).min(1).max() < 1e-9
