@@ -108,7 +108,7 @@ def claims():
 def test_the_kept_files_hold_every_type():
     paths = KEPT.parent.glob("version_*/*")
     text = "".join(gzip.decompress(path.read_bytes()).decode() for path in paths)
-    assert set(re.findall(r'"type":"(\w+)"', text)) == set(entries())
+    assert set(re.findall(r'"type":"(\w+)"', text)) == {*entries(), "tuple"}
 
 
 def test_a_kept_analysis_of_t_tests_is_over_all_priors():
@@ -279,3 +279,11 @@ def test_a_kept_analysis_with_covariates_still_moves_each_unit():
     assert record.summary.standardised.n == 120
     observed = record.summary.standardised.observed
     assert np.abs(observed.z[:, None] - rows.z).min(1).max() < 1e-9
+
+
+def test_a_kept_dependent_prior_still_scores_each_kind_of_unit():
+    prior = eb.load(KEPT.parent / "version_2" / "dependent_prior.jaxeb")
+    vague = eb.NormalSample(0.0, 2.0, covariates={"kind": ["a", "b"]})
+    shift, _ = prior.dependence(vague)
+    assert_allclose(np.diff(shift), 6, atol=0.5)
+    assert np.diff(eb.PosteriorMean(vague)(prior)) > 2
