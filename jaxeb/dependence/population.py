@@ -134,6 +134,9 @@ class DependentPriors(Wrapped):
 
     population: Population
 
+    def __init__(self, priors: PriorClass, population: Population):
+        self.priors, self.population = priors, population
+
     @property
     def support(self) -> Numbers:
         """The points of τ's grid."""
@@ -163,6 +166,9 @@ class MovedPriors(Wrapped):
     shift: Array
     scale: Array
     on_odds: bool = eqx.field(static=True)
+
+    def __init__(self, priors: PriorClass, shift: Array, scale: Array, on_odds: bool):
+        self.priors, self.shift, self.scale, self.on_odds = priors, shift, scale, on_odds
 
     def components(self) -> Distribution:
         laws = self.priors.components()

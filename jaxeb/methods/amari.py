@@ -147,7 +147,7 @@ class AMARI(CertifiedMethod):
         step = rank_step(model.priors) * (1 + (model.priors.size > SIZES[1]))
 
         tol = concrete(settings.tol)
-        negligible = np.clip(np.sqrt(0.0 if tol is None else tol), 1e-3, _INFORMATIVE)
+        negligible = float(np.clip(np.sqrt(0.0 if tol is None else tol), 1e-3, _INFORMATIVE))
 
         def fold(design: Cells, read: Cells, weights: Array) -> tuple[Fold, Array, Array]:
             """The pilot of the units in `design`, and an estimator for the units in `read`."""

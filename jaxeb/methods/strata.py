@@ -18,7 +18,12 @@ _NOISIEST = 2.5
 def informative(model: MixtureModel) -> MixtureModel:
     """Without the noisiest strata, which would fill a band's tails and often have the wrong se."""
     summary = model.summary
-    if summary is None or summary.equal_noise or not summary.template.additive_noise:
+    if (
+        model.cells is None
+        or summary is None
+        or summary.equal_noise
+        or not summary.template.additive_noise
+    ):
         return model
     return model.with_cells(
         _trimmed(model.cells, summary.tally.moments[:2], summary.layout.stratum)

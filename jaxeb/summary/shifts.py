@@ -37,7 +37,7 @@ class ShiftLevels(NamedTuple):
 
 def _key(first: Numbers, shifts: Numbers) -> Numbers:
     """Between the number of the first level of some trials and the next, in order of shift."""
-    return first + 0.5 + shifts / (2 + 2 * abs(shifts))
+    return first + 0.5 + shifts / (2 + 2 * namespace(shifts).abs(shifts))
 
 
 def shifted_rate(rate: Numbers, shifts: Numbers) -> Numbers:

@@ -283,7 +283,7 @@ def test_a_kept_analysis_with_covariates_still_moves_each_unit():
 
 def test_a_kept_dependent_prior_still_scores_each_kind_of_unit():
     prior = eb.load(KEPT.parent / "version_2" / "dependent_prior.jaxeb")
-    vague = eb.NormalSample(0.0, 2.0, covariates={"kind": ["a", "b"]})
+    vague = eb.NormalSample([0.0, 6.0], 2.0, covariates={"kind": ["a", "b"]})
     shift, _ = prior.dependence(vague)
     assert_allclose(np.diff(shift), 6, atol=0.5)
-    assert np.diff(eb.PosteriorMean(vague)(prior)) > 2
+    assert_allclose(eb.PosteriorMean(vague)(prior), [0, 6], atol=0.5)
