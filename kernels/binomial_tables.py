@@ -88,4 +88,4 @@ def _sums(trials: Trials, log_p: Chances, log_q: Chances, terms: int) -> Array:
     log_ways = jnp.log(jnp.maximum(trials - k, 1) / (k + 1)) @ before[:-1].T
     rest = jnp.maximum(trials - k, 0)[..., None]
     logs = log_ways[..., None] + k[:, None] * log_p[:, None] + rest * log_q[:, None]
-    return before @ jnp.where((k <= trials)[..., None], jnp.exp(logs), 0.0)
+    return jnp.asarray(before) @ jnp.where((k <= trials)[..., None], jnp.exp(logs), 0.0)
