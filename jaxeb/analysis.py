@@ -41,7 +41,7 @@ from jaxeb.summary import Summary
 from jaxeb.summary.dependent import suited
 from jaxeb.summary.summarize import summarize_for
 from jaxeb.summary.summary import require_grid_size
-from jaxeb.targets import Target
+from jaxeb.targets import PosteriorMean, Target
 
 Data = Sample | Iterable[Sample] | Summary | MixtureModel
 Found = TypeVar("Found")
@@ -177,6 +177,12 @@ class Analysis(eqx.Module):
                 each = margins.scheffe_quantile(self.level, population.freedom)
             own = population.errors(moderated(given.at, self.summary.variances))
             parts += [each * self._over(margins.by_dependence, (rows, own), [*rows.sweep()])]
+            if (
+                isinstance(rows, PosteriorMean)
+                and not engine.simultaneous
+                and all(engine.settings.ends)
+            ):
+                parts[-1] = margins.in_quadrature(found, parts[-1])
         if not parts:
             return found
         return margins.widened(found, parts, margins.reach(given, engine.anchors))

@@ -90,6 +90,17 @@ def scheffe_quantile(level: Numbers, freedom: Numbers) -> Numbers:
     return freedom**0.5 * (1 - spread + normal_quantile(level, 1) * spread**0.5) ** 1.5
 
 
+def in_quadrature(found: Ends, margin: Numbers) -> Numbers:
+    """What an independent error adds to an interval whose bias is not much above its error.
+
+    Its half-width is then nearly the normal quantile times √(bias² + variance).
+    """
+    xp = namespace(found.ends, margin)
+    ends = xp.where(xp.isfinite(found.ends).all(1, keepdims=True), found.ends, 0.0)
+    half = (ends[:, 1] - ends[:, 0]) / 2
+    return xp.sqrt(half**2 + margin**2 + 1e-300) - half
+
+
 def reach(targets: Any, anchors: Anchors | None) -> Any:
     """How far margins can matter. Whatever the fit, a unit's own z bounds its posterior mean."""
     at = targets.at
@@ -106,7 +117,7 @@ def reach(targets: Any, anchors: Anchors | None) -> Any:
 
 
 def widened(found: Ends, margins: list[Numbers], limits: Any) -> Ends:
-    """The margins are added, not their squares: a part of the interval's own is a bound on bias."""
+    """Each end, moved out by the sum of the margins as far as `limits`."""
     xp = namespace(found.ends, margins, limits)
     room = (xp.asarray(limits) - xp.where(xp.isinf(found.ends), 0, found.ends)) * SIGNS
     margin = sum(margin[:, None] for margin in margins)
