@@ -49,6 +49,10 @@ Found = TypeVar("Found")
 _UNUSED = (
     "The covariates are not used: only the default class of AMARI and F-localization has them."
 )
+_ONE_PLUG_IN = (
+    "The class lets the prior depend on the units, so it moves plug_in with them too. Fit that by "
+    "npmle(data, default_priors(data)), or use default_priors(data, independent=True)."
+)
 _ENDS = {"both": (True, True), "lower": (True, False), "upper": (False, True)}
 
 
@@ -276,8 +280,15 @@ def prepare(
         population = getattr(whole, "population", None) if method.is_certified else None
         if priors is None:
             priors = class_for(sample or whole, population)
-        else:
-            priors = suited(priors, whole) if method.is_certified else priors.common()
+        elif method.is_certified:
+            priors = suited(priors, whole)
+        elif isinstance(priors, DependentPriors):
+            # Its grid is for τ, and these methods need one for μ.
+            priors = priors.common() if is_traced(whole) else class_for(sample or whole, None)
+        plug_in = getattr(method, "plug_in", None)
+        is_moved = isinstance(priors, DependentPriors) and priors.population.varies
+        if is_moved and plug_in and not isinstance(plug_in.priors, DependentPriors):
+            warn(_ONE_PLUG_IN)
         if sample and sample.covariates is not None:
             sample = sample.replace(covariates=None)
             if not isinstance(priors, DependentPriors):

@@ -155,8 +155,11 @@ def sensitivity(
     summary = summarize_for(data, richest, all_bins(method), mesh=options.get("mesh"))
     if is_traced((target, summary, list(named.values()), method, key, level, options)):
         raise ValueError("sensitivity does not work under a transform: use vmap over confint.")
-    cells = {name: summary.cells(priors.common()) for name, priors in named.items()}
     widest = summary.cells(default_priors(summary, independent=True))
+    cells = {
+        name: widest if isinstance(priors, DependentPriors) else summary.cells(priors)
+        for name, priors in named.items()
+    }
     first, second, _ = halves(widest, key, summary)
     evidence = log_e_values([*cells.values()], widest, *map(_independent_counts, (first, second)))
 

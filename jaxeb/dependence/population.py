@@ -19,19 +19,20 @@ from jaxeb.samples import Sample
 from jaxeb.samples.placement import Placement, standardised
 from jaxeb.samples.rows import take_rows
 
-_GROUPS = 8
+_UNITS = 256
 _BLOCK = 1 << 16
 
 
 class Population(eqx.Module):
-    """A fitted dependence as μ = shift + scale · τ, and equal groups that stand for all units.
+    """A fitted dependence as μ = shift + scale · τ, and some units that stand for all.
 
     Counts have no shift, and for successes the scale multiplies the odds.
     """
 
     dependence: Dependence
-    shifts: Float[Numbers, " groups"]
-    scales: Float[Numbers, " groups"]
+    shifts: Float[Numbers, " units"]
+    scales: Float[Numbers, " units"]
+    shares: Float[Numbers, " units"]
 
     @classmethod
     def of(cls, chunks: list[Sample]) -> "Population | None":
@@ -41,19 +42,9 @@ class Population(eqx.Module):
             return None
         if (found := fitted(chunks, extended=False)) is None:
             return None
-        counts, own = found.rows.counts, _affine(found.dependence, found.rows)
-        outer = _group(own[0], counts, np.zeros(counts.size, int))
-        order = np.argsort(
-            own[1] if first.discrete else _group(own[1], counts, outer), kind="stable"
-        )
-        edges = np.linspace(0, counts.sum(), _GROUPS**2 + 1)
-
-        def means(values: np.ndarray) -> np.ndarray:
-            units, totals = (np.append(0, np.cumsum(x[order])) for x in (counts, counts * values))
-            return np.diff(np.interp(edges, units, totals)) / np.diff(edges)
-
-        scales = np.exp(means(np.log(own[1]))) if first.whole_noise else means(own[1])
-        return cls(found.dependence, means(own[0]), scales)
+        shifts, scales = _affine(found.dependence, found.rows)
+        rows, shares = _representatives(shifts, scales, found.rows.counts)
+        return cls(found.dependence, shifts[rows], scales[rows], shares)
 
     @property
     def varies(self) -> bool:
@@ -99,11 +90,24 @@ def _in_blocks(function: Any, sample: Sample) -> Any:
     return [np.concatenate(column).reshape(sample.shape) for column in zip(*parts, strict=True)]
 
 
-def _group(values: np.ndarray, counts: np.ndarray, outer: np.ndarray) -> np.ndarray:
-    """Within each outer group, groups of equal counts in the order of the values."""
-    order = np.lexsort((values, outer))
-    middles = np.cumsum(counts[order]) - counts[order] / 2
-    return (middles * _GROUPS * (outer.max() + 1) / counts.sum()).astype(int)[np.argsort(order)]
+def _representatives(
+    shifts: np.ndarray, scales: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A systematic sample of rows that favours the extreme ones, and the share of each."""
+
+    def ranks(values: np.ndarray) -> np.ndarray:
+        _, place = np.unique(values, return_inverse=True)
+        sizes = np.bincount(place, counts) / counts.sum()
+        return (np.cumsum(sizes) - sizes / 2)[place]
+
+    by_shift, by_scale = ranks(shifts), ranks(scales)
+    rarity = (0.5 - np.maximum(abs(by_shift - 0.5), abs(by_scale - 0.5))) ** -0.5
+    # Where both vary, the order snakes through the scales within bands of the shift.
+    band = np.floor(by_shift * np.sqrt(_UNITS))
+    order = np.lexsort((by_shift, by_scale * (-1) ** band, band))
+    totals = np.cumsum((counts * rarity)[order])
+    rows = order[np.searchsorted(totals, (np.arange(_UNITS) + 0.5) / _UNITS * totals[-1])]
+    return rows, 1 / rarity[rows] / np.sum(1 / rarity[rows])
 
 
 class Wrapped(PriorClass):

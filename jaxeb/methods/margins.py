@@ -105,14 +105,15 @@ def reach(targets: Any, anchors: Anchors | None) -> Any:
     """How far margins can matter. Whatever the fit, a unit's own z bounds its posterior mean."""
     at = targets.at
     if anchors is None or type(targets) is not PosteriorMean or isinstance(at, StudentSample):
-        return targets.limits
+        return at.parameter_range if targets.moves_with_mu else targets.limits
     threshold = anchors.log_threshold
     threshold = threshold if is_traced(threshold) else np.asarray(threshold)
     xp = namespace(at, threshold)
     errors = SIGNS * (xp.sqrt(2 * threshold) + 1)
     z, noise = at.z[:, None], at.noise[:, None]
     if at.discrete:
-        return xp.maximum(xp.sqrt(z + 0.5 + SIGNS / 2 + 1e-300) + errors / 2, 0) ** 2 / noise
+        roots = xp.maximum(xp.sqrt(z + 0.5 + SIGNS / 2 + 1e-300) + errors / 2, 0)
+        return xp.minimum(roots**2 / noise, at.parameter_range[1])
     return z + errors * noise
 
 

@@ -272,13 +272,14 @@ class _OverUnits(LinearTarget):
     """A feature of the prior, averaged over the units' own priors."""
 
     target: Target
-    groups: tuple[tuple[Numbers, Numbers], ...]
+    units: tuple[tuple[Numbers, ...], ...]
+    """Each one's shift, scale and share as separate numbers, since a target's arrays are rows."""
     on_odds: bool = eqx.field(static=True)
 
     def __init__(self, target: Target, population: Population):
-        pairs = zip(population.shifts[:, None], population.scales[:, None], strict=True)
         self.target, self.on_odds = target, population.dependence.link == "logit"
-        self.groups = tuple((shift.reshape(()), scale.reshape(())) for shift, scale in pairs)
+        columns = population.shifts, population.scales, population.shares
+        self.units = tuple(tuple(x.reshape(()) for x in column[:, None]) for column in columns)
 
     @property
     def label(self) -> str:
@@ -288,10 +289,11 @@ class _OverUnits(LinearTarget):
         return self.target.arguments()
 
     def _values(self, priors: PriorClass) -> Values:
-        def of_group(group: Array) -> Values:
-            return self.target._terms(MovedPriors(priors, group[0], group[1], self.on_odds)).values
+        def of_unit(unit: Array) -> Values:
+            return self.target._terms(MovedPriors(priors, unit[0], unit[1], self.on_odds)).values
 
-        return jax.lax.map(of_group, jnp.array(self.groups)[..., 0]).mean(0)
+        shifts, scales, shares = jnp.array(self.units)[..., 0]
+        return jnp.tensordot(shares, jax.lax.map(of_unit, jnp.stack([shifts, scales], 1)), 1)
 
 
 class PosteriorTarget(Target):

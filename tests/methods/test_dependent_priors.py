@@ -54,6 +54,14 @@ def test_a_feature_of_the_prior_is_averaged_over_the_units():
     assert covers(ci, stats.norm.sf(1, *prior(SE, X)).mean()) and ci.upper - ci.lower < 0.15
 
 
+def test_the_units_that_stand_for_all_reach_the_tails():
+    x = np.random.default_rng(1).normal(size=5000)
+    data = eb.NormalSample(np.random.default_rng(2).normal(2 * x, 0.7), 0.5, covariates={"x": x})
+    population, points = eb.default_priors(data).population, np.array([[0.0], [2], [4], [5.5]])
+    every = stats.norm.sf(points, population.placed(data).covariates.columns[0], 0.5).mean(1)
+    assert_allclose(stats.norm.sf(points, population.shifts, 0.5) @ population.shares, every, 0.1)
+
+
 def test_the_error_of_the_fit_widens_most_where_the_data_are_thinnest():
     at = eb.NormalSample(0.0, [0.6, 1.6], covariates={"x": [0.0, 1.0]})
     population = analysis().priors.population

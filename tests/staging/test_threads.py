@@ -16,7 +16,8 @@ from jaxeb.kernels.staging.threads import one_blas_thread, workers
 TWO_DEVICES = """
 import jax
 jax.config.update("jax_num_cpu_devices", 2)
-from jaxeb.kernels.staging.rows import eagerly, threads
+from jaxeb.kernels.staging import threads
+from jaxeb.kernels.staging.rows import eagerly
 from jaxeb.kernels.staging.compiling import quick_jit
 
 threads.cores = lambda: 2
