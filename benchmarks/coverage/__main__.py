@@ -20,6 +20,7 @@ def main(
     ] = 400,
     only: Annotated[str, typer.Option(help="A pattern in 'part: case: method'.")] = "",
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    published: Annotated[bool, typer.Option(help="Use the authors' sets and level.")] = False,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("coverage-study"),
 ) -> None:
     """Measure coverage and length on simulated data, and report on all results in the folder."""
@@ -35,7 +36,7 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     for name, case, method in track(jobs, len(jobs), "Simulating") if runs else []:
         path = out / (re.sub(r"\W+", "-", name) + ".csv")
-        measure(case, method, runs, seed).to_csv(path, index=False)
+        measure(case, method, runs, seed, published).to_csv(path, index=False)
     saved = [pd.read_csv(path) for path in sorted(out.glob("*.csv"))]
     if not saved:
         raise typer.BadParameter(f"{out} holds no results to report on.", param_hint="--runs")

@@ -314,7 +314,7 @@ def dependent() -> list[Case]:
         return Case("dependence", name, 5000, simulate, None, [question], {"AMARI": eb.AMARI()})
 
     table = [
-        ("None", 0, 0, 0, False),
+        ("Independent", 0, 0, 0, False),
         ("Mean on se, slight", 0.06, 0, 0, False),
         ("Mean on se, strong", 0.6, 0, 0, False),
         ("Scale on se, slight", 0, 0.1, 0, False),

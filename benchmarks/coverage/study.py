@@ -11,6 +11,8 @@ import pandas as pd
 import jaxeb as eb
 from benchmarks.coverage.cases import Case
 from jaxeb.methods import Method
+from jaxeb.priors import PriorClass
+from jaxeb.samples import Sample
 from jaxeb.statuses import RejectedError
 
 LEVEL = 0.95
@@ -26,7 +28,18 @@ def _rejections_pass() -> Iterator[None]:
         yield
 
 
-def _one_run(case: Case, method: Method, rng: np.random.Generator) -> np.ndarray:
+def _as_published(sample: Sample, priors: PriorClass | None, method: Method) -> tuple:
+    """The class, method and level that the authors would take in place of the defaults."""
+    priors = priors or eb.default_priors(sample, independent=True)
+    band = eb.ChiSquared() if sample.discrete else eb.DensityBand()
+    if isinstance(method, eb.AMARI) and not method.simultaneous:
+        return priors, eb.AMARI(band), LEVEL - 0.01
+    if isinstance(method, eb.FLocalization) and not method.localization and sample.clusters is None:
+        method = eb.FLocalization(band if sample.discrete else eb.DKW())
+    return priors, method, LEVEL
+
+
+def _one_run(case: Case, method: Method, rng: np.random.Generator, published: bool) -> np.ndarray:
     """Lower ends, upper ends, statuses and true values, by question and z."""
     found = np.full((4, len(case.questions), len(case.questions[0].z)), np.nan)
     found[2] = eb.Status.EMPTY
@@ -36,7 +49,10 @@ def _one_run(case: Case, method: Method, rng: np.random.Generator) -> np.ndarray
     asked = [question.ask(sample) for question in case.questions]
     found[3] = [truth for _, truth in asked]
     with _rejections_pass():
-        analysis = eb.prepare(sample, case.priors, method, level=LEVEL, tol=_TOL, rank=rank)
+        priors, level = case.priors, LEVEL
+        if published:
+            priors, method, level = _as_published(sample, priors, method)
+        analysis = eb.prepare(sample, priors, method, level=level, tol=_TOL, rank=rank)
         for index, (target, _) in enumerate(asked):
             with _rejections_pass():
                 interval = analysis.confint(target)
@@ -44,14 +60,16 @@ def _one_run(case: Case, method: Method, rng: np.random.Generator) -> np.ndarray
     return found
 
 
-def measure(case: Case, method: str, runs: int, seed: int = 0) -> pd.DataFrame:
+def measure(
+    case: Case, method: str, runs: int, seed: int = 0, published: bool = False
+) -> pd.DataFrame:
     """A row for each target and z. An empty interval is a miss. Only finite ones have a length.
 
     `together` is the share of runs in which all of the case's intervals held at once. Every method
     sees the same data sets.
     """
     rngs = np.random.default_rng([seed, zlib.crc32(case.name.encode())]).spawn(runs)
-    found = [_one_run(case, case.methods[method], rng) for rng in rngs]
+    found = [_one_run(case, case.methods[method], rng, published) for rng in rngs]
     lower, upper, status, truth = np.stack(found, 1)
     held = (lower <= truth + _ROUNDING) & (truth - _ROUNDING <= upper)
     length = upper - lower
