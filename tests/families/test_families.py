@@ -125,11 +125,9 @@ def normal(*z, se=1.0):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (eb.SelectedSample(normal(2, 3, se=[1, 2]), 2), "needs one se for all units"),
-        ([eb.SelectedSample(normal(2, 3, se=se), 2) for se in (1, 2)], "needs one se for all"),
         ([eb.SelectedSample(normal(2, 3), lower) for lower in (1, 2)], "different settings"),
         (eb.SelectedSample(normal(2, 3), [1, 2]), "one lower end of the selection"),
-        (eb.SelectedSample(eb.StudentSample([1, 2], 1, [3, 4]), 0), "one df for all units"),
+        (eb.SelectedSample(eb.StudentSample([1, 2], 1, [3, 4]), 0), "one se, df and range"),
         (eb.CensoredSample(normal(0, 1, 2), [0, 0.5, 1.5], [1, 2, 3]), "ranges overlap"),
         ([normal(0, 1, 2), eb.CensoredSample(normal(0), upper=2)], "passes over a cut"),
         (eb.CustomSample(X, laplace.logpdf, np.exp(X)), "curvature="),

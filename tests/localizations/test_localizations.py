@@ -9,6 +9,7 @@ from jaxeb.kernels.sets import Band
 from jaxeb.localizations import DKW, ChiSquared, DensityBand, Multiscale, default_localization
 from jaxeb.priors import DiscretePriors, NormalLocationMixtures
 from jaxeb.summary import summarize
+from jaxeb.summary.summarize import summarize_for
 
 MU, WEIGHTS = np.array([0.05, 0.4, 0.9]), np.array([0.6, 0.3, 0.1])
 PRIORS = DiscretePriors(MU)
@@ -60,7 +61,9 @@ def simulate(family, rng, n):
 )
 def test_each_set_holds_the_true_prior_at_its_level(family, n):
     rng, runs, alpha = np.random.default_rng(0), 300, 0.1
-    results = np.array([loads(summarize(simulate(family, rng, n)), alpha) for _ in range(runs)])
+    results = np.array(
+        [loads(summarize_for(simulate(family, rng, n), PRIORS), alpha) for _ in range(runs)]
+    )
     assert np.all((results > 1).sum(0) <= stats.binom.ppf(0.995, runs, alpha))
     if n == 1000:
         assert np.all(np.quantile(results, 1 - alpha, axis=0) > 0.5)

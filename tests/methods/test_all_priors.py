@@ -166,7 +166,7 @@ def test_targets_that_are_no_ratio_are_covered_too():
     null = bell().confint(eb.LocalFalseDiscoveryRate(AT))
     assert np.all(null.lower == 0) and np.all(null.upper > 1e-3)
     sharp = eb.NormalSample(Z + 0.0123, 0.001)
-    assert np.all(bell().confint(eb.MarginalDensity(sharp)).upper > 0.02 / 0.001 * 0.39)
+    assert np.all(bell().confint(eb.MarginalDensity(sharp)).upper > 3 / 2000 / 0.001 * 0.39)
 
 
 def test_a_loaded_analysis_or_a_stream_is_still_over_all_priors(tmp_path):

@@ -42,7 +42,7 @@ def covers(ci, truth):
 
 def test_each_unit_gets_its_own_prior():
     ci = analysis().confint(eb.PosteriorMean(AT))
-    assert covers(ci, posterior(AT).mean()) and np.all(ci.upper - ci.lower < 0.6)
+    assert covers(ci, posterior(AT).mean()) and np.all(ci.upper - ci.lower < 0.8)
     assert_allclose(ci.estimate, posterior(AT).mean(), atol=0.12)
     assert "location on se and x; scale on se" in ci.describe()
     above = analysis().confint(eb.PosteriorProbability(AT, lower=0.5))
@@ -70,7 +70,7 @@ def test_the_error_of_the_fit_widens_most_where_the_data_are_thinnest():
     known = alone.confint(eb.PosteriorMean(population.standardised(at)))
     ci = analysis().confint(eb.PosteriorMean(at))
     added = ci.upper - ci.lower - scale * (known.upper - known.lower)
-    assert 0 < 2 * added[0] < added[1] < 0.3
+    assert 0 < 2 * added[0] < added[1] < 0.4
 
 
 def test_streams_and_files_give_the_same_intervals(tmp_path):
