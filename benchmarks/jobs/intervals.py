@@ -109,7 +109,9 @@ def binomial(table: Table) -> None:
 
 def _against_paper(table: Table, z: np.ndarray, some: list[int]) -> None:
     data, priors = eb.NormalSample(inputs.prostate()), inputs.location_class()
-    ours = timed(lambda: eb.confint(inputs.mean_at(z), data, priors, eb.AMARI()))
+    # The paper's pilot, whose error of 0.01 it does not count.
+    method = eb.AMARI(eb.DensityBand())
+    ours = timed(lambda: eb.confint(inputs.mean_at(z), data, priors, method, level=0.94))
     table.add(f"AMARI, prostate, {z.size:,} z", ours, certified(ours.result))
 
     from benchmarks.baselines import clarabel
