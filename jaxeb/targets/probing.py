@@ -1,6 +1,7 @@
 """Searches that ask a method for one ratio after another, with the solver it has compiled."""
 
-from typing import Any, NamedTuple
+import abc
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,9 @@ from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import is_traced, repeat
-from jaxeb.targets.base import Ranges, Target
+from jaxeb.priors import PriorClass
+from jaxeb.targets.base import PosteriorTarget, Ranges, Target, under_each_in_turn
+from jaxeb.targets.posterior import PosteriorMean
 
 Rows = Float[Array, " problems"]
 Open = Bool[Array, " problems"]
@@ -40,11 +43,25 @@ class Probe(NamedTuple):
     rejected: Open
 
 
-def without_derivative(ranges: Ranges, targets: Target) -> tuple[Any, Any]:
-    if not is_traced((ranges, targets)):
-        return ranges, targets
-    message = f"Cannot differentiate the interval for a {type(targets).__name__}."
-    return jax.lax.stop_gradient(refuse_derivative((ranges, targets), message))
+class SearchedTarget(PosteriorTarget):
+    """A target that is no ratio, whose ends come from a search and have no derivative."""
+
+    shares_solutions: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def search(self, ranges: Ranges) -> Range: ...
+
+    def interval(self, ranges: Ranges) -> Range:
+        if is_traced((ranges, self)):
+            message = f"Cannot differentiate the interval for a {type(self).__name__}."
+            ranges, self = jax.lax.stop_gradient(refuse_derivative((ranges, self), message))
+        return self.search(ranges)
+
+    def as_ratio(self) -> Target:
+        return PosteriorMean(self.at).flatten()
+
+    def under_each(self, priors: PriorClass, weights: Array) -> Array:
+        return under_each_in_turn(self, priors, weights)
 
 
 def probe(ranges: Ranges, terms: Ratios, wanted: Open, alpha: ArrayLike) -> Probe:

@@ -23,9 +23,17 @@ from jaxeb.priors.base import ROUNDING
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.targets.arguments import column, probability, raw_estimate
-from jaxeb.targets.base import PosteriorTarget, Ranges, Target, points, shares, under_each_in_turn
-from jaxeb.targets.posterior import PosteriorMean, PosteriorProbability
-from jaxeb.targets.probing import NARROWEST, Open, Pairs, Probe, Rows, probe, without_derivative
+from jaxeb.targets.base import Ranges, points, shares
+from jaxeb.targets.posterior import PosteriorProbability
+from jaxeb.targets.probing import (
+    NARROWEST,
+    Open,
+    Pairs,
+    Probe,
+    Rows,
+    SearchedTarget,
+    probe,
+)
 from jaxeb.targets.variance import mean_and_variance
 
 _MOST_ROUNDS = 120
@@ -34,12 +42,11 @@ _LARGEST_MISS = 4.0
 _IS_LOWER = np.array([True, False])
 
 
-class PosteriorQuantile(PosteriorTarget):
+class PosteriorQuantile(SearchedTarget):
     """The smallest x with P(μ ≤ x | z) ≥ q."""
 
     q: Numbers
     label = "posterior quantile"
-    shares_solutions: ClassVar[bool] = False
     jumps_on_atoms: ClassVar[bool] = True
     moves_with_mu: ClassVar[bool] = True
 
@@ -49,14 +56,8 @@ class PosteriorQuantile(PosteriorTarget):
     def _rules(self) -> list[Condition]:
         return [probability("q", self.q)]
 
-    def interval(self, ranges: Ranges) -> Range:
-        return _search(*without_derivative(ranges, self))
-
-    def as_ratio(self) -> Target:
-        return PosteriorMean(self.at).flatten()
-
-    def under_each(self, priors: PriorClass, weights: Array) -> Array:
-        return under_each_in_turn(self, priors, weights)
+    def search(self, ranges: Ranges) -> Range:
+        return _search(ranges, self)
 
     def _value(self, prior: Prior) -> Values:
         posterior, log_weights = self._posterior(prior.priors)

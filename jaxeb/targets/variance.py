@@ -18,7 +18,7 @@ from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.targets.arguments import column
-from jaxeb.targets.base import PosteriorTarget, Ranges, Target, points, shares, under_each_in_turn
+from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares
 from jaxeb.targets.posterior import PosteriorMean
 from jaxeb.targets.probing import (
     NARROWEST,
@@ -26,9 +26,9 @@ from jaxeb.targets.probing import (
     Pairs,
     Probe,
     Rows,
+    SearchedTarget,
     mean_under,
     probe,
-    without_derivative,
 )
 
 _MOST_ROUNDS = 64
@@ -39,24 +39,17 @@ Knots = Float[Array, "problems knots"]
 Weights = Float[Array, "problems 2 components"]
 
 
-class PosteriorVariance(PosteriorTarget):
+class PosteriorVariance(SearchedTarget):
     """Var[μ | z]."""
 
     label = "Var[μ | z]"
     limits: ClassVar = (0.0, float("inf"))
-    shares_solutions: ClassVar[bool] = False
 
     def __init__(self, at: Sample):
         self.at = points(at)
 
-    def interval(self, ranges: Ranges) -> Range:
-        return _search(*without_derivative(ranges, self))
-
-    def as_ratio(self) -> Target:
-        return PosteriorMean(self.at).flatten()
-
-    def under_each(self, priors: PriorClass, weights: Array) -> Array:
-        return under_each_in_turn(self, priors, weights)
+    def search(self, ranges: Ranges) -> Range:
+        return _search(ranges, self)
 
     def _value(self, prior: Prior) -> Values:
         posterior, log_weights = self._posterior(prior.priors)
