@@ -21,10 +21,10 @@ from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
-from jaxeb.kernels.staging.devices import on_cpu
 from jaxeb.kernels.staging.rows import eagerly, over_rows
 from jaxeb.kernels.staging.sizes import chunk_size
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
+from jaxeb.kernels.staging.tuning import tuning
 from jaxeb.methods import AMARI, Method, linear, margins
 from jaxeb.methods.base import Ends, Engine, Evidence, all_bins, as_level
 from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod, floored
@@ -346,7 +346,7 @@ def _settings(
         raise ValueError(f'side must be "both", "lower" or "upper"; got {side!r}.')
     if rank is not None and operator.index(rank) < 1:
         raise ValueError(f"rank must be at least 1; got {rank}.")
-    solvers: tuple[Solver, ...] = (solver,) if solver else (Projected(max_steps=3000), Newton())
-    if solver is None and on_cpu():
-        solvers = (Newton(),)
+    solvers: tuple[Solver, ...] = (solver or Newton(),)
+    if solver is None and (steps := tuning().first_order_steps):
+        solvers = (Projected(steps), *solvers)
     return Settings(namespace(level).asarray(1 - level), tol, solvers, _ENDS[side], rank, mesh)

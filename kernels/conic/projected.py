@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from ..staging.tuning import tuning
 from .form import Frame, Point, Program
 from .projector import Pair, Projector
 from .solver import Solver, select
@@ -70,7 +71,7 @@ class Projected(Solver):
         return min(max(self.max_steps, 1), 40)
 
     def batch_size(self, frame: Frame) -> int:
-        return 16 if jax.default_backend() == "cpu" else 4096
+        return tuning().first_order_batch
 
     def setup(self, frame: Frame) -> Projector:
         return Projector.factor(frame)

@@ -19,6 +19,7 @@ from jax.extend.core import get_opaque_trace_state
 from . import store
 from .devices import beside, default_device, is_one_device, on_cpu, placements
 from .fingerprints import SourceState
+from .tuning import tuning
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -132,7 +133,8 @@ def is_staged() -> bool:
 
 def _settings() -> tuple[tuple[str, str], ...]:
     values = jax.config.values.items()
-    return tuple((name, str(v)) for name, v in values if not name.startswith(_IDLE_SETTINGS))
+    settings = [(name, str(v)) for name, v in values if not name.startswith(_IDLE_SETTINGS)]
+    return (*settings, ("tuning", str(tuning())))
 
 
 def _path(function: Callable, signature: _Signature) -> Path | None:

@@ -2,12 +2,9 @@
 
 import math
 
-from .devices import on_cpu
+from .tuning import tuning
 
 _SMALLEST_BATCH = 64
-_NUMBERS_ON_CPUS = 1 << 25
-_NUMBERS_ON_ACCELERATORS = 1 << 28
-_BATCH_WORK = 4_000_000
 
 
 def rounded_up(count: int, least: int = 1, parts: int = 1) -> int:
@@ -28,13 +25,14 @@ def padded_size(count: int) -> int:
 
 def chunk_size(numbers_per_row: int) -> int:
     """How many targets to hold in memory together."""
-    budget = _NUMBERS_ON_CPUS if on_cpu() else _NUMBERS_ON_ACCELERATORS
-    return max(_SMALLEST_BATCH, power_of_two(budget // numbers_per_row))
+    return max(_SMALLEST_BATCH, power_of_two(tuning().chunk_numbers // numbers_per_row))
 
 
 def factoring_batch(work: int = 1) -> int:
     """How many problems to factor together, if each takes this many multiplications."""
-    if not on_cpu():
-        return 1024
-    # A batch shares the cost of each call, but waits for its slowest member and outgrows the cache.
-    return min(power_of_two(_BATCH_WORK // work), 8)
+    return min(power_of_two(tuning().factoring_work // work), tuning().factoring_batch)
+
+
+def block_size(numbers_per_row: int) -> int:
+    """How many rows to work on together: few enough for a CPU's cache, or enough to fill a GPU."""
+    return power_of_two(tuning().block_numbers // numbers_per_row)

@@ -11,18 +11,18 @@ import jax
 import threadpoolctl
 
 from .compiling import is_staged
-from .devices import cores, on_cpu
+from .devices import cores
 from .tracing import is_traced
+from .tuning import tuned_as, tuning
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
-_MOST_WORKERS = 8
 _LIMITING = threading.Lock()
 
 
 def workers() -> int:
-    return min(cores(), _MOST_WORKERS) if on_cpu() else 1
+    return min(cores(), tuning().workers)
 
 
 @contextlib.contextmanager
@@ -46,10 +46,10 @@ def _libraries() -> threadpoolctl.ThreadpoolController:
 
 def _as_caller(function: Callable[..., Result]) -> Callable[..., Result]:
     """The caller's `with` blocks hold only in its own thread."""
-    device = jax.default_device.value
+    device, tuned = jax.default_device.value, tuning()
 
     def call(*given: Any) -> Result:
-        with jax.enable_x64(True), jax.default_device(device):
+        with jax.enable_x64(True), jax.default_device(device), tuned_as(tuned):
             return function(*given)
 
     return call
