@@ -32,14 +32,15 @@ from jaxeb.storage import records
 from jaxeb.summary import Summary
 from jaxeb.summary.dependent import DependentSummary
 
-VERSION = 2
+VERSION = 3
 # By version, the fields that it added to older entries. In earlier files they read as None.
-ADDED = {
+ADDED: dict[int, dict[str, tuple[str, ...]]] = {
     2: {
         "AMARI": ("simultaneous",),
         "Summary": ("variances", "nearby_variances", "observed", "clusters", "shifts"),
         "SelectedSample": ("standardized",),
-    }
+    },
+    3: {},
 }
 
 
