@@ -1,23 +1,37 @@
 """What an analysis returns."""
 
 import abc
+import dataclasses
 from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxeb.core.display import flat_arguments, format_table, percent, status_names, varying
+from jaxeb.core.display import (
+    as_ratios,
+    flat_arguments,
+    format_table,
+    percent,
+    status_names,
+    varying,
+)
 from jaxeb.core.status import Status
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.plots.intervals import plot_intervals, plot_modulus
 from jaxeb.priors import PriorClass
-from jaxeb.targets import Target
+from jaxeb.targets import PosteriorMean, PosteriorQuantile, Target
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+
+def is_effect(target: Target) -> bool:
+    """Whether the target's values are on the scale of μ."""
+    return isinstance(target, PosteriorMean | PosteriorQuantile)
 
 
 class _Tabular:
@@ -92,14 +106,28 @@ class ConfidenceInterval(_Tabular, eqx.Module):
     priors: PriorClass
     method: str = eqx.field(static=True)
     guarantee: str = eqx.field(static=True)
+    in_ratios: bool = eqx.field(static=True, default=False)
     _values: ClassVar = ("estimate", "lower", "upper")
+
+    @property
+    def label(self) -> str:
+        return "exp " * (self.in_ratios and is_effect(self.target)) + self.target.label
+
+    def as_ratios(self) -> "ConfidenceInterval":
+        """For data that are logarithms of ratios: means, quantiles and their points as ratios."""
+        names = self._values if is_effect(self.target) and not self.in_ratios else ()
+        ratios: dict = {name: jnp.exp(getattr(self, name)) for name in names}
+        return dataclasses.replace(self, in_ratios=True, **ratios)
+
+    def arguments(self) -> dict[str, np.ndarray]:
+        return as_ratios(super().arguments()) if self.in_ratios else super().arguments()
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The intervals along the target's argument. `plot_intervals` draws several methods."""
         return plot_intervals(self, ax=ax)
 
     def _heading(self) -> tuple[str, dict[str, str]]:
-        title = f"{percent(self.level)} confidence intervals for {self.target.label}"
+        title = f"{percent(self.level)} confidence intervals for {self.label}"
         ends = {"below": np.isinf(self.lower), "above": np.isinf(self.upper)}
         opened = [f"{way} at {x.sum():,} of {x.size:,}" for way, x in ends.items() if x.any()]
         facts = {"method": self.method, "guarantee": self.guarantee}

@@ -13,14 +13,14 @@ from jaxeb.cli import options as o
 from jaxeb.cli import saved
 from jaxeb.cli.catalog import ESTIMATES, EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
 from jaxeb.cli.messages import working
-from jaxeb.cli.points import grid_target, row_target, row_tolerance
+from jaxeb.cli.points import grid_target, in_logarithms, row_target, row_tolerance
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing
 from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
-from jaxeb.core.display import flat_arguments, format_table, status_names, varying
+from jaxeb.core.display import as_ratios, flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
 from jaxeb.plots.dependence import dependence_panels
-from jaxeb.results import ConfidenceInterval
+from jaxeb.results import ConfidenceInterval, is_effect
 
 Columns = dict[str, np.ndarray]
 
@@ -39,6 +39,13 @@ def intervals(
     file: o.File = None,
     value: o.Value = None,
     se: o.Se = None,
+    variance: o.Variance = None,
+    statistic: o.Statistic = None,
+    p: o.P = None,
+    log10p: o.Log10p = None,
+    ci: o.Ci = None,
+    ci_level: o.CiLevel = None,
+    ratio: o.Ratio = False,
     exposure: o.Exposure = None,
     trials: o.Trials = None,
     df: o.Df = None,
@@ -79,22 +86,7 @@ def intervals(
     sheet: o.Sheet = None,
 ) -> None:
     """Confidence intervals for a target such as E[μ | z]. They do not cover μ itself."""
-    noise = {"se": se, "exposure": exposure, "trials": trials, "df": df}
-    source = Source(
-        file,
-        value,
-        noise,
-        counts,
-        family,
-        selected,
-        selected_abs,
-        decimal,
-        encoding,
-        sheet,
-        cluster,
-        covariate,
-        standardized,
-    )
+    source = Source.of(locals())
     if load is not None:
         saved.refuse_beside_load(
             example=example, method=method, priors=priors, save=save, cluster=cluster
@@ -106,19 +98,7 @@ def intervals(
     if per_row and (at is not None or at_noise is not None):
         raise ValueError("--per-row takes the place of --at and --at-noise: give one or the other.")
     if example is not None:
-        if any(
-            [
-                value,
-                counts,
-                covariate,
-                cluster,
-                family,
-                selected,
-                selected_abs,
-                standardized,
-                *noise.values(),
-            ]
-        ):
+        if source.describes_columns():
             raise ValueError(
                 "An --example has its own columns and family: leave those options out."
             )
@@ -152,6 +132,8 @@ def intervals(
             if record is None
             else saved.typical_rows(record.summary, saved.covariate_names(record.priors))
         )
+    if source.ratio:
+        spec, grid = in_logarithms(spec, grid)
     check_outputs(file, out, rows=data.shape[0] * per_row)
     goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
     smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())
@@ -179,11 +161,15 @@ def intervals(
             results[name] = analyses[-1].confint(goal)
 
     arguments = flat_arguments(goal.columns())
+    if source.ratio:
+        arguments = as_ratios(arguments)
+        results = {name: each.as_ratios() for name, each in results.items()}
+        estimates = {name: np.exp(x) if is_effect(goal) else x for name, x in estimates.items()}
     missing = is_missing(data) if per_row else False
-    each = {name: _columns(ci, missing) for name, ci in results.items()}
+    each = {name: _columns(result, missing) for name, result in results.items()}
     wide = _side_by_side(estimates, each)
     if file or example:
-        print(describe(data))
+        print(describe(data, source.ratio))
     if record is not None:
         print(f"Analysis: of {record.summary.n:,.10g} units, from {load}")
     print(

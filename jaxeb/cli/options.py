@@ -22,6 +22,20 @@ File = Annotated[
 ]
 Value = Annotated[str | None, option("COL", "The observations: estimates, z-scores or counts.")]
 Se = Annotated[str | None, option("COL", "Standard errors, or one number. [default: 1]")]
+Variance = Annotated[str | None, option("COL", "In place of --se: the estimates' variances.")]
+Statistic = Annotated[str | None, option("COL", "In place of --se: z or t statistics.")]
+P = Annotated[str | None, option("COL", "In place of --se, or alone: two-sided p-values.")]
+Log10p = Annotated[str | None, option("COL", "The same, as -log10 p.")]
+Ci = Annotated[str | None, option("LOWER,UPPER", "In place of --se: columns of confidence limits.")]
+CiLevel = Annotated[float | None, option("P", "The level of those limits. [default: 0.95]")]
+Ratio = Annotated[
+    bool,
+    typer.Option(
+        "--ratio",
+        help="The values are odds, risk or hazard ratios, and so are limits, points, thresholds "
+        "and results. Standard errors, variances and priors are of their logarithms.",
+    ),
+]
 Exposure = Annotated[str | None, option("COL", "Exposures of Poisson counts, or one number.")]
 Trials = Annotated[str | None, option("COL", "Trials of binomial counts, or one number.")]
 Df = Annotated[str | None, option("COL", "Degrees of freedom, or one number.")]
@@ -42,7 +56,10 @@ Family = Annotated[
     str | None, option("NAME", f"{', '.join(COMMANDS)}. By default it follows the options above.")
 ]
 Selected = Annotated[
-    str | None, option("LOW:HIGH", "Only units with z in this range were recorded, such as 1: .")
+    str | None,
+    option(
+        "LOW:HIGH", "Only units with z, or p if given, in this range were recorded, such as 1: ."
+    ),
 ]
 SelectedAbs = Annotated[str | None, option("LOW:HIGH", "The same for |z|, such as 1.96: .")]
 Standardized = Annotated[

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxeb.cli.specs import Spec, even_grid
 from jaxeb.dependence.rows import flat_rows
+from jaxeb.families.reported import logarithm
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models.scales import stable_scale
 from jaxeb.samples import Sample
@@ -48,6 +49,16 @@ def grid_target(spec: Spec, data: Sample, grid: np.ndarray | None, noise: float 
             f"{at.noise_name} = {noise:g}." + " Counts are whole numbers." * at.discrete
         )
     return spec.build(at=at)
+
+
+def in_logarithms(spec: Spec, grid: np.ndarray | None) -> tuple[Spec, np.ndarray | None]:
+    """The target's limits and the points, which were given as ratios."""
+    limits = ("lower", "upper") if spec.name.endswith("probability") else ()
+    logs = {
+        key: logarithm(x, f"With --ratio, {key}") for key, x in spec.given.items() if key in limits
+    }
+    grid = None if grid is None else logarithm(grid, "With --ratio, --at")
+    return spec._replace(given=spec.given | logs), grid
 
 
 def row_target(spec: Spec, data: Sample) -> Target:

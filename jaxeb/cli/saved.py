@@ -71,7 +71,9 @@ def load_analysis(path: Path, source: Source) -> tuple[AnalysisRecord, Source]:
         columns = {"family": kind.command_name}
         if value.summary.common_noise() != 1:
             columns["noise"] = COMMANDS[columns["family"]].options[:1]
-    return value, source if source.file is None else _as_before(path, source, columns)
+    if source.file is None:
+        return value, source._replace(ratio=source.ratio or "ratio" in columns.get("noise", ()))
+    return value, _as_before(path, source, columns)
 
 
 def note_points_beyond(target: Target, priors: PriorClass) -> None:
@@ -111,6 +113,6 @@ def _as_before(path: Path, source: Source, columns: Any) -> Source:
     if family != before and {family, before} != {"folded", "p-values"}:
         raise ValueError(f"{path} was fitted with --family {before}, not {family}.")
     for option in columns.get("noise", ()):
-        if source.noise.get(option) is None and family == before:
+        if option not in source.given() and family == before:
             raise ValueError(f"{path} was fitted with --{option}: give it for the new rows too.")
     return source._replace(family=family)

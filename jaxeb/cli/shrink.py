@@ -3,6 +3,8 @@
 import functools
 from typing import Annotated
 
+import numpy as np
+
 import jaxeb as eb
 from jaxeb.cli import options as o
 from jaxeb.cli import saved
@@ -20,6 +22,13 @@ def shrink(
     file: o.File = None,
     value: o.Value = None,
     se: o.Se = None,
+    variance: o.Variance = None,
+    statistic: o.Statistic = None,
+    p: o.P = None,
+    log10p: o.Log10p = None,
+    ci: o.Ci = None,
+    ci_level: o.CiLevel = None,
+    ratio: o.Ratio = False,
     exposure: o.Exposure = None,
     trials: o.Trials = None,
     df: o.Df = None,
@@ -32,7 +41,9 @@ def shrink(
     standardized: o.Standardized = False,
     priors: o.Priors = None,
     level: o.Level = None,
-    threshold: Annotated[float, o.option("X", "prob_beyond is P(|μ| > X). [default: 0]")] = 0.0,
+    threshold: Annotated[
+        float | None, o.option("X", "prob_beyond is P(|μ| > X). [default: no effect]")
+    ] = None,
     out: o.Out = None,
     plot: o.Plot = None,
     save: o.Save = None,
@@ -42,22 +53,7 @@ def shrink(
     sheet: o.Sheet = None,
 ) -> None:
     """The input rows, in order, with each one's posterior mean, sd, interval and error rates."""
-    noise = {"se": se, "exposure": exposure, "trials": trials, "df": df}
-    source = Source(
-        file,
-        value,
-        noise,
-        counts,
-        family,
-        selected,
-        selected_abs,
-        decimal,
-        encoding,
-        sheet,
-        cluster,
-        covariate,
-        standardized,
-    )
+    source = Source.of(locals())
     level = 0.95 if level is None else level
     as_level(level, "--level")
     given_priors = parse_priors(priors)
@@ -69,21 +65,23 @@ def shrink(
         prior, source = saved.load_prior(load, source)
         if not covariate and (dependence := dependence_of(prior)):
             source = source._replace(covariates=dependence.names)
+    threshold = 0.0 if threshold is None else source.effect(threshold, "--threshold")
     with working("Reading"):
         data, table, columns = source.read()
     check_outputs(file, out, rows=data.shape[0])
     with working("Scoring" if load else "Fitting"), counting_from_one():
         result = eb.shrink(data, prior or given_priors, level=level, threshold=threshold)
 
-    print(describe(data))
+    shown = result.as_ratios() if ratio else result
+    print(describe(data, ratio))
     if load is not None:
         print(f"Prior: from {load}")
     print(result.describe())
-    print(format_table({"z": data.z} | result.columns()))
+    print(format_table({"z": np.exp(data.z) if ratio else data.z} | shown.columns()))
     if save is not None:
         saved.save(save, result.prior, columns)
     if out is not None:
-        save_table(out, result.columns(), table)
+        save_table(out, shown.columns(), table)
     if plot is not None:
         save_picture(
             plot,

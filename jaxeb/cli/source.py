@@ -1,8 +1,9 @@
 """From a file and the options that describe it to a sample."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,8 +12,9 @@ import numpy as np
 from jaxeb.cli.messages import counting_from_one, note
 from jaxeb.cli.specs import choose, parse_range
 from jaxeb.core.checks import warn
+from jaxeb.families.reported import PValues, estimates, logarithm, p_values, sizes
 from jaxeb.samples import CensoredSample, Sample, SelectedSample
-from jaxeb.samples.registry import COMMANDS, Command
+from jaxeb.samples.registry import COMMANDS, OPTIONS, Command
 from jaxeb.samples.screening import RATIOS
 from jaxeb.samples.weights import design_effect
 
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 
 # Fewer whole numbers than this may be estimates that happen to be round.
 _SURELY_COUNTS = 20
+_P_VALUES = {"p", "log10p"}
+_ERRORS = ("se", "variance", "statistic", "p", "log10p", "ci")
+_REVERSED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _RATIO_NAME = re.compile(r"(?i)a?(or|rr|hr|irr)|(odds|risk|hazard|rate).?ratio|relative.?risk")
 
 
@@ -33,7 +38,7 @@ class Reading(NamedTuple):
 
 
 class Source(NamedTuple):
-    """`noise` has the options --se, --exposure, --trials and --df, each None if not given."""
+    """`noise` has --se and the options like it, each None if not given."""
 
     file: Path | None
     value: str | None
@@ -48,6 +53,30 @@ class Source(NamedTuple):
     cluster: str | None = None
     covariates: Sequence[str] | None = None
     standardized: bool = False
+    ratio: bool = False
+    ci_level: float | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Source":
+        """From a command's arguments."""
+        noise = {name: options[name] for name in (*OPTIONS, *_ERRORS)}
+        fields = {**options, "noise": noise, "covariates": options["covariate"]}
+        if noise["statistic"] and not (options["value"] or noise["se"]):
+            fields |= {"value": noise["statistic"], "noise": noise | {"statistic": None, "se": "1"}}
+        return cls(**{name: fields[name] for name in cls._fields})
+
+    def describes_columns(self) -> bool:
+        return any(self._replace(noise={})[1:]) or any(self.noise.values())
+
+    def given(self) -> set[str]:
+        """The options that say what kind of rows these are. Whatever gives the se counts as it."""
+        errors = {"se"} if self.value and self._errors() else set()
+        others = {option for option in self._noise() if option not in _ERRORS}
+        return errors | others | ({"ratio"} if self.ratio else set())
+
+    def effect(self, number: float, option: str) -> float:
+        """A number that was given on the scale of the values, on that of μ."""
+        return float(logarithm(number, f"With --ratio, {option}")) if self.ratio else number
 
     def read(self) -> Reading:
         """The sample has one row for each row of the table."""
@@ -57,33 +86,43 @@ class Source(NamedTuple):
             raise ValueError("Name the FILE to read.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be . or , and not {self.decimal!r}.")
-        noise = {option: text for option, text in self.noise.items() if text is not None}
-        family = self._family(set(noise))
-        constants = {}
-        for option, text in noise.items():
+        noise, errors = self._noise(), self._errors()
+        if errors in _P_VALUES and not self.value:
+            if (self.family or "folded").lower() not in ("folded", "p-values"):
+                raise ValueError(f"--family {self.family} needs the estimates: give --value.")
+            self = self._replace(family="p-values")
+        if self.ratio and "se" not in self.given():
+            raise ValueError(f"--ratio needs --value, and one of {_listed(_ERRORS)}.")
+        if self.ci_level is not None and errors != "ci":
+            raise ValueError("--ci-level is the level of --ci. That of the results is --level.")
+        family = self._family(self.given() - {"ratio"})
+        is_p = family is COMMANDS["p-values"]
+        arguments: dict[str, Any] = {}
+        for option in noise.keys() & {*OPTIONS, "variance"}:
             with contextlib.suppress(ValueError):
-                constants[option] = float(text)
-        named = {"value": self.value, "counts": self.counts} | noise
-        names = {key: name for key, name in named.items() if name and key not in constants}
+                arguments[option] = float(noise[option])
+        named = {"p" if is_p and self.value else "value": self.value, "counts": self.counts}
+        named |= {option: text for option, text in noise.items() if option not in arguments}
+        if limits := named.pop("ci", None):
+            if limits.count(",") != 1:
+                raise ValueError(f"--ci must name two columns, LOWER,UPPER; got {limits!r}.")
+            named["lower"], named["upper"] = limits.split(",")
+        names = {key: name for key, name in named.items() if name}
         wanted = [*names.values(), *(self.covariates or ()), *filter(None, [self.cluster])]
         table = open_table(self.file, wanted, encoding=self.encoding, sheet=self.sheet)
-        if not self.value:
+        if not (self.value or names.keys() & _P_VALUES):
             listed = ", ".join(map(repr, table.names))
             raise ValueError(f"Name the column of observations with --value: one of {listed}.")
         columns = dict(
             zip(names, read_numbers(table, [*names.values()], self.decimal), strict=True)
         )
-        value = columns.pop("value")
-        for key, column in columns.items():
-            if column.censored:
-                row = min(rows[0] for rows in column.censored.values()) + 1
-                raise ValueError(f"--{key} needs exact numbers, but data row {row:,} is a range.")
-        arguments: dict[str, Any] = constants | {
-            key: column.values for key, column in columns.items()
-        }
-        if "counts" in columns:
-            value.values[np.isnan(columns["counts"].values)] = np.nan
-            arguments["counts"] = np.nan_to_num(columns["counts"].values, posinf=np.inf)
+        with counting_from_one():
+            if "p" in columns:
+                columns["log10p"] = _log10p(columns.pop("p"), table, names["p"])
+            value = self._values(columns, arguments, is_p, family)
+            if "counts" in arguments:
+                value.values[np.isnan(arguments["counts"])] = np.nan
+                arguments["counts"] = np.nan_to_num(arguments["counts"], posinf=np.inf)
         if self.covariates:
             given = {name: read_covariate(table, name, self.decimal) for name in self.covariates}
             arguments["covariates"] = given
@@ -93,8 +132,10 @@ class Source(NamedTuple):
             note("Every value is a count, so the family is poisson. --family normal overrides it.")
             family = COMMANDS["poisson"]
         with counting_from_one():
-            data = self._selected(_sample(family, value, arguments))
-        if data.additive_noise and _RATIO_NAME.fullmatch(self.value) and not np.any(data.z <= 0):
+            data = _sample(COMMANDS["folded"] if is_p else family, value, arguments)
+            data = self._selected(data, errors or ("p" if is_p else None))
+        is_named_ratio = _RATIO_NAME.fullmatch(self.value or "") and not self.ratio
+        if data.additive_noise and is_named_ratio and not np.any(data.z <= 0):
             warn(RATIOS)
         if data.counts is not None and np.any(data.counts % 1) and design_effect(data) == 1:
             note(
@@ -102,7 +143,48 @@ class Source(NamedTuple):
                 "sums of survey weights, the intervals are wrong: give one row for each unit."
             )
         name = next(name for name, each in COMMANDS.items() if each is family)
-        return Reading(data, table, {"family": name, "noise": sorted(noise)})
+        return Reading(data, table, {"family": name, "noise": sorted(self.given())})
+
+    def _noise(self) -> dict[str, str]:
+        return {option: text for option, text in self.noise.items() if text is not None}
+
+    def _errors(self) -> str | None:
+        """The option that gives the standard errors."""
+        given = [option for option in _ERRORS if option in self._noise()]
+        if len(given) > 1:
+            raise ValueError(f"Each of {_listed(given)} gives the standard errors: use one.")
+        return given[0] if given else None
+
+    def _values(
+        self, columns: dict[str, "Column"], arguments: dict[str, Any], is_p: bool, family: Command
+    ) -> "Column":
+        """The z of the sample. Its other arrays go into `arguments`."""
+        value = columns.pop("log10p" if is_p else "value")
+        for key, column in columns.items():
+            # A p-value that is below some bound gives a largest standard error.
+            ranges = [r for sign, r in column.censored.items() if key != "log10p" or "<" in sign]
+            if ranges:
+                row = min(rows[0] for rows in ranges) + 1
+                option = key if key in (*OPTIONS, "counts") else self._errors()
+                raise ValueError(f"--{option} must be exact, but data row {row:,} is a range.")
+            arguments[key] = column.values
+        if is_p:
+            return value._replace(values=sizes(value.values))
+        if errors := self._errors():
+            kind = "log10p" if errors == "p" else errors
+            if kind == "ci":
+                arguments["ci"] = arguments.pop("lower"), arguments.pop("upper")
+            if kind == "log10p":
+                below = np.zeros(value.values.size, bool)
+                for rows in columns[kind].censored.values():
+                    below[rows] = True
+                arguments[kind] = PValues(arguments[kind], below)
+            level = 0.95 if self.ci_level is None else self.ci_level
+            z, arguments["se"] = estimates(
+                value.values, kind, arguments.pop(kind), arguments.get("df"), level, self.ratio
+            )
+            value = value._replace(values=z)
+        return _folded(value) if family is COMMANDS["folded"] else value
 
     def _family(self, given: set[str]) -> Command:
         def takes_them(family: Command) -> bool:
@@ -122,7 +204,7 @@ class Source(NamedTuple):
             )
         return family
 
-    def _selected(self, sample: Sample) -> Sample:
+    def _selected(self, sample: Sample, errors: str | None) -> Sample:
         if self.selected and self.selected_abs:
             raise ValueError("Give --selected or --selected-abs, not both.")
         if not (text := self.selected or self.selected_abs):
@@ -131,29 +213,39 @@ class Source(NamedTuple):
             return sample
         if self.standardized and not sample.additive_noise:
             raise ValueError("--standardized needs estimates with standard errors.")
-        absolute = bool(self.selected_abs)
-        low, high = parse_range(text, "--selected-abs" if absolute else "--selected")
+        absolute, standardized = bool(self.selected_abs), self.standardized
+        option = "--selected-abs" if absolute else "--selected"
+        ends: Sequence[Any] = parse_range(text, option)
+        advice = ""
+        if errors in _P_VALUES and not (absolute or standardized):
+            ends = _ends_of_p(*ends, errors == "p", sample.settings().get("df"))
+            absolute, standardized = True, bool(self.value and self._errors())
+            advice = f" With --{errors}, --selected is a range of that column."
+        elif sample.additive_noise and not standardized:
+            ends = [end if end == -np.inf else self.effect(end, option) for end in ends]
+            advice = " If it is on value / se, add --standardized."
         z = np.abs(sample.z) if absolute else sample.z
         with np.errstate(divide="ignore", invalid="ignore"):
-            z = z / sample.noise if self.standardized else z
-        if (outside := (z < low) | (z > high)).any():
-            if sample.additive_noise and not self.standardized and np.all(outside | np.isnan(z)):
-                raise ValueError(
-                    "No row is in the selection. If it is on value / se, add --standardized."
-                )
+            z = z / sample.noise if standardized else z
+        # Dividing by a standard error that came from p may round a row at the end out of the range.
+        outside = (z + 1e-12 * abs(z) < ends[0]) | (z - 1e-12 * abs(z) > ends[1])
+        if outside.any():
+            if advice and np.all(outside | np.isnan(z)):
+                raise ValueError(f"No row is in the selection.{advice}")
             note(f"{outside.sum():,} rows lie outside the selection, and are taken as missing.")
             sample = sample.replace(z=np.where(outside, np.nan, sample.z))
-        return SelectedSample(sample, low, high, absolute=absolute, standardized=self.standardized)
+        return SelectedSample(sample, *ends, absolute=absolute, standardized=standardized)
 
 
-def describe(sample: Sample) -> str:
+def describe(sample: Sample, ratio: bool = False) -> str:
     units = np.sum(~is_missing(sample) * (1 if sample.counts is None else sample.counts))
     censored = f", {np.sum(np.less(*ends)):,} rows censored" if (ends := sample.ranges()) else ""
     selected = ", selected" if sample.selection() else ""
     family = type(sample.plain()).__name__
     labels = None if sample.clusters is None else np.unique(sample.clusters[~is_missing(sample)])
     clusters = "" if labels is None else f", in {labels.size:,} clusters"
-    return f"Data: {units:,.10g} units of a {family}{censored}{selected}{clusters}"
+    scale = "\nRatios: μ, se and sd are of logarithms; means and limits are exponentiated" * ratio
+    return f"Data: {units:,.10g} units of a {family}{censored}{selected}{clusters}{scale}"
 
 
 def is_missing(sample: Sample) -> np.ndarray:
@@ -166,6 +258,44 @@ def _look_like_counts(values: np.ndarray, counts: np.ndarray | None) -> bool:
     return units >= _SURELY_COUNTS and bool(np.all((known >= 0) & (known == np.floor(known))))
 
 
+def _listed(options: Sequence[str]) -> str:
+    return ", ".join(f"--{option}" for option in options)
+
+
+def _log10p(p: "Column", table: "Table", name: str) -> "Column":
+    """A printed 0 becomes a range, like "<0.001"."""
+    from jaxeb.files import read_spellings
+
+    logs, below = p_values(p.values, functools.partial(read_spellings, table, name))
+    below[p.censored.get("<", [])] = True
+    censored = {_REVERSED[sign]: rows for sign, rows in p.censored.items()}
+    censored |= {">": np.flatnonzero(below)} if below.any() else {}
+    return p._replace(values=logs, censored=censored)
+
+
+def _ends_of_p(low: float, high: float, is_p: bool, df: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A range of p-values, or of −log₁₀ p, as one of |z| or |t|."""
+    if is_p:
+        if low >= 1 or 1 < high < np.inf or high <= 0:
+            raise ValueError(
+                "With p-values, --selected is a range of p, such as 0:0.05. For one of |z|, use "
+                "--selected-abs."
+            )
+        with np.errstate(divide="ignore"):
+            low, high = -np.log10(np.clip([high, low], 0, 1))
+    return sizes(max(low, 0), df), np.asarray(np.inf) if high == np.inf else sizes(high, df)
+
+
+def _folded(value: "Column") -> "Column":
+    """Without signs, "<-2" is ">2"."""
+    censored: dict[str, np.ndarray] = {}
+    for sign, rows in value.censored.items():
+        negative = value.values[rows] < 0
+        for key, some in (sign, rows[~negative]), (_REVERSED[sign], rows[negative]):
+            censored[key] = np.append(censored.get(key, some[:0]), some)
+    return value._replace(values=abs(value.values), censored=censored)
+
+
 def _sample(family: Command, value: "Column", arguments: dict) -> Sample:
     """Cells such as "<0.05" or "5+" make the sample a censored one."""
     names = {option: argument.name for option, argument in family.arguments().items()}
@@ -174,10 +304,8 @@ def _sample(family: Command, value: "Column", arguments: dict) -> Sample:
         return sample
     z = np.array(sample.z, float)
     lower, upper = z.copy(), z.copy()
-    # A smaller p-value is a larger z.
-    reverses = family is COMMANDS["p-values"]
     for sign, rows in value.censored.items():
-        above = sign.startswith(">") != reverses
+        above = sign.startswith(">")
         if sample.discrete and not sign.endswith("="):
             z[rows] += 1 if above else -1
         lower[rows], upper[rows] = (z[rows], np.inf) if above else (-np.inf, z[rows])

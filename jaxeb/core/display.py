@@ -63,6 +63,12 @@ def varying(columns: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], l
     return moving, [f"{name} = {value:g}" for name, value in fixed.items() if np.isfinite(value)]
 
 
+def as_ratios(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arguments of a target, with those that are logarithms of ratios as the ratios."""
+    logs = ("z", "mu_from", "mu_to")
+    return {name: np.exp(column) if name in logs else column for name, column in columns.items()}
+
+
 def flat_arguments(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """A target's columns, renamed so that a probability's ends are not taken for an interval's."""
     names = {"lower": "mu_from", "upper": "mu_to"}

@@ -1,20 +1,23 @@
 """Estimates whose sign is unknown."""
 
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.scipy.special
+import numpy as np
 
 from jaxeb.core.arrays import Condition, as_floats, non_negative
 from jaxeb.families.normal import NormalLikelihood, location_scale
-from jaxeb.kernels.staging.tracing import Numbers
+from jaxeb.families.reported import FromResults, p_values, sizes
+from jaxeb.kernels.staging.tracing import Numbers, is_traced
 from jaxeb.models.likelihood import likelihood_of
 from jaxeb.models.scales import stable_scale
 from jaxeb.samples.base import Sample, standard_error
+from jaxeb.samples.censored import CensoredSample
 from jaxeb.samples.registry import Command
 
 
-class FoldedNormalSample(Sample):
+class FoldedNormalSample(FromResults, Sample):
     """z = |X|, where X ~ N(μ, se²).
 
     As data it says nothing of the sign of μ. As the point of a posterior target, it measures μ in
@@ -42,18 +45,21 @@ class FoldedNormalSample(Sample):
         super().__init__(z, se, counts, covariates, clusters)
 
     @classmethod
-    def from_p_values(
-        cls, p: Any, *, counts: Any = None, covariates: Any = None, clusters: Any = None
-    ) -> Self:
-        """The sizes of the z-scores that have these two-sided p-values."""
-        from scipy.special import ndtri
+    def from_p_values(cls, p: Any = None, *, log10p: Any = None, **others: Any) -> Sample:
+        """The sizes of the z-scores that have these two-sided p-values, or these −log₁₀ p.
 
-        p = as_floats(p, "p")
-        wording = "lie in (0, 1]; give one that was rounded to 0 as a range, with CensoredSample"
-        Condition("p", wording, lambda p: (p > 0) & (p <= 1), (p,)).enforce(unless_nan=(p,))
-        quantile = jax.scipy.special.ndtri if isinstance(p, jax.Array) else ndtri
-        # Subtracting from 0 keeps p = 1 from giving -0.
-        return cls(0.0 - quantile(p / 2), counts=counts, covariates=covariates, clusters=clusters)
+        Give `p` as text to keep values below 1e-308. A 0 is a range, and makes the sample a
+        censored one: "0.000" is below 0.0005, and a bare 0 is below the least of the others.
+        """
+        if (p is None) == (log10p is None):
+            raise ValueError("Give p or log10p, and not both.")
+        if is_traced(p):
+            return cls(0.0 - jax.scipy.special.ndtri(as_floats(p, "p") / 2), **others)
+        logs, below = (as_floats(log10p, "log10p"), False) if p is None else p_values(p)
+        sample = cls(sizes(logs), **others)
+        if np.any(below):
+            return CensoredSample(sample, upper=np.where(below, np.inf, sample.z))
+        return sample
 
     @classmethod
     def commands(cls) -> dict[str, Command]:

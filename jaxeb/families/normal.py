@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.arrays import Condition, finite
+from jaxeb.families.reported import FromResults
 from jaxeb.kernels.quadrature import Quadrature, normal_quadrature
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf
 from jaxeb.kernels.staging.tracing import Numbers
@@ -23,7 +24,7 @@ from jaxeb.priors.uniform import Uniform
 from jaxeb.samples.base import Sample, standard_error
 
 
-class NormalSample(Sample):
+class NormalSample(FromResults, Sample):
     """z ~ N(μ, se²), with one standard error for all units or one for each.
 
     With se = 0 the posterior is a point at z, and with se = inf it is the prior. Fits use neither.

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxeb.core.arrays import Condition, as_columns, as_floats, finite
 from jaxeb.families.normal import NormalLikelihood, NormalNormal, location_scale
+from jaxeb.families.reported import FromResults
 from jaxeb.kernels.quadrature import in_front
 from jaxeb.kernels.series import Partial, series
 from jaxeb.kernels.special import (
@@ -43,7 +44,7 @@ class Part(NamedTuple):
     extra_df: Numbers
 
 
-class StudentSample(Sample):
+class StudentSample(FromResults, Sample):
     """z ~ N(μ, σ²), where `se` is an estimate of σ on `df` degrees of freedom, as in a t-test.
 
     Fits and intervals first moderate the standard errors, by a prior for σ² that is fitted to them.

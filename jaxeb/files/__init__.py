@@ -1,6 +1,6 @@
 """Tables on disk: CSV, TSV (either may be compressed), Parquet and xlsx."""
 
-from jaxeb.files.cells import Column, read_covariate, read_labels, read_numbers
+from jaxeb.files.cells import Column, read_covariate, read_labels, read_numbers, read_spellings
 from jaxeb.files.output import check_output, check_place, replacing, write_table
 from jaxeb.files.reading import open_table
 from jaxeb.files.table import STANDARD, Table
@@ -15,6 +15,7 @@ __all__ = [
     "read_covariate",
     "read_labels",
     "read_numbers",
+    "read_spellings",
     "replacing",
     "write_table",
 ]

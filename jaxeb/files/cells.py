@@ -58,6 +58,20 @@ def read_labels(table: Table, name: str) -> np.ndarray:
     return pc.if_else(pc.is_in(text, pa.array(_NO_LABEL)), None, text).to_numpy()
 
 
+def read_spellings(table: Table, name: str, rows: np.ndarray) -> list[str]:
+    """How the numbers in these ascending rows were printed, for what a float does not keep."""
+    index, start, found = table.position(name), 0, []
+    for batch in table.batches():
+        here = rows[slice(*np.searchsorted(rows, [start, start + batch.num_rows]))] - start
+        if here.size:
+            text = _tidy(batch.column(index).take(here))[0]
+            found += pc.replace_substring(text, ",", ".").to_pylist()
+        if len(found) == rows.size:
+            break
+        start += batch.num_rows
+    return found
+
+
 def read_covariate(table: Table, name: str, decimal: str | None = None) -> np.ndarray:
     """Numbers if every cell is one, and otherwise labels."""
     try:

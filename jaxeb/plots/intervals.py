@@ -74,7 +74,7 @@ def plot_intervals(
     level = f"{percent(first.level)} confidence" if same_level else "Confidence"
     classes = dict.fromkeys(ci.priors.describe() for ci in intervals)
     note = "; ".join([*(classes if len(classes) == 1 else []), *fixed])
-    label = first.target.label
+    label = first.label
     return finish(ax, f"{level} intervals for {label}", _x_label(moving), label, note)
 
 

@@ -14,8 +14,8 @@ from jaxeb.samples.weights import design_effect
 
 RATIOS = (
     "The estimates are all positive, and look like odds, risk or hazard ratios. The standard error "
-    "of such a ratio is that of its logarithm, and no effect is 1, not 0: if they are ratios, give "
-    "their logarithms, or the results are wrong."
+    "of such a ratio is that of its logarithm, and no effect is 1, not 0: if they are ratios, the "
+    "results are wrong. Add --ratio, or use NormalSample.from_results(..., ratio=True)."
 )
 _MOST_ROWS = 1 << 16
 _FEWEST_RATIOS = 20

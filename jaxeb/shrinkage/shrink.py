@@ -1,5 +1,6 @@
 """One row of posterior summaries for each row of data."""
 
+import dataclasses
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +66,11 @@ class Shrinkage(eqx.Module):
     def columns(self) -> dict[str, np.ndarray]:
         """The summaries by name, flattened."""
         return {name: a.reshape(-1) for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+
+    def as_ratios(self) -> "Shrinkage":
+        """For data that are logarithms of ratios: the mean and the interval as ratios."""
+        names = ("posterior_mean", "credible_lower", "credible_upper")
+        return dataclasses.replace(self, **{name: np.exp(getattr(self, name)) for name in names})
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

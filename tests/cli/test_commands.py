@@ -109,6 +109,23 @@ def test_a_saved_prior_scores_new_rows_and_refuses_other_data(run, tmp_path):
     assert "holds no analysis" in run("intervals --load fit", status=1).err
 
 
+def test_ratios_come_back_as_ratios(run, tmp_path):
+    (tmp_path / "new.csv").write_text("id,OR,s\n007,3,1\n008,0.5,2\n009,,1\n")
+    eb.save("bare", eb.NormalScaleMixtures([2.0]).with_weights([1]))
+    run("shrink new.csv --value OR --se s --ratio --load bare --save fit --out out.csv")
+    found, mean = pd.read_csv("out.csv"), np.log([3, 0.5, np.nan]) * [4 / 5, 4 / 8, 1]
+    assert_allclose(found.posterior_mean, np.exp(mean))
+    assert_allclose(found.credible_upper[0], np.exp(mean[0] + 1.959964 * 0.8**0.5), rtol=1e-5)
+    assert "fitted with --ratio" in run("shrink new.csv --value OR --se s --load fit", status=1).err
+
+    logs = np.random.default_rng(0).normal(0, 0.5**0.5, 500)
+    pd.DataFrame({"OR": np.exp(logs)}).to_csv("in.csv")
+    given = "in.csv --value OR --variance 0.25 --ratio --priors scale=0.5 --method floc=dkw"
+    assert "for exp E[μ | z]" in run(f"intervals {given} --at 0.25,4 --out out.csv").out
+    found = pd.read_csv("out.csv")[["z", "lower", "upper"]]
+    assert_allclose(found, [[0.25, 0.5, 0.5], [4, 2, 2]], rtol=1e-4)
+
+
 def test_a_saved_analysis_serves_new_rows_without_the_data(run, tmp_path, bichsel):
     run("intervals --example bichsel --method floc --save claims")
     (tmp_path / "new.csv").write_text("k\n" + "\n".join("3012456"))

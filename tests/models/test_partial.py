@@ -155,7 +155,7 @@ def test_the_student_distribution_function_has_its_slope_at_the_centre():
     ("make", "message"),
     [
         (lambda: eb.FoldedNormalSample([1, -2]), "non-negative.*row 1 is -2"),
-        (lambda: eb.FoldedNormalSample.from_p_values([0.5, 0]), "p must lie in.*row 1 is 0"),
+        (lambda: eb.FoldedNormalSample.from_p_values([0.5, 2]), "p must lie in.*row 1 is 2"),
         (lambda: eb.StudentSample(1, 1, 0), "df must be positive"),
         (lambda: eb.ScaledChiSquaredSample([1, -1], 3), "variances z must be positive"),
         (lambda: eb.SelectedSample([1, 2], lower=1), "takes a sample"),
