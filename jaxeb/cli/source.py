@@ -82,7 +82,7 @@ class Source(NamedTuple):
         """The sample has one row for each row of the table."""
         from jaxeb.files import open_table, read_covariate, read_labels, read_numbers
 
-        if self.file is None:
+        if (file := self.file) is None:
             raise ValueError("Name the FILE to read.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be . or , and not {self.decimal!r}.")
@@ -109,7 +109,7 @@ class Source(NamedTuple):
             named["lower"], named["upper"] = limits.split(",")
         names = {key: name for key, name in named.items() if name}
         wanted = [*names.values(), *(self.covariates or ()), *filter(None, [self.cluster])]
-        table = open_table(self.file, wanted, encoding=self.encoding, sheet=self.sheet)
+        table = open_table(file, wanted, encoding=self.encoding, sheet=self.sheet)
         if not (self.value or names.keys() & _P_VALUES):
             listed = ", ".join(map(repr, table.names))
             raise ValueError(f"Name the column of observations with --value: one of {listed}.")
@@ -218,13 +218,13 @@ class Source(NamedTuple):
         ends: Sequence[Any] = parse_range(text, option)
         advice = ""
         if errors in _P_VALUES and not (absolute or standardized):
-            ends = _ends_of_p(*ends, errors == "p", sample.settings().get("df"))
+            ends = _ends_of_p(ends[0], ends[1], errors == "p", sample.settings().get("df"))
             absolute, standardized = True, bool(self.value and self._errors())
             advice = f" With --{errors}, --selected is a range of that column."
         elif sample.additive_noise and not standardized:
             ends = [end if end == -np.inf else self.effect(end, option) for end in ends]
             advice = " If it is on value / se, add --standardized."
-        z = np.abs(sample.z) if absolute else sample.z
+        z: Any = np.abs(sample.z) if absolute else sample.z
         with np.errstate(divide="ignore", invalid="ignore"):
             z = z / sample.noise if standardized else z
         # Dividing by a standard error that came from p may round a row at the end out of the range.
