@@ -45,6 +45,9 @@ def read_numbers(table: Table, names: Sequence[str], decimal: str | None = None)
     if start == 0:
         raise ValueError(f"{table.path} has a header but no rows.")
     numbers = list(map(_concatenate, parts))
+    # Arrow would keep the parts' memory, which NumPy cannot use.
+    del parts, found
+    pa.default_memory_pool().release_unused()
     if _is_total(last_row, numbers):
         raise ValueError(f"The last row of {table.path} is a total of the others: delete it.")
     return numbers

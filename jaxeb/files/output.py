@@ -1,5 +1,6 @@
 """Writing results: whole or not at all, and never over the input."""
 
+import collections
 import contextlib
 import csv
 import io
@@ -11,6 +12,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +24,7 @@ from jaxeb.files.table import STANDARD
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
 _TABLE_SUFFIXES = [".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", ".xlsx"]
 _PICTURE_SUFFIXES = [".png", ".pdf", ".svg", ".jpg", ".jpeg"]
+_THREADS = 3
 _MOST_SHEET_ROWS = 1_048_575
 
 
@@ -77,7 +80,7 @@ def write_table(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if path == STANDARD:
         assert sys.__stdout__ is not None
-        _write_delimited(os.fdopen(os.dup(sys.__stdout__.fileno()), "wb"), batches, ",", None)
+        _write_delimited(os.fdopen(os.dup(sys.__stdout__.fileno()), "wb"), batches, ",")
         return
     with replacing(path) as draft:
         if suffix == ".xlsx":
@@ -87,8 +90,8 @@ def write_table(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
         elif suffix == ".parquet":
             _write_parquet(draft, iter(batches))
         else:
-            compression = "gzip" if path.suffix.lower() == ".gz" else None
-            _write_delimited(draft.open("wb"), batches, _DELIMITERS[suffix], compression)
+            gzip = path.suffix.lower() == ".gz"
+            _write_delimited(draft.open("wb"), batches, _DELIMITERS[suffix], gzip)
 
 
 def _write_parquet(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
@@ -122,19 +125,31 @@ def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _write_delimited(
-    file: BinaryIO, batches: Iterable[pa.RecordBatch], delimiter: str, compression: str | None
+    file: BinaryIO, batches: Iterable[pa.RecordBatch], delimiter: str, gzip: bool = False
 ) -> None:
-    with pa.output_stream(file, compression) as stream:
+    def text(batch: pa.RecordBatch) -> pa.Buffer:
+        # Arrow quotes all text or none, so quote only the batches that need it.
+        try:
+            return packed(_lines(batch, delimiter, "none"))
+        except pa.ArrowInvalid:
+            return packed(_lines(batch, delimiter, "needed"))
+
+    def packed(lines: pa.Buffer | bytes) -> pa.Buffer:
+        # Gzip's members may be joined. Its higher levels gain little on digits, and are slow.
+        return pa.Codec("gzip", 1).compress(lines) if gzip else lines
+
+    # Printing numbers is most of the work, so a few batches are under way at once.
+    ahead: collections.deque[Future[pa.Buffer]] = collections.deque()
+    with file, ThreadPoolExecutor(_THREADS) as pool:
         for number, batch in enumerate(map(_plain, batches)):
             if number == 0:
                 header = io.StringIO()
                 csv.writer(header, delimiter=delimiter).writerow(batch.schema.names)
-                stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-            # Arrow quotes all text or none, so quote only the batches that need it.
-            try:
-                stream.write(_lines(batch, delimiter, "none"))
-            except pa.ArrowInvalid:
-                stream.write(_lines(batch, delimiter, "needed"))
+                file.write(packed(header.getvalue().removesuffix("\r\n").encode() + b"\n"))
+            ahead.append(pool.submit(text, batch))
+            if len(ahead) > _THREADS:
+                file.write(ahead.popleft().result())
+        file.writelines(each.result() for each in ahead)
 
 
 def _lines(batch: pa.RecordBatch, delimiter: str, quoting: str) -> pa.Buffer:
