@@ -2,7 +2,7 @@
 
 import jax
 
-from benchmarks.jobs import first_answers, fits, intervals, modulus, rates, scale, transforms
+from benchmarks.jobs import files, first_answers, fits, intervals, modulus, rates, scale, transforms
 from benchmarks.table import Table
 
 JOBS = {
@@ -23,6 +23,7 @@ JOBS = {
         first_answers.first_answer,
         first_answers.command_line,
         first_answers.new_data,
+        files.results_file,
         transforms.vmap,
         transforms.gradient,
         scale.large_n,
