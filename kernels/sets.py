@@ -1,4 +1,4 @@
-"""The two kinds of confidence set for the weights of a prior."""
+"""The kinds of confidence set for the weights of a prior."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,12 @@ class Band(NamedTuple):
     radius: Float[Array, " rows"]
 
 
+class HalfSpaces(NamedTuple):
+    """The weights w with matrix w ≥ 0. Each row is scaled to be about 1 deep inside the set."""
+
+    matrix: Float[Array, "rows components"]
+
+
 class ChiSquaredBall(NamedTuple):
     """The weights w with n Σ (observed − p)² / p ≤ threshold, where p = probabilities w."""
 
@@ -20,3 +26,6 @@ class ChiSquaredBall(NamedTuple):
     observed: Float[Array, " cells"]
     n: Float[Array, ""]
     threshold: Float[Array, ""]
+
+
+Constraint = Band | HalfSpaces | ChiSquaredBall

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool
 
-from jaxeb.kernels.sets import Band, ChiSquaredBall
+from jaxeb.kernels.sets import Band, Constraint
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.summary import Cells
 
@@ -31,7 +31,7 @@ class Localization(eqx.Module):
         """A few words for a result to name it by."""
 
     @abc.abstractmethod
-    def constraint(self, cells: Cells, alpha: ArrayLike) -> Band | ChiSquaredBall:
+    def constraint(self, cells: Cells, alpha: ArrayLike) -> Constraint:
         """The set, as a condition on the weights of the class that `cells` was made for."""
 
 

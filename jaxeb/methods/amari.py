@@ -61,7 +61,8 @@ class AMARI(CertifiedMethod):
 
     Args:
         pilot: the confidence set over which the bias is bounded. By default, F-localization's.
-        pilot_level: its level. Its error is a part of 1 − `level`, and at most half of it.
+        pilot_level: its level: by default 0.998, or the authors' 0.99 for a pilot that you name.
+            Its error is a part of 1 − `level`, and at most half of it.
         bins: the cells on which the estimator is constant. By default, up to 256 at quantiles.
         plug_in: the prior under which the variance is minimised. By default, the NPMLE.
         criterion: `"length"` for the shortest interval, or `"mse"` for the least squared error.
@@ -83,7 +84,7 @@ class AMARI(CertifiedMethod):
     def __init__(
         self,
         pilot: Localization | None = None,
-        pilot_level: Any = 0.99,
+        pilot_level: Any = None,
         bins: Any = None,
         plug_in: Prior | None = None,
         criterion: str = "length",
@@ -108,6 +109,8 @@ class AMARI(CertifiedMethod):
             raise ValueError('A simultaneous band needs one pilot, so split cannot be "cross".')
         self.simultaneous = bool(simultaneous)
         self.split, self.key = split, None if split is None else as_key(0 if key is None else key)
+        if pilot_level is None:
+            pilot_level = 0.998 if pilot is None else 0.99
         self.pilot, self.pilot_level = pilot, as_level(pilot_level, "pilot_level")
         self.bins, self.plug_in, self.criterion = as_bins(bins), plug_in, criterion
 

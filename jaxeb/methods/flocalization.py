@@ -49,7 +49,9 @@ class FLocalization(CertifiedMethod):
                 return "simultaneous, as far as fractional counts act as numbers of units"
             exact &= summary.nearby_variances is None and not summary.selection_varies()
         if exact and isinstance(band, Multiscale) and not band.is_proved(summary):
-            return "simultaneous, for any n if its ranges count as fixed"
+            if summary is None or summary.equal_noise:
+                return "simultaneous, for any n if its ranges count as fixed"
+            exact = False
         return "simultaneous, " + ("for any n" if exact else "asymptotic")
 
     def engine(

@@ -13,7 +13,7 @@ from jaxeb.core.status import Status
 from jaxeb.kernels.conic.interior import find_region, spectrum
 from jaxeb.kernels.conic.pruning import implied_rows
 from jaxeb.kernels.conic.region import ConeRows, Region, cone_rows
-from jaxeb.kernels.sets import Band, ChiSquaredBall
+from jaxeb.kernels.sets import Band, Constraint
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import concrete
@@ -79,7 +79,7 @@ def _joined(rows: ConeRows, band: Band) -> tuple[ConeRows, Array, Array]:
     return ConeRows(matrix, rows.cones), *spectrum(jax.lax.stop_gradient(matrix))
 
 
-def _needed_rows(constraint: Band | ChiSquaredBall) -> Int[np.ndarray, " rows"] | None:
+def _needed_rows(constraint: Constraint) -> Int[np.ndarray, " rows"] | None:
     """Half of a long band's rows, if they are known to imply the rest."""
     if not isinstance(constraint, Band) or len(constraint.radius) < _FEWEST_TO_PRUNE:
         return None
@@ -95,7 +95,7 @@ def _implied(band: Band) -> Array:
 
 
 @quick_jit
-def _factored(constraint: Band | ChiSquaredBall, kept: Any) -> tuple[ConeRows, Array, Array]:
+def _factored(constraint: Constraint, kept: Any) -> tuple[ConeRows, Array, Array]:
     rows = cone_rows(constraint)
     rows = rows if kept is None else ConeRows(rows.matrix[kept], cones=0)
     return rows, *spectrum(jax.lax.stop_gradient(rows.matrix))

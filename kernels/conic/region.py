@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..sets import Band, ChiSquaredBall
+from ..sets import Band, Constraint, HalfSpaces
 from .cones import Cone, Lorentz, Orthant, Vector
 
 # A violation this small, in half-widths of the set, is rounding.
@@ -57,8 +57,10 @@ class ConeRows(eqx.Module):
         return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, self.cones)])
 
 
-def cone_rows(constraint: Band | ChiSquaredBall) -> ConeRows:
+def cone_rows(constraint: Constraint) -> ConeRows:
     """The homogeneous form of a confidence set."""
+    if isinstance(constraint, HalfSpaces):
+        return ConeRows(constraint.matrix, cones=0)
     if isinstance(constraint, Band):
         deviation = (constraint.matrix - constraint.centre[:, None]) / constraint.radius[:, None]
         return ConeRows(jnp.concatenate([1 - deviation, 1 + deviation]), cones=0)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 from jaxeb.families import BinomialSample, NormalSample, PoissonSample
-from jaxeb.kernels.sets import Band
+from jaxeb.kernels.sets import Band, HalfSpaces
 from jaxeb.localizations import DKW, ChiSquared, DensityBand, Multiscale, default_localization
 from jaxeb.priors import DiscretePriors, NormalLocationMixtures
 from jaxeb.summary import summarize
@@ -23,6 +25,8 @@ def constraint(localization, sample, priors=PRIORS, alpha=0.05):
 
 def load(region, weights=WEIGHTS):
     """At most 1 where the set holds these weights."""
+    if isinstance(region, HalfSpaces):
+        return 1 - (region.matrix @ weights).min()
     if isinstance(region, Band):
         return (jnp.abs(region.matrix @ weights - region.centre) / region.radius).max()
     p = region.probabilities @ weights
@@ -147,13 +151,35 @@ def test_the_default_is_the_same_under_jit():
 def test_multiscale_limits_hold_clopper_and_pearsons_and_little_more(n):
     """Two bins make two ranges from −∞ and one between them."""
     units = np.array([1, n // 3, n - 1 - n // 3])
-    band = constraint(Multiscale([0.0, 1.0]), NormalSample([-1, 0.5, 2], counts=units))
+    sample = NormalSample([-1, 0.5, 2], 1e-3, counts=units)
+    rows = np.asarray(constraint(Multiscale([0, 1]), sample, DiscretePriors([-1, 0.5, 2])).matrix)
     k, tail = np.array([1, 1 + units[1], units[1]]), 0.05 / 6
-    exact = np.array([stats.beta.ppf(tail, k, n - k + 1), stats.beta.isf(tail, k + 1, n - k)])
-    ours = np.clip([band.centre - band.radius, band.centre + band.radius], 0, 1)
-    excess = (ours - exact) * [[-1], [1]]
+    exact = np.array([stats.beta.isf(tail, k + 1, n - k), stats.beta.ppf(tail, k, n - k + 1)])
+    # A row is 0 at its limit, between its values for a unit inside the range and one outside.
+    inside, outside = rows.reshape(2, 3, 3)[:, range(3), [0, 0, 1]], rows[:, 2].reshape(2, 3)
+    ours = np.where(inside == outside, [[1], [0]], outside / (outside - inside + 1e-300))
+    excess = (ours - exact) * [[1], [-1]]
     assert np.all((excess >= 0) & (excess < 2 / n))
-    np.testing.assert_allclose(band.matrix[2], np.diff(stats.norm.cdf([[0], [1]], MU), axis=0)[0])
+
+
+@pytest.mark.parametrize("spread", [1, 30])
+def test_multiscale_rows_each_fail_less_often_than_their_shares_allow(spread):
+    """The chance of a row's failing is a Beta tail, since its ranges lie at fixed ranks."""
+    n, z = 200, spread * stats.norm.ppf((np.arange(200) + 0.5) / 200)
+    cells = summarize(NormalSample(z)).cells(PRIORS)
+    size = cells.counts.size
+    member = np.searchsorted(np.asarray(cells.cuts), z)
+    # A component for each unit, in its cell. Its mass there chooses the design.
+    each = jnp.eye(size)[None, :, member] / (1 if spread > 1 else 10)
+    rows = Multiscale().constraint(dataclasses.replace(cells, probabilities=each), 0.05).matrix
+    # Each spacing between order statistics counts as the worse of the two units beside it.
+    beside = np.pad(rows[np.ptp(rows, axis=1) > 0], ((0, 0), (1, 1)), mode="edge")
+    worst = np.minimum(beside[:, :-1], beside[:, 1:])
+    against, in_favour = (worst < 0).sum(1), (worst > 0).sum(1)
+    limit = worst.max(1) / np.ptp(worst, axis=1)
+    assert worst.shape[1] == n + 1
+    total = stats.beta.sf(limit, against, in_favour).sum()
+    assert 0.2 < total / (0.005 if spread > 1 else 0.045) <= 1
 
 
 def test_the_default_for_very_large_counts_still_rejects_a_wrong_prior():

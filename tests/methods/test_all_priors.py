@@ -96,8 +96,7 @@ def test_the_ends_are_those_of_a_linear_program_on_a_fine_grid():
     data, z = draw(BELL, 2000), 2.0
     mu = np.linspace(-15, 15, 1501)
     band = eb.Multiscale().constraint(eb.summarize(data).cells(eb.DiscretePriors(mu)), 0.048)
-    deviation = (band.matrix - band.centre[:, None]) / band.radius[:, None]
-    rows = np.vstack([deviation, -deviation]) - 1
+    rows = -np.asarray(band.matrix)
     f = stats.norm.pdf(z - mu)
     lower, upper = (
         sign * optimize.linprog(sign * mu * f, rows, np.zeros(len(rows)), [f], [1]).fun

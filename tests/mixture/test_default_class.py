@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import jaxeb as eb
-from jaxeb.kernels.sets import Band
+from jaxeb.kernels.conic.region import cone_rows
+from jaxeb.kernels.sets import ChiSquaredBall
 from jaxeb.localizations import default_localization
 from jaxeb.mixture.defaults import default_grid
 from jaxeb.mixture.misfit import describe_misfit
@@ -32,11 +33,11 @@ TABLES = {
 
 
 def least_load(localization, summary, priors):
-    """At most 1 if the set at level 0.99 holds a prior of the class."""
-    region = jax.tree.map(np.asarray, localization.constraint(summary.cells(priors), 0.01))
-    if isinstance(region, Band):
-        rows = (region.matrix - region.centre[:, None]) / region.radius[:, None]
-        bounds = np.column_stack([np.vstack([rows, -rows]), -np.ones(2 * len(rows))])
+    """At most 1 if the default pilot, of level 0.998, holds a prior of the class."""
+    region = jax.tree.map(np.asarray, localization.constraint(summary.cells(priors), 0.002))
+    if not isinstance(region, ChiSquaredBall):
+        rows = 1 - np.asarray(cone_rows(region).matrix)
+        bounds = np.column_stack([rows, -np.ones(len(rows))])
         last = np.eye(priors.size + 1)[-1]
         return optimize.linprog(last, bounds, 0 * bounds[:, 0], [1 - last], [1]).fun
     seen = region.observed > 0
