@@ -32,6 +32,8 @@ class SpikeSlabs(NamedTuple):
 
 
 class Scores(NamedTuple):
+    """With a threshold c, `beyond` is P(|μ| > |c|), `above` P(μ > c) and `loss` E max(c − μ, 0)."""
+
     mean: Rows
     sd: Rows
     lower: Rows
@@ -39,24 +41,37 @@ class Scores(NamedTuple):
     lfsr: Rows
     lfdr: Rows
     beyond: Rows
+    above: Rows
+    loss: Rows
     log_marginal: Rows
 
 
 def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: ArrayLike) -> Scores:
     """Summaries of each posterior. `tail` is the mass left out at each end of the interval."""
     missing, exact = jnp.isnan(z + se), se == 0
-    (spike, weights, locations, scales), log_marginal = _posterior(
-        prior, jnp.where(missing, 0.0, z), jnp.where(missing | exact, jnp.inf, se)
-    )
+    (spike, weights, locations, scales), log_marginal = posterior(prior, z, se)
     mean = (weights * locations).sum(0)
     variance = spike * mean**2 + (weights * (scales**2 + (locations - mean) ** 2)).sum(0)
     far_side = normal_cdf(-jnp.abs(locations / scales))
     negative = (weights * jnp.where(locations > 0, far_side, 1 - far_side)).sum(0)
     positive = (weights * jnp.where(locations > 0, 1 - far_side, far_side)).sum(0)
 
-    def beyond() -> Rows:
-        above, below = (normal_cdf((side - threshold) / scales) for side in (locations, -locations))
-        return (weights * (above + below)).sum(0)
+    def loss(gaps: Table, far_side: Table) -> Rows:
+        t = jnp.abs(gaps / scales)
+        curved = jnp.maximum(jnp.exp(-0.5 * t**2 - LOG_ROOT_TWO_PI) - t * far_side, 0.0)
+        return (weights * (jnp.maximum(gaps, 0.0) + scales * curved)).sum(0)
+
+    def at_zero() -> tuple[Rows, Rows, Rows]:
+        return negative + positive, positive, loss(-locations, far_side)
+
+    def at_threshold() -> tuple[Rows, Rows, Rows]:
+        gaps, side = threshold - locations, jnp.sign(threshold)
+        far_side = normal_cdf(-jnp.abs(gaps / scales))
+        outside = jnp.where(side * gaps > 0, far_side, 1 - far_side)
+        opposite = normal_cdf(-side * (threshold + locations) / scales)
+        above = (weights * jnp.where(gaps > 0, far_side, 1 - far_side)).sum(0) + spike * (side < 0)
+        on_spike = spike * jnp.maximum(threshold, 0.0)
+        return (weights * (outside + opposite)).sum(0), above, loss(gaps, far_side) + on_spike
 
     def end(side: Array) -> Rows:
         law = SpikeSlabs(spike, weights, side * locations, scales)
@@ -64,6 +79,7 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
         return jnp.where(quantile == 0, 0.0, side * quantile)
 
     lower, upper = jax.lax.map(end, jnp.array([1.0, -1.0]))
+    beyond, above, lost = jax.lax.cond(threshold == 0, at_zero, at_threshold)
     found = Scores(
         mean,
         jnp.sqrt(variance),
@@ -71,11 +87,14 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
         upper,
         jnp.clip(spike + jnp.minimum(negative, positive), _TINY, 1.0),
         spike,
-        jnp.minimum(jax.lax.cond(threshold == 0, lambda: negative + positive, beyond), 1.0),
+        jnp.minimum(beyond, 1.0),
+        jnp.minimum(above, 1.0),
+        lost,
         log_marginal,
     )
     zero, null = jnp.zeros_like(z), 1.0 * (z == 0)
-    known = Scores(z, zero, z, z, null, null, 1.0 * (jnp.abs(z) > threshold), zero)
+    chances = 1.0 * (jnp.abs(z) > jnp.abs(threshold)), 1.0 * (z > threshold)
+    known = Scores(z, zero, z, z, null, null, *chances, jnp.maximum(threshold - z, 0.0), zero)
     return jax.tree.map(
         lambda a, b: jnp.where(missing, jnp.nan, jnp.where(exact, a, b)), known, found
     )
@@ -87,8 +106,10 @@ def with_spike(prior: SpikeSlabs) -> tuple[Table, Table, Table]:
     return jnp.vstack([prior.weights, prior.spike]), locations, scales
 
 
-def _posterior(prior: SpikeSlabs, z: Rows, se: Rows) -> tuple[SpikeSlabs, Rows]:
-    """Each row's posterior and its log marginal density, which is 0 for an infinite `se`."""
+def posterior(prior: SpikeSlabs, z: Rows, se: Rows) -> tuple[SpikeSlabs, Rows]:
+    """Each row's posterior and log marginal; the prior and 0 if it is missing or se is 0 or inf."""
+    missing = jnp.isnan(z + se)
+    z, se = jnp.where(missing, 0.0, z), jnp.where(missing | (se == 0), jnp.inf, se)
     weights, locations, scales = with_spike(prior)
     # In units of se, nothing overflows and an infinite se leaves the prior as it is.
     inverse = 1 / se

@@ -1,9 +1,10 @@
 """`jaxeb shrink`."""
 
 import functools
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+import typer
 
 import jaxeb as eb
 from jaxeb.cli import options as o
@@ -12,10 +13,14 @@ from jaxeb.cli.messages import counting_from_one, working
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe
 from jaxeb.cli.specs import parse_priors
-from jaxeb.core.display import format_table
+from jaxeb.cli.strongest import strongest_rows
+from jaxeb.core.checks import whole_between
 from jaxeb.dependence.prior import dependence_of
 from jaxeb.methods.base import as_level
 from jaxeb.plots.dependence import dependence_panels
+
+if TYPE_CHECKING:
+    from jaxeb.files import Table
 
 
 def shrink(
@@ -42,7 +47,25 @@ def shrink(
     priors: o.Priors = None,
     level: o.Level = None,
     threshold: Annotated[
-        float | None, o.option("X", "prob_beyond is P(|μ| > X). [default: no effect]")
+        float | None,
+        o.option(
+            "X", "For prob_above, expected_loss, prob_beyond and qvalue. [default: no effect]"
+        ),
+    ] = None,
+    top: Annotated[
+        int | None, o.option("K", "Add prob_top, the chance of being among the K largest μ.")
+    ] = None,
+    again: Annotated[
+        str | None,
+        o.option(
+            "VALUE,NOISE",
+            "Columns of a second measurement of each unit, which is not fitted. Add its "
+            "log_predictive.",
+        ),
+    ] = None,
+    id_: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="COL", help="Names the rows that are printed. Repeat it."),
     ] = None,
     out: o.Out = None,
     plot: o.Plot = None,
@@ -69,19 +92,31 @@ def shrink(
     with working("Reading"):
         data, table, columns = source.read()
     check_outputs(file, out, rows=data.shape[0])
+    names = _identifiers(source, table, id_)
+    repeat = None if again is None else _second_measurement(source, table, again)
+    if top is not None:
+        whole_between(top, "--top", 1, data.shape[0])
     with working("Scoring" if load else "Fitting"), counting_from_one():
         result = eb.shrink(data, prior or given_priors, level=level, threshold=threshold)
+        found = (result.as_ratios() if ratio else result).columns()
+        if top is not None:
+            found["prob_top"] = result.prob_top(top)
+        if repeat is not None:
+            found["log_predictive"] = result.log_predictive(repeat)
 
-    shown = result.as_ratios() if ratio else result
     print(describe(data, ratio))
     if load is not None:
         print(f"Prior: from {load}")
     print(result.describe())
-    print(format_table({"z": np.exp(data.z) if ratio else data.z} | shown.columns()))
+    if repeat is not None:
+        logs = found["log_predictive"] * (1 if data.counts is None else data.counts)
+        print(f"  held out        {np.nansum(logs):.4f}, from {np.sum(~np.isnan(logs)):,} rows")
+    observed = {"z": np.exp(data.z) if ratio else data.z, data.noise_name: data.noise}
+    print(strongest_rows(result, observed, found, table, names))
     if save is not None:
         saved.save(save, result.prior, columns)
     if out is not None:
-        save_table(out, shown.columns(), table)
+        save_table(out, found, table)
     if plot is not None:
         save_picture(
             plot,
@@ -91,3 +126,27 @@ def shrink(
                 *dependence_panels(data, result.prior),
             ],
         )
+
+
+def _identifiers(source: Source, table: "Table", given: list[str] | None) -> list[str]:
+    """By default the first column, unless it holds the observations or their noise."""
+    if given:
+        return [table.names[table.position(name)] for name in given]
+    first, used = table.names[0], (source.value, source.counts, *source.noise.values())
+    is_used = first.casefold() in {name.casefold() for name in used if name}
+    return [] if is_used or table.names.count(first) > 1 else [first]
+
+
+def _second_measurement(source: Source, table: "Table", text: str) -> eb.Sample:
+    value, *noise = text.split(",", 1)
+    options = [name for name, column in source.noise.items() if column is not None]
+    if bool(noise) != bool(options):
+        like = f"VALUE,NOISE, like --value and --{options[0]}" if options else "one column"
+        raise ValueError(f"--again must name {like}; got {text!r}.")
+    # With two options, such as --se and --df, the column replaces the one that is not --df.
+    changed = dict(zip(sorted(options, key="df".__eq__), noise, strict=False))
+    unused = dict.fromkeys(("selected", "selected_abs", "cluster", "covariates"))
+    second = source._replace(
+        value=value, noise=source.noise | changed, standardized=False, **unused
+    )
+    return second.read(table).data

@@ -78,7 +78,7 @@ class Source(NamedTuple):
         """A number that was given on the scale of the values, on that of μ."""
         return float(logarithm(number, f"With --ratio, {option}")) if self.ratio else number
 
-    def read(self) -> Reading:
+    def read(self, table: "Table | None" = None) -> Reading:
         """The sample has one row for each row of the table."""
         from jaxeb.files import open_table, read_covariate, read_labels, read_numbers
 
@@ -109,7 +109,7 @@ class Source(NamedTuple):
             named["lower"], named["upper"] = limits.split(",")
         names = {key: name for key, name in named.items() if name}
         wanted = [*names.values(), *(self.covariates or ()), *filter(None, [self.cluster])]
-        table = open_table(file, wanted, encoding=self.encoding, sheet=self.sheet)
+        table = table or open_table(file, wanted, encoding=self.encoding, sheet=self.sheet)
         if not (self.value or names.keys() & _P_VALUES):
             listed = ", ".join(map(repr, table.names))
             raise ValueError(f"Name the column of observations with --value: one of {listed}.")

@@ -3,21 +3,24 @@
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import logsumexp
+from jaxtyping import Array
 
 from jaxeb.dependence.model import Moves
 from jaxeb.families import BinomialSample, PoissonSample
 from jaxeb.kernels.spike_slabs import Scores
 from jaxeb.kernels.staging.blocks import in_batches
+from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.models.base import pair_of
 from jaxeb.models.likelihood import observation_of
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.gamma import Gamma
 from jaxeb.samples import Sample
+from jaxeb.shrinkage.general import shortfall
 from jaxeb.shrinkage.mixture import Mixture, coordinate_of
 
 PAIRS = ((PoissonSample, Gamma), (BinomialSample, Beta))
 
-_BLOCK, _MOST_STEPS = 32, 100
+_NUMBERS_PER_ROW, _MOST_STEPS = 4096, 100
 # Newton's method squares the error, so the step that follows this one would be near 1e-10.
 _LAST_MISS = 1e-5
 
@@ -25,19 +28,27 @@ _LAST_MISS = 1e-5
 def scores(
     prior: Mixture, rows: Sample, moves: Moves | None, tail: float, threshold: float
 ) -> Scores:
-    """Summaries of each posterior, for a multiple of 32 rows. They ignore any selection."""
+    """Summaries of each posterior, which ignore any selection."""
 
     def of_block(rows: Sample, moves: Moves | None) -> Scores:
         return _of_block(prior.of_rows(moves), rows, tail, threshold)
 
-    return in_batches(of_block, (rows, moves), _BLOCK)
+    return in_batches(of_block, (rows, moves), block_size(_NUMBERS_PER_ROW))
+
+
+def draws(prior: Mixture, rows: Sample, moves: Moves | None, key: Array, count: int) -> Array:
+    return _posterior(prior.of_rows(moves), rows)[0].draws(key, count)
+
+
+def _posterior(prior: Mixture, rows: Sample) -> tuple[Mixture, Array]:
+    pair = pair_of(observation_of(rows), prior.laws)
+    logs = jnp.log(prior.weights) + pair.log_marginal()
+    return Mixture(jnp.zeros(len(logs)), jax.nn.softmax(logs), pair.posterior()), logsumexp(logs, 1)
 
 
 def _of_block(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Scores:
-    pair, coordinate = pair_of(observation_of(rows), prior.laws), coordinate_of(prior.laws)
-    logs = jnp.log(prior.weights) + pair.log_marginal()
-    laws: Gamma | Beta = pair.posterior()  # type: ignore[assignment]
-    weights = jax.nn.softmax(logs)
+    (none, weights, laws), log_marginal = _posterior(prior, rows)
+    coordinate = coordinate_of(laws)
     mean = (weights * laws.mean()).sum(1)
     sd = jnp.sqrt((weights * (laws.variance() + (laws.mean() - mean[:, None]) ** 2)).sum(1))
     side = jnp.array([[-1.0], [1.0]])
@@ -66,6 +77,6 @@ def _of_block(prior: Mixture, rows: Sample, tail: float, threshold: float) -> Sc
     start = jnp.clip(guess, low, high), low, high, jnp.isnan(low + mean), jnp.array(0)
     ends = jax.lax.while_loop(lambda s: ~s[3].all() & (s[4] < _MOST_STEPS), step, start)[0]
     lower, upper = coordinate.backward(ends)
-    beyond = (weights * laws.tail(jnp.asarray(threshold)).survival()).sum(1)
-    none = jnp.zeros_like(mean)
-    return Scores(mean, sd, lower, upper, none, none, jnp.minimum(beyond, 1.0), logsumexp(logs, 1))
+    above = jnp.minimum((weights * laws.tail(jnp.asarray(threshold)).survival()).sum(1), 1.0)
+    loss = (weights * shortfall(laws, jnp.asarray(threshold))).sum(1)
+    return Scores(mean, sd, lower, upper, none, none, above, above, loss, log_marginal)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.prior import moved
@@ -42,6 +42,26 @@ class Mixture(NamedTuple):
     def spike_slabs(self) -> SpikeSlabs:
         """The form that the kernel takes, of normal laws with rows along the first axis."""
         return SpikeSlabs(self.spike, self.weights.T, self.laws.location.T, self.laws.scale.T)
+
+    @classmethod
+    def of_spike_slabs(cls, law: SpikeSlabs) -> "Mixture":
+        return cls(law.spike, law.weights.T, Normal(law.locations.T, law.scales.T))
+
+    def draws(self, key: Array, count: int) -> Float[Array, "rows count"]:
+        """From normal, gamma or beta laws with rows along the first axis."""
+        first, second = jax.random.split(key)
+        ends = jnp.column_stack([self.spike, self.weights]).cumsum(1)
+        levels = (1 - jax.random.uniform(first, (len(ends), count))) * ends[:, -1:]
+        place = jax.vmap(jnp.searchsorted)(ends, levels) - 1
+        a, b = (
+            jnp.take_along_axis(jnp.broadcast_to(leaf, self.weights.shape), place, 1)
+            for leaf in jax.tree.leaves(self.laws)
+        )
+        if isinstance(self.laws, Normal):
+            return jnp.where(place < 0, 0.0, a + b * jax.random.normal(second, a.shape))
+        if isinstance(self.laws, Gamma):
+            return b * jax.random.gamma(second, a)
+        return jax.random.beta(second, a, b)
 
 
 def as_mixture(prior: Prior, folded: bool) -> Mixture | None:

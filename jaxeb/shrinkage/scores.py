@@ -1,187 +1,186 @@
-"""Scoring rows in chunks, by the fastest way that the family and the prior allow."""
+"""Summaries of each row's posterior, and draws from it, by the fastest way that there is."""
 
 import functools
+import inspect
 import math
-from typing import Any
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.nn import log_softmax
-from jax.scipy.special import logsumexp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from jaxeb import targets
-from jaxeb.dependence import DependentPrior
+from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.population import DependentPriors
-from jaxeb.dependence.prior import dependence_of
-from jaxeb.dependence.rows import flat_rows
 from jaxeb.families import CustomSample, FoldedNormalSample, NormalSample, ScaledChiSquaredSample
-from jaxeb.kernels import spike_slabs
+from jaxeb.kernels.derivatives import link, undefined_where
 from jaxeb.kernels.spike_slabs import Scores
-from jaxeb.kernels.staging.blocks import in_batches
-from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.progress import track
-from jaxeb.kernels.staging.threads import in_parallel
-from jaxeb.kernels.staging.tracing import Numbers
-from jaxeb.models import require_compatible
-from jaxeb.models.marginal import log_density
-from jaxeb.models.selection import log_seen
+from jaxeb.kernels.staging.compiling import is_staged, quick_jit
+from jaxeb.kernels.staging.rows import eagerly
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.priors import Prior
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import Sample
 from jaxeb.samples.placement import Placement
 from jaxeb.samples.rows import take_rows
-from jaxeb.shrinkage import conjugate, panels, student
+from jaxeb.shrinkage import conjugate, general, normal, panels, student
+from jaxeb.shrinkage.chunks import in_chunks
 from jaxeb.shrinkage.mixture import Mixture, as_mixture
 
-_BLOCK = 32
-# Only the fastest kernel, on very many rows, repays compiling a second shape.
-_CHUNK, _LARGE_CHUNK, _MANY_ROWS = 1 << 8, 1 << 14, 1 << 17
 
-_optimised: Any = functools.partial(quick_jit, heavy=lambda *_, **__: True)
+class _Way(NamedTuple):
+    """A module with `scores` and `draws`, the form of prior that those take, and their options."""
+
+    module: ModuleType
+    prior: Prior | Mixture
+    options: dict[str, Any]
 
 
 def score_rows(
-    data: Sample, prior: Prior, tail: float, threshold: float
-) -> tuple[dict[str, np.ndarray], float]:
-    """The fields of `Scores` for every row, and the log-likelihood of those that have one."""
-    require_compatible(data, prior.priors)
-    data = jax.tree.map(np.asarray, data).replace(clusters=None)
-    if (dependence := dependence_of(prior)) is not None:
-        dependence.warn_of_novelty(data)
-    if isinstance(prior.priors, DependentPriors):
-        data = prior.priors.population.placed(data)
-        prior = prior.priors.common().with_weights(prior.weights)
-    elif dependence is None:
-        data = data.replace(covariates=None)
+    data: Sample, prior: Prior, tail: ArrayLike, threshold: ArrayLike
+) -> tuple[Scores, Any]:
+    """Flat summaries of every row, and the log-likelihood of those that have one."""
+    data, prior = _as_scored(data, prior)
+    if is_staged():
+        return _transformed(data, prior, tail, threshold)
     if not data.discrete:
-        return _in_chunks(data, prior, tail, threshold)
+        return _scores(data, prior, tail, threshold)
     # Counts repeat, so each distinct row is scored once.
-    rows, place = flat_rows(data), np.zeros(math.prod(data.shape), int)
+    rows, xp = _flat(data), namespace(data)
+    place = xp.zeros(rows.shape, int)
     for column in jax.tree.leaves(rows.replace(counts=None)):
-        values, code = np.unique(column, return_inverse=True)
-        _, first, place = np.unique(place * values.size + code, True, True)
-    distinct = take_rows(rows, first).replace(counts=np.bincount(place, rows.counts))
-    columns, total = _in_chunks(distinct, prior, tail, threshold)
-    return {name: column[place].reshape(data.shape) for name, column in columns.items()}, total
+        values, code = xp.unique(column, return_inverse=True)
+        _, first, place = xp.unique(place * values.size + code, True, True)
+    distinct = take_rows(rows, first).replace(counts=xp.bincount(place, rows.counts))
+    scores, total = _scores(distinct, prior, tail, threshold)
+    return jax.tree.map(lambda column: column[place], scores), total
 
 
-def _in_chunks(
-    data: Sample, prior: Prior, tail: float, threshold: float
-) -> tuple[dict[str, np.ndarray], float]:
-    size, score = math.prod(data.shape), _scorer(data, prior, threshold)
-    chunk = _LARGE_CHUNK if size > _MANY_ROWS and score.func is _by_kernel else _CHUNK
-    columns = {name: np.empty(size) for name in Scores._fields if name != "log_marginal"}
+def drawing(data: Sample, prior: Prior, count: int) -> Callable[[Array], Numbers]:
+    """A function from a key to `count` draws of μ for each row. Rows run along the first axis."""
+    data, prior = _as_scored(data, prior)
+    way, xp = _way(data, prior, 0.0), namespace(data)
+    z, noise = (xp.broadcast_to(x, data.shape).reshape(-1, 1) for x in (data.z, data.noise))
 
-    def fill(start: int) -> float:
-        stop = min(start + chunk, size)
-        rows = take_rows(data, np.minimum(np.arange(start, start + chunk), size - 1))
-        rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, chunk), rows)
-        counts = np.ones(chunk) if rows.counts is None else rows.counts
-        moves = prior.dependence.moves(rows) if isinstance(prior, DependentPrior) else None
-        rows = rows.replace(counts=None, covariates=None if moves else rows.covariates)
-        found = jax.device_get(score(rows, moves, tail, float(threshold)))
-        for name, column in columns.items():
-            column[start:stop] = getattr(found, name)[: stop - start]
+    def draw(key: Array) -> Numbers:
+        def of_chunk(rows: Sample, moves: Moves | None, start: int) -> tuple[Array, float]:
+            given = rows.replace(counts=None), moves, jax.random.fold_in(key, start), count
+            return _compiled(way.module.draws)(way.prior, *given, **way.options), 0.0
+
+        found, _ = in_chunks(of_chunk, data, _dependence(prior), way.module is normal)
+        found = xp.where(data.additive_noise & (noise == 0), z, found)
+        return xp.where(xp.isnan(z + noise), np.nan, found)
+
+    return draw
+
+
+def _as_scored(data: Sample, prior: Prior) -> tuple[Sample, Prior]:
+    """Covariates stay only where a `DependentPrior` reads them."""
+    data = data.replace(clusters=None)
+    if isinstance(prior.priors, DependentPriors):
+        common = prior.priors.common().with_weights(prior.weights)
+        data, prior = prior.priors.population.placed(data), common
+    elif not isinstance(prior, DependentPrior):
+        data = data.replace(covariates=None)
+    xp = jnp if is_staged() else namespace(data)
+    return jax.tree.map(xp.asarray, data), prior
+
+
+def _flat(data: Sample) -> Any:
+    rows = data.replace(counts=1.0) if data.counts is None else data
+    return jax.tree.map(lambda x: namespace(data).broadcast_to(x, data.shape).reshape(-1), rows)
+
+
+def _dependence(prior: Prior) -> Dependence | None:
+    return prior.dependence if isinstance(prior, DependentPrior) else None
+
+
+def _scores(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple[Scores, Any]:
+    way = _way(data, prior, threshold)
+    score = functools.partial(_compiled(way.module.scores), way.prior, **way.options)
+    if is_staged() and way.module is not general:
+        score = _with_derivatives(score, functools.partial(general.scores, prior))
+
+    def of_chunk(rows: Sample, moves: Moves | None, _: int) -> tuple[Scores, Any]:
+        bare, xp = rows.replace(counts=None), namespace(rows)
+        found = score(bare, moves, tail, threshold)
         # Scorers give the density of z before any folding or selection.
-        logs = found.log_marginal + math.log(2) * rows.folded
+        logs = xp.asarray(found.log_marginal)
         if rows.selection() is not None:
-            logs = logs - np.asarray(_log_seen(prior, rows, moves))
-        at_limit = rows.additive_noise & ((rows.noise == 0) | (rows.noise == np.inf))
-        counted = np.flatnonzero((counts * ~at_limit)[: stop - start])
-        return np.nansum(counts[counted] * logs[counted])
-
-    starts = range(0, size, chunk)
-    total = sum(track(in_parallel(fill, starts), len(starts), "Posteriors"))
-    return {name: column.reshape(data.shape) for name, column in columns.items()}, float(total)
-
-
-def s_values(lfsr: np.ndarray, counts: Numbers | None) -> np.ndarray:
-    """The mean lfsr of all units whose own is no larger. Equal rates get equal values."""
-    order = np.argsort(lfsr, axis=None)
-    rates = lfsr.reshape(-1)[order]
-    if counts is None:
-        means = np.cumsum(rates)
-        means /= np.arange(1, rates.size + 1)
-    else:
-        weights = np.broadcast_to(counts, lfsr.shape).reshape(-1)[order]
-        seen = np.cumsum(weights)
-        means = np.divide(np.cumsum(weights * rates), seen, out=rates.copy(), where=seen > 0)
-    tied = np.flatnonzero(rates[:-1] == rates[1:])
-    means[tied] = means[np.searchsorted(rates, rates[tied], "right") - 1]
-    rates[order] = means
-    return rates.reshape(lfsr.shape)
-
-
-def _scorer(data: Sample, prior: Prior, threshold: float) -> functools.partial[Scores]:
-    dependence = prior.dependence if isinstance(prior, DependentPrior) else None
-    # The fast ways need components that are conjugate and stay apart from their mirror images.
-    is_placed = isinstance(data.covariates, Placement)
-    if is_placed or (dependence is not None and (data.folded or data.ranges() is not None)):
-        return functools.partial(_by_targets, prior)
-    mixture = as_mixture(prior, data.folded)
-    if mixture is not None and type(mixture.laws) is Normal:
-        if type(data.plain()) in (NormalSample, FoldedNormalSample) and data.ranges() is None:
-            return functools.partial(_by_kernel, mixture)
-        reach = (np.abs(np.asarray(mixture.laws.location)) + np.asarray(mixture.laws.scale)).max()
-        if dependence is not None:
-            shift, scale = dependence(data)
-            reach = (np.abs(shift) + 2 * scale * reach).max()
-        if count := student.node_count(data, reach := float(max(threshold, reach))):
-            return functools.partial(_by_noises, mixture, reach=reach, count=count)
-    unconjugated = isinstance(data.plain(), CustomSample | ScaledChiSquaredSample)
-    if mixture is not None and (unconjugated or data.ranges() is not None):
-        return functools.partial(
-            _by_panels, mixture, panels.prior_cuts(jax.device_get(mixture.laws))
+            logs = logs - xp.asarray(_compiled(general.log_chance_seen)(prior, bare, moves))
+        return found._replace(log_marginal=None), (_total if xp is np else _compiled(_total))(
+            rows, logs
         )
-    if mixture is not None and (type(data.plain()), type(mixture.laws)) in conjugate.PAIRS:
-        return functools.partial(_by_conjugacy, mixture)
-    return functools.partial(_by_targets, prior.thinned())
+
+    return in_chunks(of_chunk, data, _dependence(prior), way.module is normal)
 
 
-@_optimised
-def _by_kernel(
-    prior: Mixture, rows: Sample, moves: Moves | None, tail: float, threshold: float
-) -> Scores:
-    def of_block(rows: Any, moves: Moves | None) -> Scores:
-        own = prior.of_rows(moves).spike_slabs()
-        return spike_slabs.scores(own, rows.z, rows.noise, tail, threshold)
-
-    # Few rows at a time stay in the cache, and wait only for each other.
-    return in_batches(of_block, (rows, moves), _BLOCK)
+def _total(rows: Any, logs: Float[Numbers, " rows"]) -> Any:
+    xp = namespace(rows, logs)
+    at_limit = rows.additive_noise & ((rows.noise == 0) | (rows.noise == np.inf))
+    unused = at_limit | xp.isnan(rows.z + rows.noise) | (rows.counts == 0) & ~xp.isfinite(logs)
+    return (rows.counts * xp.where(unused, 0.0, logs + math.log(2) * rows.folded)).sum()
 
 
-_by_panels = _optimised(panels.scores)
-_by_conjugacy = _optimised(conjugate.scores)
-_by_noises = _optimised(student.scores, static=("count",))
-
-
-@_optimised
-def _by_targets(
-    prior: Prior, rows: Sample, moves: Moves | None, tail: float, threshold: float
-) -> Scores:
-    if isinstance(prior, DependentPrior):
-        return prior.map(lambda row, own: _by_targets(own, row, None, tail, threshold), rows, moves)
-    levels = jnp.stack([tail, 1 - tail]).reshape(2, *[1] * len(rows.shape))
-    lower, upper = targets.PosteriorQuantile(rows, levels)(prior)
-    inside = targets.PosteriorProbability(rows, -threshold, threshold)(prior)
-    log_densities = log_density(rows, prior.priors) + log_softmax(jnp.log(prior.weights))
-    return Scores(
-        mean=targets.PosteriorMean(rows)(prior),
-        sd=jnp.sqrt(targets.PosteriorVariance(rows)(prior)),
-        lower=lower,
-        upper=upper,
-        lfsr=targets.LocalFalseSignRate(rows)(prior),
-        lfdr=targets.LocalFalseDiscoveryRate(rows)(prior),
-        beyond=jnp.maximum(1 - inside, 0.0),
-        log_marginal=logsumexp(log_densities, axis=-1) - math.log(2) * rows.folded,
+def _transformed(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple[Scores, Any]:
+    """Bad rows are NaN. A good row stands in for them, which keeps NaN out of other derivatives."""
+    rows = _flat(data)
+    valid, missing = rows.is_valid(), jnp.isnan(rows.z + rows.noise)
+    good = take_rows(rows, jnp.where(valid, jnp.arange(valid.size), valid.argmax()))
+    good = good.replace(counts=jnp.where(valid, good.counts, 0.0))
+    scores, total = _scores(good, prior, tail, threshold)
+    valid &= (tail > 0) & (tail < 0.5) & jnp.isfinite(threshold)
+    scores = jax.tree.map(lambda column: jnp.where(valid, column, jnp.nan), scores)
+    total = jnp.where(spoilt := ~(valid | missing).all(), jnp.nan, total)
+    return (
+        undefined_where(~valid, scores, link((prior, tail, threshold), rows)),
+        undefined_where(spoilt, total, link((prior, rows))),
     )
 
 
-@_optimised
-def _log_seen(prior: Prior, rows: Sample, moves: Moves | None) -> Float[Array, " rows"]:
-    if isinstance(prior, DependentPrior):
-        return prior.map(lambda row, own: _log_seen(own, row, None), rows, moves)
-    return logsumexp(log_seen(rows, prior.priors) + log_softmax(jnp.log(prior.weights)), axis=-1)
+def _with_derivatives(fast: Callable, slow: Callable) -> Callable:
+    """`fast`, which is differentiated as `slow` is."""
+    function = eqx.filter_custom_jvp(lambda arguments: fast(*arguments))
+    function.def_jvp(lambda primals, tangents: eqx.filter_jvp(slow, *primals, *tangents))
+    return lambda *arguments: function(arguments)
+
+
+def _way(data: Sample, prior: Prior, threshold: Any) -> _Way:
+    if is_traced(prior):
+        return _Way(general, prior, {})
+    dependence = _dependence(prior)
+    # The fast ways need components that are conjugate and stay apart from their mirror images.
+    is_placed = isinstance(data.covariates, Placement)
+    if is_placed or (dependence is not None and (data.folded or data.ranges() is not None)):
+        return _Way(general, prior, {})
+    with eagerly(prior):
+        mixture, thinned = as_mixture(prior, data.folded), prior.thinned
+        if mixture is None:
+            return _Way(general, thinned(), {})
+    laws, family = jax.device_get(mixture.laws), type(data.plain())
+    if type(laws) is Normal and data.ranges() is None:
+        if family in (NormalSample, FoldedNormalSample):
+            return _Way(normal, mixture, {})
+        if not is_traced((data, threshold)):
+            reach = (np.abs(laws.location) + laws.scale).max()
+            if dependence is not None:
+                shift, scale = dependence(data)
+                reach = (abs(shift) + 2 * scale * reach).max()
+            if nodes := student.node_count(data, reach := float(max(abs(threshold), reach))):
+                return _Way(student, mixture, {"reach": reach, "nodes": nodes})
+    if issubclass(family, CustomSample | ScaledChiSquaredSample) or data.ranges() is not None:
+        return _Way(panels, mixture, {"cuts": panels.prior_cuts(laws)})
+    if (family, type(laws)) in conjugate.PAIRS:
+        return _Way(conjugate, mixture, {})
+    with eagerly(prior):
+        return _Way(general, thinned(), {})
+
+
+@functools.cache
+def _compiled(function: Callable) -> Callable:
+    static = {"count", "nodes"} & set(inspect.signature(function).parameters)
+    return quick_jit(function, lambda *_, **__: True, tuple(sorted(static)))

@@ -1,99 +1,38 @@
 """One row of posterior summaries for each row of data."""
 
-import dataclasses
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.checks import require, require_x64, warn
-from jaxeb.core.display import format_table
 from jaxeb.core.status import Status
-from jaxeb.dependence import Dependence, DependentPrior
+from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.fit import noise_varies
 from jaxeb.dependence.links import link_of
 from jaxeb.dependence.population import DependentPriors
 from jaxeb.dependence.prior import dependence_of
 from jaxeb.families.moderation import moderated, variances_for, with_variances
 from jaxeb.families.variances import VariancePrior
-from jaxeb.kernels.staging.tracing import is_traced
+from jaxeb.kernels.staging.compiling import is_staged
+from jaxeb.kernels.staging.rows import eagerly
+from jaxeb.kernels.staging.tracing import is_traced, namespace
 from jaxeb.mixture.fit import Fit, npmle
 from jaxeb.mixture.misfit import warn_if_noise_matters
 from jaxeb.mixture.model import MixtureModel
+from jaxeb.models import require_compatible
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import NO_USABLE_ROWS, usable_rows, warn_of_missing
 from jaxeb.samples.screening import warn_of_misreading
 from jaxeb.samples.weights import in_effective_units
+from jaxeb.shrinkage.lists import running_means
 from jaxeb.shrinkage.prior import default_prior
-from jaxeb.shrinkage.scores import s_values, score_rows
+from jaxeb.shrinkage.result import Shrinkage
+from jaxeb.shrinkage.scores import score_rows
 from jaxeb.summary.summarize import summarize_for
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-class Shrinkage(eqx.Module):
-    """Posterior summaries, as NumPy arrays of the data's shape. They are NaN in missing rows.
-
-    The three rates are None where μ cannot be negative, as for counts.
-
-    Attributes:
-        credible_lower, credible_upper: an equal-tailed interval for μ itself. The default prior
-            allows for the error of fitting it; any other is taken as known.
-        lfsr: min(P(μ ≥ 0 | z), P(μ ≤ 0 | z)).
-        lfdr: P(μ = 0 | z).
-        svalue: the mean lfsr of all units whose lfsr is at most this one's.
-        prob_beyond: P(|μ| > threshold | z).
-        log_likelihood: of the rows under `prior`; for a selected sample, given that they were seen.
-    """
-
-    posterior_mean: np.ndarray
-    posterior_sd: np.ndarray
-    credible_lower: np.ndarray
-    credible_upper: np.ndarray
-    lfsr: np.ndarray | None
-    lfdr: np.ndarray | None
-    svalue: np.ndarray | None
-    prob_beyond: np.ndarray
-    prior: Prior
-    log_likelihood: float
-    level: float
-    threshold: float
-
-    def columns(self) -> dict[str, np.ndarray]:
-        """The summaries by name, flattened."""
-        return {name: a.reshape(-1) for name, a in vars(self).items() if isinstance(a, np.ndarray)}
-
-    def as_ratios(self) -> "Shrinkage":
-        """For data that are logarithms of ratios: the mean and the interval as ratios."""
-        names = ("posterior_mean", "credible_lower", "credible_upper")
-        return dataclasses.replace(self, **{name: np.exp(getattr(self, name)) for name in names})
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.columns())
-
-    @property
-    def dependence(self) -> Dependence | None:
-        """How the prior varies with the noise and the covariates, if it was free to."""
-        return dependence_of(self.prior)
-
-    def describe(self) -> str:
-        dependence = f"  dependence      {self.dependence.describe()}\n" if self.dependence else ""
-        return (
-            f"Posteriors of {self.posterior_mean.size:,} rows, with {100 * self.level:.10g}% "
-            f"credible intervals and P(|μ| > {self.threshold:g})\n"
-            f"  class           {self.prior.priors.common().describe()}\n"
-            f"{dependence}"
-            f"  log-likelihood  {self.log_likelihood:.4f}"
-        )
-
-    def __repr__(self) -> str:
-        return f"{self.describe()}\n{format_table(self.columns())}"
 
 
 def shrink(
@@ -103,7 +42,9 @@ def shrink(
     level: float = 0.95,
     threshold: float = 0.0,
 ) -> Shrinkage:
-    """Summarize each unit's posterior. The work is done in chunks, outside any transform.
+    """Summarize each unit's posterior.
+
+    Under `jit`, `vmap` or `grad`, traced data need a class, a fit or a prior.
 
     Args:
         data: the units.
@@ -112,56 +53,84 @@ def shrink(
             out, with a spike at 0 if μ can have either sign. It may depend on the noise and the
             covariates. `default_priors(data, independent=True)` is the same without that.
         level: of the credible intervals.
-        threshold: for P(|μ| > threshold | z).
+        threshold: for `prob_above`, `expected_loss`, `prob_beyond` and `qvalue`.
     """
     require_x64()
     if not isinstance(data, Sample):
         raise ValueError(f"data must be a sample, such as NormalSample(z, se); got {type(data)}.")
-    if is_traced((data, priors, level, threshold)):
-        raise ValueError(
-            "shrink does not run under jit, vmap or grad. There, call a target on a prior: "
-            "PosteriorMean(data)(npmle(data, priors).prior)."
-        )
-    require(0 < level < 1, level, "level", "lie strictly between 0 and 1")
-    require(0 <= threshold < math.inf, threshold, "threshold", "be non-negative and finite")
+    level, threshold = (x if is_traced(x) else float(x) for x in (level, threshold))
+    require((level > 0) & (level < 1), level, "level", "lie strictly between 0 and 1")
+    require(abs(threshold) < math.inf, threshold, "threshold", "be finite")
+    if data.parameter_range[0] >= 0:
+        require(threshold >= 0, threshold, "threshold", "not be negative, since μ cannot be")
+    as_given = np.asarray if namespace(data) is np and not is_staged() else jnp.asarray
+    data = data if is_traced(data) else jax.device_get(data)
     variances = variances_for(data, getattr(priors, "prior", priors))
     given, data = data, moderated(data, variances)
     is_one = isinstance(priors, PriorClass) and not isinstance(priors, DependentPriors)
     if isinstance(priors, Fit | Prior):
         prior = priors.prior if isinstance(priors, Fit) else priors
     elif priors is None or _is_all_priors(priors, data):
-        rows, missing = usable_rows(data)
-        if rows is None:
-            raise ValueError(NO_USABLE_ROWS)
-        warn_of_misreading(given)
-        warn_of_missing(missing, math.prod(data.shape))
-        prior = default_prior(in_effective_units(rows), independent=is_one)
-        del rows
+        with eagerly(data):
+            prior = _default(given, data, is_one)
     else:
         prior = npmle(given.replace(covariates=None), priors).prior
     if data.covariates is not None and not getattr(dependence_of(prior), "names", ()):
         warn("This prior does not depend on covariates, so they are not used. The default does.")
-    if is_one:
+    if is_one and not is_staged():
         _check_one_prior(data, priors)
 
+    require_compatible(data, prior.priors)
+    if (dependence := dependence_of(prior)) is not None:
+        dependence.warn_of_novelty(data)
+
     scores, log_likelihood = score_rows(data, prior, (1 - level) / 2, threshold)
-    scored = ~np.isnan(scores["mean"]) | np.isnan(data.z) | np.isnan(data.noise)
-    require(scored, data.z, "z", "be possible under the prior, to floating-point precision")
-    signed = data.parameter_range[0] < 0
+    xp, counts = namespace(scores), data.counts
+    if not is_traced(scores):
+        unscored = xp.isnan(scores.mean).reshape(data.shape) & ~xp.isnan(data.z + data.noise)
+        if unscored.any():
+            rule = "be possible under the prior, to floating-point precision"
+            require(~unscored, data.z, "z", rule)
+        log_likelihood = float(log_likelihood)
+    counts = None if counts is None else xp.broadcast_to(counts, data.shape).reshape(-1)
+    signed, qvalue = data.parameter_range[0] < 0, None
+    if signed or is_traced(threshold) or threshold != 0:
+        qvalue = running_means(xp.where(threshold == 0, scores.lfdr, 1 - scores.beyond), counts)
+    columns = {
+        "posterior_mean": scores.mean,
+        "posterior_sd": scores.sd,
+        "credible_lower": scores.lower,
+        "credible_upper": scores.upper,
+        "lfsr": scores.lfsr if signed else None,
+        "lfdr": scores.lfdr if signed else None,
+        "svalue": running_means(scores.lfsr, counts) if signed else None,
+        "prob_beyond": scores.beyond,
+        "qvalue": qvalue,
+        "prob_above": scores.above,
+        "expected_loss": scores.loss,
+    }
     return Shrinkage(
-        posterior_mean=scores["mean"],
-        posterior_sd=scores["sd"],
-        credible_lower=scores["lower"],
-        credible_upper=scores["upper"],
-        lfsr=scores["lfsr"] if signed else None,
-        lfdr=scores["lfdr"] if signed else None,
-        svalue=s_values(scores["lfsr"], data.counts) if signed else None,
-        prob_beyond=scores["beyond"],
+        **jax.tree.map(lambda column: as_given(column.reshape(data.shape)), columns),
+        data=data,
         prior=_with_variances(prior, variances),
         log_likelihood=log_likelihood,
-        level=float(level),
-        threshold=float(threshold),
+        level=level,
+        threshold=threshold,
     )
+
+
+def _default(given: Sample, data: Sample, independent: bool) -> Prior:
+    if is_traced(data):
+        raise ValueError(
+            "The default prior is built from the data's values, which a transform hides. Pass a "
+            "class, or a prior such as shrink(data).prior made outside the transform."
+        )
+    rows, missing = usable_rows(data)
+    if rows is None:
+        raise ValueError(NO_USABLE_ROWS)
+    warn_of_misreading(given)
+    warn_of_missing(missing, math.prod(data.shape))
+    return default_prior(in_effective_units(rows), independent)
 
 
 def _is_all_priors(priors: Any, data: Sample) -> bool:

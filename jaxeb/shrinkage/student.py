@@ -1,6 +1,7 @@
 """Student noise as a mixture of normal noises, so that normal slabs keep their closed forms."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,23 +16,27 @@ from jaxeb.families.student import log_precision_density, log_precision_nodes, t
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
+from jaxeb.kernels.staging.blocks import in_batches
+from jaxeb.kernels.staging.sizes import block_size
+from jaxeb.kernels.staging.tracing import namespace
 from jaxeb.samples import Sample
 from jaxeb.shrinkage.mixture import Mixture
 
 # Counts are multiples of the first, so that similar data share compiled code.
 _NODE_STEP, _MOST_NODES = 32, 512
+_NUMBERS_PER_ROW = 1 << 17
 
 
 def node_count(rows: Sample, reach: float) -> int | None:
     """How many normal noises to a t law serve every row and |μ| ≤ `reach`; None if too many."""
     if not isinstance(rows, StudentSample):
         return None
-    most = 1
+    most, xp = 1.0, namespace(rows)
     for _, se, df in t_laws(rows):
         with np.errstate(over="ignore"):
-            distance = (np.abs(rows.z) + reach) / np.where(se == 0, np.inf, se)
-            start, stop, step = log_precision_nodes(distance, np.asarray(df))
-        most = np.fmax.reduce((stop - start) / step + 1, axis=None, initial=most)
+            distance = (abs(rows.z) + reach) / xp.where(se == 0, np.inf, se)
+            start, stop, step = log_precision_nodes(distance, xp.asarray(df))
+        most = float(xp.nanmax((stop - start) / step + 1, initial=most))
     return _NODE_STEP * math.ceil(most / _NODE_STEP) if most <= _MOST_NODES else None
 
 
@@ -46,7 +51,8 @@ def likelihoods(
         densities = inverse * jnp.exp(-0.5 * ((z - locations) * inverse) ** 2)
         return jnp.exp(log_weights - LOG_ROOT_TWO_PI) @ densities
 
-    return jax.lax.map(of_row, (rows.z, *_noises(rows, reach, count)))
+    columns = rows.z, *_noises(rows, reach, count)
+    return jax.lax.map(of_row, columns, batch_size=block_size(_NUMBERS_PER_ROW))
 
 
 def scores(
@@ -56,13 +62,44 @@ def scores(
     tail: float,
     threshold: float,
     reach: float,
-    count: int,
+    nodes: int,
 ) -> Scores:
-    """The posterior is again a spike and slabs, with one slab for each slab and noise."""
+    def of_row(law: SpikeSlabs, log_marginal: Array, z: Array, se: Array, _: Array) -> Scores:
+        # Under infinite noise the kernel summarizes the law that it is given.
+        vast = jnp.where(se > 0, jnp.inf, se)
+        found = spike_slabs.scores(law, z[None], vast[None], tail, threshold)
+        found = jax.tree.map(jnp.squeeze, found)
+        return found._replace(log_marginal=found.log_marginal + log_marginal)
+
+    return _map_posteriors(of_row, prior, rows, moves, reach, nodes)
+
+
+def draws(
+    prior: Mixture,
+    rows: Sample,
+    moves: Moves | None,
+    key: Array,
+    count: int,
+    reach: float,
+    nodes: int,
+) -> Array:
+    def of_row(law: SpikeSlabs, *others: Array) -> Array:
+        return Mixture.of_spike_slabs(law).draws(jax.random.fold_in(key, others[-1]), count)[0]
+
+    return _map_posteriors(of_row, prior, rows, moves, reach, nodes)
+
+
+def _map_posteriors(
+    function: Callable, prior: Mixture, rows: Sample, moves: Moves | None, reach: float, nodes: int
+) -> Any:
+    """`function` of each row's posterior, log marginal, z, se and place.
+
+    The posterior is again a spike and slabs, with one slab for each slab and noise.
+    """
 
     def of_row(
-        moves: Moves | None, z: Array, se: Array, usual: Array, log_weights: Array, noise: Array
-    ) -> Scores:
+        moves: Moves | None, usual: Array, log_weights: Array, noise: Array, z: Array, *more: Array
+    ) -> Any:
         own = prior.of_rows(jax.tree.map(jnp.atleast_1d, moves))
         weights, locations, scales = spike_slabs.with_spike(own.spike_slabs())
         spread, offsets = jnp.hypot(scales, noise), jnp.where(usual, z - locations, 0.0)
@@ -75,15 +112,13 @@ def scores(
         law = SpikeSlabs(
             masses[-1].sum()[None], *(x[:-1].reshape(-1, 1) for x in (masses, means, widths))
         )
-        # Under infinite noise the kernel summarizes the law that it is given.
-        vast = jnp.where(se > 0, jnp.inf, se)
-        found = spike_slabs.scores(law, z[None], vast[None], tail, threshold)
-        found = jax.tree.map(jnp.squeeze, found)
-        return found._replace(log_marginal=jnp.where(usual, log_marginal, found.log_marginal))
+        return function(law, jnp.where(usual, log_marginal, 0.0), z, *more)
 
     usual = jnp.isfinite(rows.z + rows.noise) & (rows.noise > 0)
     safe = rows.replace(z=jnp.where(usual, rows.z, 0.0), noise=jnp.where(usual, rows.noise, 1.0))
-    columns = moves, rows.z, rows.noise, usual, *_noises(safe, reach, count)
+    columns = moves, usual, *_noises(safe, reach, nodes), rows.z, rows.noise, jnp.arange(len(usual))
+    if (size := block_size(_NUMBERS_PER_ROW)) > 1:
+        return in_batches(jax.vmap(of_row), columns, size)
     return jax.lax.map(lambda row: of_row(*row), columns)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import jaxeb as eb
 from jaxeb.cli import main
@@ -89,6 +90,22 @@ def test_shrink_adds_the_librarys_columns(run, tmp_path):
     pd.testing.assert_frame_equal(found.iloc[:, :4], given.astype(str))
     assert_allclose(found.iloc[:, 4:], expected.to_frame())
     assert (tmp_path / "out.png").exists()
+
+
+def test_shrink_prints_the_strongest_rows_and_scores_a_second_measurement(run, tmp_path):
+    (tmp_path / "in.csv").write_text("name,b,s,b2,s2\nweak,1,1,0,1\nnone,,1,0,1\nbest,5,1,3,2\n")
+    eb.save("prior", eb.NormalScaleMixtures([2.0]).with_weights([1]))
+    given = "shrink in.csv --value b --se s --load prior"
+    said = run(given).out
+    assert "1 with svalue ≤ 0.05 (1 positive)" in said
+    assert [line.split()[:2] for line in said.splitlines()[-2:]] == [["3", "best"], ["1", "weak"]]
+    run(f"{given} --top 1 --again b2,s2 --out out.csv")
+    found = pd.read_csv("out.csv")
+    first = stats.norm.cdf(3.2 / np.sqrt(1.6))
+    assert_allclose(found.prob_top, [1 - first, np.nan, first], atol=0.004)
+    expected = stats.norm.logpdf([0, np.nan, 3], [0.8, 0, 4], np.sqrt([1.8, 1, 4.8]))
+    assert_allclose(found.log_predictive, expected)
+    assert "has no column 'gene'" in run(f"{given} --id gene", status=1).err
 
 
 def test_a_saved_prior_scores_new_rows_and_refuses_other_data(run, tmp_path):

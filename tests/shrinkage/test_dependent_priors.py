@@ -78,8 +78,8 @@ def test_student_rows_of_a_huge_df_are_scored_as_normal_ones(screen):
     data, found = screen
     rows = take_rows(data, slice(20))
     rows = eb.KnownScaleStudentSample(rows.z, rows.se, 1e7, covariates=rows.covariates)
-    columns = eb.shrink(rows, found.prior).to_frame().drop(columns="svalue")
-    assert_allclose(columns, found.to_frame().drop(columns="svalue")[:20], atol=1e-4)
+    columns = eb.shrink(rows, found.prior).to_frame().drop(columns=["svalue", "qvalue"])
+    assert_allclose(columns, found.to_frame().drop(columns=["svalue", "qvalue"])[:20], atol=1e-4)
 
 
 def test_an_unseen_label_gets_a_prior_that_spans_the_known_ones():

@@ -11,9 +11,12 @@ from jaxeb.dependence.rows import condensed
 from jaxeb.families import KnownScaleStudentSample
 from jaxeb.kernels.dirichlet import dirichlet_weights
 from jaxeb.shrinkage import student
+from jaxeb.shrinkage.lists import running_means
 from jaxeb.shrinkage.prior import default_prior
-from jaxeb.shrinkage.scores import s_values
 
+# The columns that depend on no other row.
+OWN = ["posterior_mean", "posterior_sd", "credible_lower", "credible_upper", "lfsr", "lfdr"]
+OWN += ["prob_beyond", "prob_above", "expected_loss"]
 WEIGHTS, LOCATIONS, SCALES = np.array([[0.4, 0.3, 0.2, 0.1], [0, 0, -4, 5], [0.02, 3, 0.1, 0.3]])
 
 
@@ -41,22 +44,27 @@ def by_scipy(z, se, threshold):
         for q in (0.05, 0.95)
     ]
     lfsr = spike + min(shares @ slabs.cdf(0), shares @ slabs.sf(0))
-    return mean, sd, *ends, lfsr, spike, shares @ (slabs.sf(threshold) + slabs.cdf(-threshold))
+    beyond = shares @ (slabs.sf(abs(threshold)) + slabs.cdf(-abs(threshold)))
+    above = shares @ slabs.sf(threshold) + spike * (threshold < 0)
+    t = (threshold - slabs.mean()) / slabs.std()
+    loss = shares @ (slabs.std() * (t * special.ndtr(t) + stats.norm.pdf(t)))
+    return mean, sd, *ends, lfsr, spike, beyond, above, loss + spike * max(threshold, 0)
 
 
-def test_multimodal_posteriors_match_scipy(prior):
+@pytest.mark.parametrize("threshold", [1, 0, -0.5])
+def test_multimodal_posteriors_match_scipy(prior, threshold):
     rng = np.random.default_rng(0)
-    z, se = 5 * rng.normal(size=150), np.exp(rng.normal(size=150))
-    found = eb.shrink(eb.NormalSample(z, se), prior, level=0.9, threshold=1).to_frame()
-    expected = np.array([by_scipy(*row, 1) for row in zip(z, se, strict=True)])
-    assert_allclose(found.drop(columns="svalue"), expected, rtol=1e-6, atol=1e-7)
+    z, se = 5 * rng.normal(size=60), np.exp(rng.normal(size=60))
+    found = eb.shrink(eb.NormalSample(z, se), prior, level=0.9, threshold=threshold).to_frame()
+    expected = np.array([by_scipy(*row, threshold) for row in zip(z, se, strict=True)])
+    assert_allclose(found[OWN], expected, rtol=1e-6, atol=1e-7)
 
 
 def test_student_posteriors_match_a_fine_grid(prior):
     z, se = np.array([0.3, -3, 12, 883, 2, 2, np.nan]), np.array([1, 0.2, 2, 1, 0, np.inf, 1])
     df = np.array([2, 30, 5, 4, 3, 3, 3])
     found = eb.shrink(KnownScaleStudentSample(z, se, df), prior, level=0.9, threshold=1)
-    table, total = found.to_frame().drop(columns="svalue"), 0
+    table, total = found.to_frame()[OWN], 0
     mu = (np.arange(-300_000, 300_000) + 0.5) / 10_000
     slabs = stats.norm.pdf(mu[:, None], LOCATIONS, SCALES) @ WEIGHTS / 10_000
     for row in range(4):
@@ -68,10 +76,11 @@ def test_student_posteriors_match_a_fine_grid(prior):
         ends = mu[np.searchsorted(masses.cumsum(), [0.05, 0.95])]
         rates = min(below + spike, 1 - below), spike, masses[abs(mu) > 1].sum()
         expected = mean, np.sqrt(masses @ (mu - mean) ** 2), *ends, *rates
+        expected += masses[mu > 1].sum(), masses @ np.maximum(1 - mu, 0)
         assert_allclose(table.iloc[row], expected, atol=1e-4)
     assert found.log_likelihood == pytest.approx(total, abs=1e-6)
     limits = eb.shrink(eb.NormalSample(z, se), prior, level=0.9, threshold=1).to_frame()
-    assert_allclose(table[4:], limits.drop(columns="svalue")[4:], atol=1e-7)
+    assert_allclose(table[4:], limits[OWN][4:], atol=1e-7)
 
 
 def test_student_likelihoods_match_a_fine_grid():
@@ -84,7 +93,7 @@ def test_student_likelihoods_match_a_fine_grid():
 
 def test_exact_uninformative_and_missing_rows_stay_in_place(prior):
     found = eb.shrink(eb.NormalSample([2.5, 7, np.nan, 1], [0, np.inf, 1, np.nan]), prior)
-    assert list(found.to_frame().iloc[0]) == [2.5, 0, 2.5, 2.5, 0, 0, 0, 1]
+    assert list(found.to_frame().iloc[0]) == [2.5, 0, 2.5, 2.5, 0, 0, 0, 1, 0, 1, 0]
     assert_allclose([found.posterior_mean[1], found.lfdr[1]], [WEIGHTS @ LOCATIONS / 2, 0.5])
     assert found.to_frame().iloc[2:].isna().all(axis=None)
 
@@ -100,8 +109,10 @@ def test_counts_match_the_conjugate_gamma():
     prior = eb.GammaMixtures(2, [0.5, 9]).with_weights([1, 0])
     found = eb.shrink(eb.PoissonSample(z, exposure), prior, threshold=1)
     law = stats.gamma(2 + z, scale=1 / (2 + exposure))
-    expected = [law.mean(), law.std(), *law.interval(0.95), law.sf(1)]
-    assert_allclose(found.to_frame().T, expected, rtol=1e-8)
+    laws = zip(2 + z, 1 / (2 + exposure), strict=True)
+    expected = [law.mean(), law.std(), *law.interval(0.95), law.sf(1), law.sf(1)]
+    expected.append([stats.gamma.expect(lambda x: 1 - x, (a,), scale=s, ub=1) for a, s in laws])
+    assert_allclose(found.to_frame().drop(columns="qvalue").T, expected, rtol=1e-8)
     marginal = stats.nbinom(2, 2 / (2 + exposure))
     assert found.log_likelihood == pytest.approx(marginal.logpmf(z).sum())
 
@@ -274,10 +285,11 @@ def test_dirichlet_weights_maximise_the_penalised_likelihood():
 
 
 def on_a_grid(mu, masses, threshold):
-    """Mean, sd, 90% interval and P(|μ| > threshold) of masses in cells around the points."""
+    """Mean, sd, 90% interval, two chances and the loss, of masses in cells around the points."""
     masses = masses / masses.sum()
     ends = np.interp([0.05, 0.95], masses.cumsum() - masses / 2, mu)
-    return masses @ mu, np.sqrt(masses @ (mu - masses @ mu) ** 2), *ends, masses @ (mu > threshold)
+    above, loss = masses @ (mu > threshold), masses @ np.maximum(threshold - mu, 0)
+    return masses @ mu, np.sqrt(masses @ (mu - masses @ mu) ** 2), *ends, above, above, loss
 
 
 def test_posteriors_of_variances_match_a_fine_grid():
@@ -292,16 +304,18 @@ def test_posteriors_of_variances_match_a_fine_grid():
         joint = logs + np.log(mu / 10_000) + stats.chi2.logpdf(z[row], df[row], scale=mu / df[row])
         total += special.logsumexp(joint)
         expected = on_a_grid(mu, special.softmax(joint), 1)
-        assert_allclose(found.to_frame().iloc[row], expected, rtol=3e-4, atol=1e-9)
+        assert_allclose(
+            found.to_frame().drop(columns="qvalue").iloc[row], expected, rtol=3e-4, atol=1e-9
+        )
     assert found.log_likelihood == pytest.approx(total, abs=1e-5)
 
 
 def test_censored_posteriors_match_exact_rows_and_a_fine_grid(prior):
     z, se = np.array([0.3, -3, 883, 2, np.nan, 2]), np.array([1, 0.01, 1, 5, 1, 1])
     data = eb.CensoredSample(eb.NormalSample(z, se), upper=np.append(z[:-1], np.inf))
-    found = eb.shrink(data, prior, level=0.9, threshold=1).to_frame().drop(columns="svalue")
+    found = eb.shrink(data, prior, level=0.9, threshold=1).to_frame()[OWN]
     exact = eb.shrink(eb.NormalSample(z, se), prior, level=0.9, threshold=1).to_frame()
-    assert_allclose(found[:-1], exact.drop(columns="svalue")[:-1], atol=1e-5)
+    assert_allclose(found[:-1], exact[OWN][:-1], atol=1e-5)
     mu = (np.arange(-300_000, 300_000) + 0.5) / 10_000
     masses = stats.norm.pdf(mu[:, None], LOCATIONS, SCALES) @ WEIGHTS / 10_000
     masses[300_000] += 1
@@ -390,10 +404,11 @@ def test_condensed_rows_keep_the_moments_and_the_extremes(spread):
     assert rows.z.max() == pytest.approx(data.z.max(), abs=0.3)
 
 
-def test_s_values_share_ties_and_weigh_counts():
+@pytest.mark.parametrize("kind", [np.asarray, jax.numpy.asarray])
+def test_s_values_share_ties_and_weigh_counts(kind):
     lfsr, counts = np.array([0.3, np.nan, 0.1, 0.3, 0.5]), np.array([1, 4, 2, 1, 1])
-    assert_allclose(s_values(lfsr, None), [0.7 / 3, np.nan, 0.1, 0.7 / 3, 0.3])
-    assert_allclose(s_values(lfsr, counts), [0.2, np.nan, 0.1, 0.2, 0.26])
+    assert_allclose(running_means(kind(lfsr), None), [0.7 / 3, np.nan, 0.1, 0.7 / 3, 0.3])
+    assert_allclose(running_means(kind(lfsr), counts), [0.2, np.nan, 0.1, 0.2, 0.26])
 
 
 def test_bad_arguments_are_named(prior):
@@ -401,8 +416,10 @@ def test_bad_arguments_are_named(prior):
     with pytest.raises(ValueError, match="level"):
         eb.shrink(data, prior, level=95)
     with pytest.raises(ValueError, match="threshold"):
-        eb.shrink(data, prior, threshold=-1)
+        eb.shrink(data, prior, threshold=np.nan)
+    with pytest.raises(ValueError, match="threshold must not be negative"):
+        eb.shrink(eb.PoissonSample([1, 2]), threshold=-1)
     with pytest.raises(ValueError, match="row 1 is 1e"):
         eb.shrink(eb.NormalSample([1, 1e200]), prior)
-    with pytest.raises(ValueError, match="PosteriorMean"):
-        jax.jit(eb.shrink)(data, prior)
+    with pytest.raises(ValueError, match="Pass a class, or a prior"):
+        jax.jit(eb.shrink)(data)
