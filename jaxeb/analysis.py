@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxeb import statuses
-from jaxeb.core.arrays import as_floats, common_shape, positive
+from jaxeb.core.arrays import as_floats, common_shape, positive, stays_on_device
 from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.settings import Settings
 from jaxeb.dependence.population import DependentPriors
@@ -279,7 +279,7 @@ def prepare(
         sample = moderated(data, whole.variances) if isinstance(data, Sample) else None
         population = getattr(whole, "population", None) if method.is_certified else None
         if priors is None:
-            priors = class_for(sample or whole, population)
+            priors = class_for(whole if stays_on_device(sample) else sample or whole, population)
         elif method.is_certified:
             priors = suited(priors, whole)
         elif isinstance(priors, DependentPriors):

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.core.checks import require
+from jaxeb.kernels.staging.compiling import is_staged
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, known_on_host, namespace
+from jaxeb.kernels.staging.tuning import tuning
 
 _BLOCK = 1 << 16
 
@@ -52,13 +54,25 @@ def as_floats(value: Any, name: str) -> Numbers:
     return array if array.dtype == np.float64 else array.astype(np.float64)
 
 
+def stays_on_device(tree: Any) -> bool:
+    """Whether `tree` holds a known array of JAX's that is too large to fetch."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    return any(not is_traced(array) and array.size > tuning().host_rows for array in arrays)
+
+
+def known_in_place(array: Any) -> Any:
+    """`known_on_host`, except that outside transforms a large array stays on its device."""
+    stays = stays_on_device(array) and array.is_fully_addressable and not is_staged()
+    return array if stays else known_on_host(array)
+
+
 def missing_if_void(z: Numbers, amount: Numbers) -> Numbers:
     """NaN in the rows where both z and `amount` are 0, such as 0 of 0 trials: they say nothing."""
-    known = known_on_host(amount)
+    known = known_in_place(amount)
     if known is None or known.ndim == 0 or known.all():
         return z
     common_shape(z=z, noise=amount)
-    return namespace(z).where((z == 0) & (known == 0), np.nan, z)
+    return namespace(z, known).where((z == 0) & (known == 0), np.nan, z)
 
 
 def common_shape(**arrays: Any) -> tuple[int, ...]:
@@ -83,15 +97,15 @@ class Condition(NamedTuple):
 
     def enforce(self, unless_nan: tuple[Numbers, ...] = ()) -> None:
         """Raise if known values break the rule, in a row with no NaN in `unless_nan`."""
-        arrays = [array for array in map(known_on_host, self.arrays) if array is not None]
+        arrays = [array for array in map(known_in_place, self.arrays) if array is not None]
         if len(arrays) < len(self.arrays) or _everywhere(self.holds, arrays):
             return
         per_row = any(array.ndim for array in arrays)
-        known = [known_on_host(mark) for mark in unless_nan if per_row or mark.ndim == 0]
+        known = [known_in_place(mark) for mark in unless_nan if per_row or mark.ndim == 0]
         marks = [mark for mark in known if mark is not None]
 
-        def excused(*values: np.ndarray) -> np.ndarray:
-            gaps = map(np.isnan, values[len(arrays) :])
+        def excused(*values: Numbers) -> Numbers:
+            gaps = map(namespace(values).isnan, values[len(arrays) :])
             return functools.reduce(operator.or_, gaps, self.holds(*values[: len(arrays)]))
 
         if not _everywhere(excused, arrays + marks):
@@ -99,8 +113,10 @@ class Condition(NamedTuple):
                 require(excused(*arrays, *marks), arrays[0], self.name, self.wording)
 
 
-def _everywhere(holds: Callable[..., Any], arrays: list[np.ndarray]) -> bool:
-    """In blocks, so that temporaries stay in the cache."""
+def _everywhere(holds: Callable[..., Any], arrays: list[Numbers]) -> bool:
+    """On the host it goes in blocks, so that temporaries stay in the cache."""
+    if namespace(arrays) is jnp:
+        return bool(holds(*arrays).all())
     blocks = np.nditer(arrays, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)
     with np.errstate(invalid="ignore"):
         return all(holds(*b if len(arrays) > 1 else [b]).all() for b in blocks)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxeb.core.arrays import known_in_place
 from jaxeb.core.checks import warn
 from jaxeb.dependence import regression
 from jaxeb.dependence.assembly import assembled
@@ -79,12 +80,12 @@ def fitted(chunks: list[Sample], extended: bool) -> Fitted | None:
 
 def noise_varies(chunks: list[Sample]) -> bool:
     low, high = np.inf, 0.0
-    for noise in (np.asarray(chunk.noise) for chunk in chunks):
+    for noise in (known_in_place(chunk.noise) for chunk in chunks):
         usual = (noise > 0) & (noise < np.inf)
         if usual.any():
-            some = noise.flat[usual.argmax()]
-            low = min(low, noise.min(where=usual, initial=some))
-            high = max(high, noise.max(where=usual, initial=some))
+            some = noise.reshape(-1)[usual.argmax()]
+            low = min(low, float(noise.min(where=usual, initial=some)))
+            high = max(high, float(noise.max(where=usual, initial=some)))
     return high > _ALIKE * low
 
 

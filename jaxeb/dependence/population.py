@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxeb.core.arrays import Condition
+from jaxeb.core.arrays import Condition, known_in_place, stays_on_device
 from jaxeb.dependence.fit import fitted
 from jaxeb.dependence.model import Dependence
-from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, known_on_host, namespace
+from jaxeb.kernels.staging.sizes import block_size
+from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.priors import PriorClass
 from jaxeb.priors.base import Index
 from jaxeb.priors.distribution import Distribution
@@ -20,7 +21,7 @@ from jaxeb.samples.placement import Placement, standardised
 from jaxeb.samples.rows import take_rows
 
 _UNITS = 256
-_BLOCK = 1 << 16
+_BLOCK, _COLUMNS = 1 << 16, 32
 
 
 class Population(eqx.Module):
@@ -38,7 +39,7 @@ class Population(eqx.Module):
     def of(cls, chunks: list[Sample]) -> "Population | None":
         """None where the prior cannot depend on anything, or a transform hides the data."""
         first = chunks[0]
-        if is_traced(chunks) or known_on_host(first.z) is None:
+        if is_traced(chunks) or known_in_place(first.z) is None:
             return None
         if (found := fitted(chunks, extended=False)) is None:
             return None
@@ -83,11 +84,13 @@ def _affine(dependence: Dependence, sample: Sample) -> tuple[Any, Any]:
 
 def _in_blocks(function: Any, sample: Sample) -> Any:
     """A design matrix for all rows at once would be many times as large as the data."""
-    size = math.prod(sample.shape)
-    if size <= _BLOCK or is_traced((function, sample)):
+    size, step = math.prod(sample.shape), _BLOCK
+    if stays_on_device(sample):
+        step = max(step, block_size(_COLUMNS))
+    if size <= step or is_traced((function, sample)):
         return function(sample)
-    parts = [function(take_rows(sample, slice(i, i + _BLOCK))) for i in range(0, size, _BLOCK)]
-    return [np.concatenate(column).reshape(sample.shape) for column in zip(*parts, strict=True)]
+    parts = [function(take_rows(sample, slice(i, i + step))) for i in range(0, size, step)]
+    return [namespace(x).concatenate(x).reshape(sample.shape) for x in zip(*parts, strict=True)]
 
 
 def _representatives(

@@ -1,29 +1,33 @@
 """Few weighted rows that stand for many."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxeb.core.arrays import stays_on_device
 from jaxeb.families import CustomSample, PoissonSample
+from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.models.neighbours import numbered, range_keys
 from jaxeb.models.scales import stable_scale
 from jaxeb.samples import Sample
 from jaxeb.samples.covariates import Covariates
 from jaxeb.samples.distinct import tabulated
-from jaxeb.samples.rows import take_rows, usable_blocks
+from jaxeb.samples.rows import device_blocks, drawn, take_rows, usable_blocks, usable_rows
 
 # A sample that has counts, and whose arrays are all NumPy vectors of one length.
 Rows = Any
 
-_FEW, _BLOCK = 1 << 11, 1 << 20
+_FEW, _DRAWN, _BLOCK = 1 << 11, 1 << 17, 1 << 20
 # The size of a bin: in standard errors, and in log standard error.
 _STEP, _LOG_STEP = 0.2, 0.1
 
 
 def flat_rows(data: Sample) -> Rows:
     rows = data.replace(counts=1.0) if data.counts is None else data
-    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, data.shape).reshape(-1), rows)
+    return jax.tree.map(lambda x: namespace(x).broadcast_to(x, data.shape).reshape(-1), rows)
 
 
 def condensed(data: Sample, most: int, binned: bool = True) -> tuple[Rows, float]:
@@ -44,6 +48,7 @@ def condensed(data: Sample, most: int, binned: bool = True) -> tuple[Rows, float
 
 def pooled(chunks: list[Sample], most: int, binned: bool) -> tuple[Rows | None, float]:
     """`condensed` of the usable rows of all the chunks, a block at a time."""
+    chunks, raised = zip(*map(_fetched, chunks, [binned] * len(chunks)), strict=True)  # type: ignore[assignment]
     total = sum(math.prod(chunk.shape) for chunk in chunks)
     blocks = (rows for chunk in chunks for rows, _ in usable_blocks(chunk, _BLOCK) if rows)
     parts = [
@@ -51,12 +56,42 @@ def pooled(chunks: list[Sample], most: int, binned: bool) -> tuple[Rows | None, 
         for rows in blocks
     ]
     if len(parts) <= 1:
-        return parts[0] if parts else (None, 1.0)
+        return (parts[0][0], parts[0][1] * max(raised)) if parts else (None, 1.0)
     first = np.average(
         [part[1] for part in parts], weights=[part[0].counts.sum() for part in parts]
     )
     rows, second = condensed(_joined([part[0] for part in parts]), most, binned)
-    return rows, float(first) * second
+    return rows, float(first) * second * max(raised)
+
+
+def _fetched(data: Sample, binned: bool) -> tuple[Sample, float]:
+    """For rows that must stay on a device: their bins, or a random few and their counts' factor."""
+    if not stays_on_device(data):
+        return data, 1.0
+    is_plain = data.covariates is None and data.clusters is None and data.ranges() is None
+    if (
+        binned
+        and is_plain
+        and data.additive_noise
+        and not any(map(np.ndim, data.settings().values()))
+    ):
+        with jax.core.eval_context():
+            blocks = device_blocks(rows) if (rows := usable_rows(data)[0]) else ()
+            parts = [jax.tree.map(np.asarray, _device_bins(block)) for block in blocks]
+        if parts and all(is_whole for _, is_whole in parts):
+            return _joined([take_rows(bins, bins.counts > 0) for bins, _ in parts]), 1.0
+    rows = flat_rows(drawn(data, _DRAWN))
+    factor = math.prod(data.shape) / rows.z.size
+    return rows.replace(counts=rows.counts * factor), factor
+
+
+@jax.jit
+def _device_bins(data: Sample) -> tuple[Rows, jax.Array]:
+    """`_binned`, in finer bins; and whether they hold every row."""
+    rows = flat_rows(take_rows(data, slice(None)))
+    group = numbered(range_keys(rows), rows.counts, _DRAWN)
+    bins = _merged(rows, group, lambda values: jax.ops.segment_sum(values, group, _DRAWN))
+    return bins, ((group < _DRAWN) | (rows.counts == 0)).all()
 
 
 def _joined(parts: list[Rows]) -> Rows:
@@ -103,10 +138,14 @@ def _binned(rows: Rows) -> Rows:
     # Beyond this a key would round, so far rows are given keys of their own.
     key = np.where(np.abs(position) < 2.0**36, position * 2**14 + level, np.nan)
     _, group = np.unique(key, return_inverse=True, equal_nan=False)
-    counts = np.bincount(group, rows.counts)
+    return _merged(rows, group, lambda values: np.bincount(group, values))
 
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(group, rows.counts * values) / counts
+
+def _merged(rows: Rows, group: Numbers, totals: Callable[[Any], Numbers]) -> Rows:
+    counts = totals(rows.counts)
+
+    def mean(values: Numbers) -> Numbers:
+        return totals(rows.counts * values) / counts
 
     bins = jax.tree.map(mean, rows.replace(counts=None)).replace(counts=counts)
     if not rows.additive_noise or rows.selection() is not None:

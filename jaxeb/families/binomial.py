@@ -121,9 +121,10 @@ closed_form(BinomialLikelihood, Uniform)(UniformPair)
 @stable_scale.register
 def _(sample: BinomialSample) -> StableScale:
     return StableScale(
-        estimate=np.divide,
-        forward=lambda p: 2 * np.arcsin(np.sqrt(p)),
+        estimate=lambda z, trials: z / trials,
+        forward=lambda p: 2 * namespace(p).arcsin(p**0.5),
         backward=lambda u: np.sin(u / 2) ** 2,
         spread=lambda trials: trials**-0.5,
         smooth=lambda p, width: BetaMixtures(1 + p / width**2, 1 + (1 - p) / width**2),
+        takes_jax=True,
     )

@@ -11,7 +11,7 @@ from jaxtyping import Array
 from jaxeb.core.arrays import Condition, positive
 from jaxeb.kernels.quadrature import in_front
 from jaxeb.kernels.special import Tail, gamma_tail
-from jaxeb.kernels.staging.tracing import Numbers
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models.likelihood import Likelihood, likelihood_of
 from jaxeb.models.scales import StableScale, stable_scale
 from jaxeb.priors import (
@@ -83,8 +83,9 @@ def _(sample: ScaledChiSquaredSample) -> StableScale:
     # A grid treats 0 as special, and a variance of 1 is not: the offset moves 0 out of reach.
     return StableScale(
         estimate=lambda z, df: z,
-        forward=lambda variance: 1000 + np.log(np.maximum(variance, 1e-300)),
+        forward=lambda x: 1000 + namespace(x).log(namespace(x).maximum(x, 1e-300)),
         backward=lambda u: np.exp(u - 1000),
-        spread=lambda df: np.sqrt(2 / df),
+        spread=lambda df: (2 / df) ** 0.5,
         smooth=lambda variance, width: GammaMixtures(1 + width**-2, variance * width**2),
+        takes_jax=True,
     )

@@ -4,13 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxeb.core.arrays import Condition, finite
 from jaxeb.families.reported import FromResults
 from jaxeb.kernels.quadrature import Quadrature, normal_quadrature
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI, Tail, normal_cdf
-from jaxeb.kernels.staging.tracing import Numbers
+from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models.base import ClosedPair, closed_form
 from jaxeb.models.flat import InvertibleLikelihood, Truncated, UniformPair
 from jaxeb.models.likelihood import likelihood_of
@@ -119,4 +118,7 @@ class NormalUniform(UniformPair):
 
 @stable_scale.register(NormalSample)
 def location_scale(sample: Sample) -> StableScale:
-    return StableScale(lambda z, se: z, np.asarray, np.asarray, np.asarray, NormalLocationMixtures)
+    def same(x: Any) -> Any:
+        return namespace(x).asarray(x)
+
+    return StableScale(lambda z, se: z, same, same, same, NormalLocationMixtures, takes_jax=True)

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array
 
@@ -115,9 +114,10 @@ closed_form(PoissonLikelihood, Uniform)(UniformPair)
 @stable_scale.register
 def _(sample: PoissonSample) -> StableScale:
     return StableScale(
-        estimate=np.divide,
-        forward=lambda rate: 2 * np.sqrt(rate),
+        estimate=lambda z, exposure: z / exposure,
+        forward=lambda rate: 2 * rate**0.5,
         backward=lambda u: (u / 2) ** 2,
         spread=lambda exposure: exposure**-0.5,
         smooth=lambda rate, width: GammaMixtures(1 + rate / width**2, width**2),
+        takes_jax=True,
     )

@@ -8,12 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxeb.core.arrays import stays_on_device
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples import Sample
-from jaxeb.samples.rows import usable_blocks
+from jaxeb.samples.rows import drawn, usable_blocks
 
 _MOST_COMPONENTS = 3
+_DRAWN = 1 << 17
 _BLOCK = 1 << 18
 # Clusters are folded into this many groups, a prime.
 _GROUPS = 4093
@@ -76,6 +78,7 @@ def fit_variances(chunks: list[Any], for_intervals: bool = False) -> VarianceFit
         for chunk in chunks
     ]
     if not is_traced(chunks):
+        chunks = [drawn(chunk, _DRAWN) if stays_on_device(chunk) else chunk for chunk in chunks]
         return _fitted(_table(chunks), for_intervals, _design_effect(chunks))
 
     def filled(prior: VariancePrior, nearby: VariancePrior | None) -> VarianceFit:

@@ -22,12 +22,13 @@ from jaxeb.kernels.logspace import odds_scaled
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.models import marginal
 from jaxeb.models.likelihood import likelihood_at, likelihood_type
+from jaxeb.models.neighbours import noise_class
 from jaxeb.models.selection import log_seen
 from jaxeb.priors.continuum import AllPriors, Stretches
 from jaxeb.samples import Sample
 from jaxeb.samples.placement import odds_factor, on_common_scale, standardised
 from jaxeb.summary import Summary
-from jaxeb.summary.observed import CountedRows, noise_class
+from jaxeb.summary.observed import CountedRows
 from jaxeb.targets.arguments import raw_estimate
 from jaxeb.targets.base import PosteriorTarget, Target
 

@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeb.priors import (
-    PriorClass,
-)
+from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 
 
@@ -23,6 +22,8 @@ class StableScale(NamedTuple):
     """The standard deviation on the stable scale, from the noise."""
     smooth: Callable[[np.ndarray, np.ndarray], PriorClass]
     """Densities with the given modes in μ, and the given widths on the stable scale."""
+    takes_jax: bool = False
+    """Whether `estimate`, `forward` and `spread` work on traced arrays too."""
 
 
 @functools.singledispatch
@@ -31,10 +32,11 @@ def stable_scale(sample: Sample) -> StableScale:
     raise ValueError(f"{type(sample).__name__} has no default prior class: pass one as `priors`.")
 
 
-def coordinates(rows: Sample, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def coordinates(rows: Any, noise: Any) -> tuple[Numbers, Numbers]:
     """The rows' estimates on their family's stable scale, and the spread of `noise` there."""
     rows = rows.plain()
-    if stable_scale.dispatch(type(rows)) is stable_scale.__wrapped__:  # type: ignore[attr-defined]
-        return np.asarray(rows.z), noise
-    scale = stable_scale(rows)
-    return scale.forward(scale.estimate(rows.z, rows.noise)), scale.spread(noise)  # type: ignore[arg-type]
+    if stable_scale.dispatch(type(rows)) is not stable_scale.__wrapped__:  # type: ignore[attr-defined]
+        scale = stable_scale(rows)
+        if scale.takes_jax or namespace(rows) is np:
+            return scale.forward(scale.estimate(rows.z, rows.noise)), scale.spread(noise)
+    return rows.z, noise

@@ -14,11 +14,12 @@ from jaxeb.core.arrays import (
     as_columns,
     as_numbers,
     common_shape,
+    known_in_place,
     missing_if_void,
     non_negative,
 )
 from jaxeb.core.checks import require_x64
-from jaxeb.kernels.staging.tracing import Numbers, concrete, known_on_host, namespace
+from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
 from jaxeb.samples.clusters import MISSING, as_clusters
 from jaxeb.samples.covariates import Covariates, as_covariates
 from jaxeb.samples.registry import Command, register
@@ -242,7 +243,7 @@ class Sample(eqx.Module):
             )
         for rule in self._all_rules():
             rule.enforce(unless_nan=(self.z, self.noise))
-        counts = None if self.counts is None else known_on_host(self.counts)
+        counts = None if self.counts is None else known_in_place(self.counts)
         if counts is not None and counts.max() == 0:
             raise ValueError("The sample is empty: counts are all zero.")
 

@@ -12,13 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core.arrays import known_in_place, stays_on_device
 from jaxeb.core.checks import warn
-from jaxeb.kernels.staging.tracing import Numbers, concrete, known_on_host
+from jaxeb.kernels.staging.sizes import block_size
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, known_on_host, namespace
 from jaxeb.samples.base import Sample
 
 NO_USABLE_ROWS = (
     "The sample is empty: every row is missing (NaN), or has a standard error of 0 or inf."
 )
+# A pass holds about this many numbers for a row. Fewer rows than these would not repay a call.
+_NUMBERS_A_ROW, _FEWEST_IN_A_BLOCK = 8, 1 << 18
 
 
 def require_units(data: Sample) -> None:
@@ -39,7 +43,7 @@ def take_rows(sample: Sample, index: Any) -> Sample:
     def rows(array: Numbers) -> Numbers:
         if array.ndim == 0:
             return array.astype(float)
-        if isinstance(array, jax.Array):
+        if namespace(array, index) is jnp:
             return jnp.broadcast_to(array, sample.shape).reshape(-1)[index].astype(float)
         full = np.broadcast_to(array, sample.shape)
         flat = full.reshape(-1) if full.ndim == 1 or full.flags.c_contiguous else full.flat
@@ -56,16 +60,17 @@ def usable_rows(sample: Sample) -> tuple[Sample | None, int]:
     """
     require_units(sample)
     missing, unusable = _masks(sample)
-    if sample.additive_noise and known_on_host(sample.noise) is None:
+    if sample.additive_noise and known_in_place(sample.noise) is None:
         sample = _limits_uncounted(sample)
     if not unusable.any():
         return sample, 0
 
-    kept = np.flatnonzero(~np.broadcast_to(unusable, sample.shape))
+    xp = namespace(unusable)
+    kept = xp.flatnonzero(~xp.broadcast_to(unusable, sample.shape))
     rows = take_rows(sample, kept)
-    counts = None if rows.counts is None else concrete(rows.counts)
+    counts = None if rows.counts is None else known_in_place(rows.counts)
     empty = kept.size == 0 or (counts is not None and not counts.any())
-    return None if empty else rows, int(np.broadcast_to(missing, sample.shape).sum())
+    return None if empty else rows, int(xp.broadcast_to(missing, sample.shape).sum())
 
 
 def usable_blocks(sample: Sample, size: int) -> Iterator[tuple[Sample | None, int]]:
@@ -77,6 +82,26 @@ def usable_blocks(sample: Sample, size: int) -> Iterator[tuple[Sample | None, in
         yield usable_rows(take_rows(sample, slice(start, start + size)))
 
 
+def device_blocks(rows: Sample) -> Iterator[Sample]:
+    """Rows in blocks that stay on their device; or all at once, if they are traced or sharded."""
+    n, size = math.prod(rows.shape), max(block_size(_NUMBERS_A_ROW), _FEWEST_IN_A_BLOCK)
+    arrays = [leaf for leaf in jax.tree.leaves(rows) if isinstance(leaf, jax.Array)]
+    if n <= size or is_traced(rows) or any(len(array.devices()) > 1 for array in arrays):
+        yield rows
+    else:
+        yield from (take_rows(rows, slice(start, start + size)) for start in range(0, n, size))
+
+
+def drawn(sample: Sample, size: int) -> Sample:
+    """At most `size` random rows of a sample whose values are known, on the host."""
+    if (n := math.prod(sample.shape)) > size:
+        index = np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)
+        sample = sample if stays_on_device(sample) else jax.tree.map(known_on_host, sample)
+        with jax.core.eval_context():
+            sample = take_rows(sample, np.sort(index))
+    return jax.tree.map(known_on_host, sample)
+
+
 def warn_of_missing(missing: int, rows: int) -> None:
     """Call this from the public function that the user called."""
     if missing:
@@ -84,18 +109,18 @@ def warn_of_missing(missing: int, rows: int) -> None:
         warn(f"{missing:,} of {rows:,} rows {verb} left out of the fit.")
 
 
-def _masks(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+def _masks(sample: Sample) -> tuple[Numbers, Numbers]:
     """Which rows are known to be missing, and which to be missing or at a limit."""
-    z, noise = known_on_host(sample.z), known_on_host(sample.noise)
-    missing = _union(*(np.isnan(values) for values in (z, noise) if values is not None))
+    z, noise = known_in_place(sample.z), known_in_place(sample.noise)
+    missing = _union(*(namespace(x).isnan(x) for x in (z, noise) if x is not None))
     if sample.additive_noise and noise is not None:
         return missing, _union(missing, _at_limit(noise))
     return missing, missing
 
 
-def _union(*masks: np.ndarray) -> np.ndarray:
+def _union(*masks: Numbers) -> Numbers:
     """Masks that mark nothing are skipped, which spares clean data a pass."""
-    union = np.asarray(False)
+    union: Numbers = np.asarray(False)
     for mask in masks:
         union = union | mask if mask.any() else union
     return union

@@ -5,11 +5,11 @@ import math
 import jax
 import numpy as np
 
+from jaxeb.core.arrays import known_in_place
 from jaxeb.core.checks import warn
-from jaxeb.kernels.staging.tracing import known_on_host
 from jaxeb.samples.base import Sample
 from jaxeb.samples.cuts import Cut, count_cut, normal_cut
-from jaxeb.samples.rows import require_units, take_rows, usable_rows
+from jaxeb.samples.rows import drawn, require_units, usable_rows
 from jaxeb.samples.weights import design_effect
 
 RATIOS = (
@@ -29,13 +29,10 @@ def warn_of_misreading(data: Sample, whole_sample: bool = True) -> None:
     require_units(data)
     if data.selection() is not None or data.ranges() is not None:
         return
-    size, rows = math.prod(data.shape), jax.tree.map(known_on_host, data)
+    size, rows = math.prod(data.shape), jax.tree.map(known_in_place, data)
     if len(jax.tree.leaves(rows)) < len(jax.tree.leaves(data)):
         return
-    if size > _MOST_ROWS:
-        index = np.random.default_rng(0).choice(size, _MOST_ROWS, replace=False, shuffle=False)
-        rows = take_rows(rows, np.sort(index))
-    if (usable := usable_rows(rows)[0]) is None or not usable.is_valid().all():
+    if (usable := usable_rows(drawn(rows, _MOST_ROWS))[0]) is None or not usable.is_valid().all():
         return
     counts = 1.0 if usable.counts is None else usable.counts / design_effect(usable)
     z, noise, weights = (

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxeb.core.arrays import known_in_place
 from jaxeb.core.checks import warn
-from jaxeb.kernels.staging.tracing import Numbers, concrete, known_on_host, namespace
+from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
 from jaxeb.samples.base import Sample
 
 # Counts this near to whole numbers, on average, are a table that was nudged.
@@ -34,8 +35,8 @@ def in_effective_units(data: Any, whole_sample: bool = True) -> Any:
                 f"The {cause}. Their effective sample size cannot be had chunk by chunk: pass all "
                 "the rows as one sample."
             )
-        if (counts := concrete(data.counts)) is not None:
-            units = np.nansum(np.broadcast_to(counts, data.shape)) / known
+        if (counts := known_in_place(data.counts)) is not None:
+            units = float(namespace(counts).nansum(_flat(counts, data.shape))) / known
             warn(f"The {cause}. They were scaled to an effective sample size of {units:,.0f}.")
     return data.replace(counts=data.counts / effect)
 
@@ -80,7 +81,7 @@ def _totals(group: Numbers, values: Numbers, groups: int) -> Numbers:
 
 
 def _flat(array: Numbers, shape: tuple[int, ...]) -> Numbers:
-    if not isinstance(array, jax.core.Tracer) and (known := known_on_host(array)) is not None:
+    if not isinstance(array, jax.core.Tracer) and (known := known_in_place(array)) is not None:
         array = known
     xp = namespace(array)
     return xp.broadcast_to(xp.asarray(array, float), shape).reshape(-1)

@@ -3,7 +3,6 @@
 Cells say how many units lie between two cuts. These say where, when the cuts are far apart.
 """
 
-import math
 from typing import Any
 
 import equinox as eqx
@@ -11,11 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxeb.kernels.staging.tracing import Numbers, namespace
-from jaxeb.models.scales import coordinates
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
+from jaxeb.models.neighbours import numbered, range_keys
 from jaxeb.samples import CensoredSample, Sample
-from jaxeb.samples.placement import on_common_scale
-from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
+from jaxeb.samples.rows import device_blocks, take_rows, usable_blocks, usable_rows
 from jaxeb.summary.passes import BLOCK, SUBSAMPLE
 
 # A sample that has counts, and whose arrays are all vectors of one length.
@@ -23,13 +21,6 @@ CountedRows = Any
 
 MOST_ROWS = 1 << 20
 _SIZES = (1 << 12, 1 << 16, MOST_ROWS)
-# The ranges: in standard errors, and in log noise.
-_STEP, _LOG_STEP = 0.125, 0.03
-
-
-def noise_class(noise: Numbers) -> Numbers:
-    xp = namespace(noise)
-    return xp.round(xp.log(noise) / _LOG_STEP)
 
 
 def observed_rows(sample: Sample, earlier: Sample | None) -> Sample | None:
@@ -39,12 +30,14 @@ def observed_rows(sample: Sample, earlier: Sample | None) -> Sample | None:
         counts = (ranges[0] == ranges[1]) * (1.0 if sample.counts is None else sample.counts)
         sample = _without_ranges(sample).replace(counts=counts)
     if namespace(sample) is jnp:
-        # CountedRows on a device stay there, and only a bounded number are kept.
         rows, _ = usable_rows(sample)
         if rows is None or not all(_is_addressable(leaf) for leaf in jax.tree.leaves(rows)):
             return earlier
-        rows = take_rows(rows, slice(None, None, math.ceil(math.prod(rows.shape) / SUBSAMPLE)))
-        return merged(earlier, flat(jax.lax.stop_gradient(rows)))
+        for block in device_blocks(rows):
+            found = _central(block)
+            found = found if is_traced(found) else _condensed(jax.tree.map(np.asarray, found))
+            earlier = merged(earlier, found)
+        return earlier
     for rows, _ in usable_blocks(sample, BLOCK):
         earlier = earlier if rows is None else merged(earlier, _condensed(rows))
     return earlier
@@ -91,6 +84,7 @@ def flat(rows: Sample) -> Sample:
 
 
 def _condensed(rows: CountedRows, coarsening: float = 1.0) -> Sample | None:
+    """Each range's first row past its centre, or else its last. Parts then merge as the whole."""
     if rows.counts is not None:
         rows = take_rows(rows, np.flatnonzero(np.broadcast_to(rows.counts, rows.shape)))
     if not rows.z.size:
@@ -98,16 +92,27 @@ def _condensed(rows: CountedRows, coarsening: float = 1.0) -> Sample | None:
     # With nothing else to keep in step, a plain sort is several times faster than an indirect one.
     is_plain = sum(map(np.ndim, jax.tree.leaves(rows))) == 1
     rows = rows.replace(z=np.sort(rows.z)) if is_plain else rows
-    common = on_common_scale(rows)
-    level = noise_class(common.noise) // coarsening
-    value, spread = coordinates(common, np.exp(_LOG_STEP * coarsening * level))
-    keys = np.floor(value / (_STEP * coarsening * spread)) * 4096 + level % 4096
+    keys = range_keys(rows, coarsening)
     order: Any = slice(None) if is_plain else np.argsort(keys)
-    keys = keys[order]
-    starts = np.append(0, 1 + np.flatnonzero(keys[1:] != keys[:-1]))
+    ranges = np.floor(keys := keys[order])
+    starts = np.append(0, 1 + np.flatnonzero(ranges[1:] != ranges[:-1]))
     if starts.size > MOST_ROWS:
         return _condensed(rows, 2 * coarsening)
     rows, sizes = flat(rows), np.diff(starts, append=keys.size)
     counts = sizes * rows.counts[0] if is_plain else np.add.reduceat(rows.counts[order], starts)
-    middles = starts + sizes // 2
-    return take_rows(rows, middles if is_plain else order[middles]).replace(counts=counts)
+    central = np.searchsorted(keys, ranges[starts] + 0.5).clip(starts, starts + sizes - 1)
+    return take_rows(rows, central if is_plain else order[central]).replace(counts=counts)
+
+
+@jax.jit
+def _central(sample: Sample) -> Sample:
+    """`_condensed` on a device, with a bounded number of rows."""
+    rows: CountedRows = flat(take_rows(sample, slice(None)))
+    keys, n = range_keys(jax.lax.stop_gradient(rows)), rows.z.size
+    size = _padded_size(min(n, SUBSAMPLE))
+    number, place = numbered(keys, rows.counts, size), keys % 1
+    # One integer holds a row's merit above its index, so that one pass finds the best.
+    merit = (jnp.where(place < 0.5, place, 1.5 - place) * (2**62 // n)).astype(int)
+    best = jax.ops.segment_max(merit * n + jnp.arange(n), number, size)
+    counts = jax.ops.segment_sum(rows.counts, number, size)
+    return take_rows(rows, jnp.where(counts > 0, best, best[0]) % n).replace(counts=counts)

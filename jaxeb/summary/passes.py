@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxeb.core.arrays import stays_on_device
 from jaxeb.kernels.staging.tracing import Numbers, is_traced
 from jaxeb.samples import Sample
-from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
+from jaxeb.samples.rows import device_blocks, take_rows, usable_blocks, usable_rows
 from jaxeb.summary.layout import Layout
 from jaxeb.summary.tally import Tally, tally
 
 SUBSAMPLE = 1 << 16
 _FEWEST_GUIDES = 1 << 10
 BLOCK = 1 << 18
-# Up to here NumPy is done before JAX has compiled, and a device array is cheap to fetch.
+# Up to here NumPy is done before JAX has compiled.
 HOST_ROWS = 1 << 21
 
 
@@ -29,7 +30,8 @@ def placed(sample: Sample) -> Sample:
     def place(array: Numbers) -> Numbers:
         if is_traced(array) or not isinstance(array, jax.Array):
             return array
-        if array.size <= HOST_ROWS and (array.is_fully_addressable or array.is_fully_replicated):
+        is_here = array.is_fully_addressable or array.is_fully_replicated
+        if is_here and not stays_on_device(array):
             return np.asarray(array)
         if isinstance(array.sharding, NamedSharding):
             mesh = _automatic(array.sharding.mesh)
@@ -71,7 +73,9 @@ def tallies(
     devices = 1 if mesh is None else mesh.size
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((layout, sample))):
         rows, missing = usable_rows(sample)
-        yield None if rows is None else _fetched(_tally_whole(layout, rows, mesh)), n, missing
+        for block in () if rows is None else device_blocks(rows):
+            yield _fetched(_tally_whole(layout, block, mesh)), math.prod(block.shape), 0
+        yield None, 0 if rows else n, missing
         return
 
     sorts = sample.noise.ndim == 0 and sample.counts is None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
 from jaxeb.summary.cuts import below, piecewise_constant
@@ -26,17 +26,19 @@ class Tails(NamedTuple):
 
 
 def summary_tails(summary: Summary) -> Tails | None:
-    """From a summary's own observed rows, if they are known and stand for every unit."""
+    """From a summary's own observed rows, if they stand for every unit."""
     # A shifted row stands for those with its estimate of τ, whose z may be in any cell.
-    rows, n = None if summary.layout.shifts else summary.observed, concrete(summary.n)
-    if rows is None or n is None or is_traced(rows) or not np.isclose(np.sum(rows.counts), n):
+    if summary.layout.shifts or (rows := summary.observed) is None:
         return None
-    return tail_rows(take_rows(rows, rows.counts > 0), summary)
+    is_whole = namespace(rows, summary.n).isclose(rows.counts.sum(), summary.n)
+    if is_traced((rows, summary.layout)):
+        return tail_rows(rows, summary, jax.numpy.where(is_whole, (rows.counts > 0).sum(), np.inf))
+    return tail_rows(take_rows(rows, rows.counts > 0), summary) if is_whole else None
 
 
-def tail_rows(data: Sample, summary: Summary) -> Tails:
+def tail_rows(data: Sample, summary: Summary, size: Numbers | None = None) -> Tails:
     """The rows of `data` beyond two cuts of its summary, or none if they would be too many."""
-    layout, size = summary.layout, np.asarray(math.prod(data.shape))
+    layout, size = summary.layout, np.asarray(math.prod(data.shape)) if size is None else size
     ends = _thin_ends(summary.tally.counts, layout.cuts, summary.cuts, layout.by_rate, size)
     rows: Any
     if is_traced((data, ends)):
@@ -61,7 +63,7 @@ def tail_rows(data: Sample, summary: Summary) -> Tails:
 def _thin_ends(
     counts: Numbers, fine: Numbers, cuts: Numbers, by_rate: Numbers, rows: Numbers
 ) -> tuple[Numbers, Numbers]:
-    xp = namespace(counts, cuts)
+    xp = namespace(counts, cuts, rows)
     n, units = counts.sum(), below(counts.sum(0), fine, cuts)
     few = xp.where(by_rate, -1.0, xp.minimum(_UNITS_A_SIDE * xp.minimum(n / rows, 1), 0.0501 * n))
     lower = xp.where(units <= few, cuts, -np.inf).max()

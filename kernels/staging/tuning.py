@@ -24,10 +24,12 @@ class Tuning(NamedTuple):
     """How many numbers one block of row-by-row work may hold."""
     workers: int
     """The most compiled calls to run side by side."""
+    host_rows: int
+    """The most rows of a device's array that are fetched to be read on the host."""
 
 
-CPU = Tuning(0, 16, 8, 4_000_000, 1 << 25, 1 << 17, 8)
-ACCELERATOR = Tuning(3000, 4096, 1024, 1 << 40, 1 << 28, 1 << 27, 1)
+CPU = Tuning(0, 16, 8, 4_000_000, 1 << 25, 1 << 17, 8, 1 << 21)
+ACCELERATOR = Tuning(3000, 4096, 1024, 1 << 40, 1 << 28, 1 << 27, 1, 1 << 17)
 
 # JAX traces again when this changes.
 _chosen = jax.make_user_context(None)
