@@ -4,20 +4,22 @@ import highspy
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxeb.kernels.sets import Band
+from jaxeb.kernels.sets import Band, HalfSpaces
 
 from . import Optima
 
 _MOST_ROUNDS = 100
 
 
-def _model(band: Band) -> highspy.Highs:
-    matrix, centre, radius = map(np.asarray, band)
+def _model(band: Band | HalfSpaces) -> highspy.Highs:
+    matrix, least, most = np.asarray(band.matrix), 0.0, np.inf
+    if isinstance(band, Band):
+        # In half-widths, so that the solver's tolerance means the same for every n.
+        _, centre, radius = map(np.asarray, band)
+        matrix, least, most = (matrix - centre[:, None]) / radius[:, None], -1.0, 1.0
     size = matrix.shape[1]
-    # In half-widths, so that the solver's tolerance means the same for every n.
-    rows = csr_array(np.vstack([(matrix - centre[:, None]) / radius[:, None], np.ones(size)]))
-    upper = np.ones(rows.shape[0])
-    lower = np.append(-upper[:-1], 1.0)
+    rows = csr_array(np.vstack([matrix, np.ones(size)]))
+    lower, upper = (np.append(np.full(len(matrix), end), 1.0) for end in (least, most))
     model = highspy.Highs()
     model.silent()
     model.addVars(size, np.zeros(size), np.full(size, np.inf))
@@ -27,7 +29,7 @@ def _model(band: Band) -> highspy.Highs:
 
 
 def largest_ratios(
-    band: Band, values: np.ndarray, weights: np.ndarray, tol: float = 1e-9
+    band: Band | HalfSpaces, values: np.ndarray, weights: np.ndarray, tol: float = 1e-9
 ) -> Optima:
     """The largest Σ w·weights·values / Σ w·weights, for each row of `values` and `weights`.
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxeb.alternatives.shared import MOST_TRIALS, critical, scores_size
@@ -28,15 +29,24 @@ from jaxeb.summary import Summary
 from jaxeb.targets import Target
 
 _HIGHEST_MOMENT = 8
+_ORDERS = range(2, 33, 2)
 
 
 class Pensky(Method):
     """θ ± 2|θ|(δ₁ + δ₂) for a posterior moment, from the relative errors of its two parts.
 
     An interval is unbounded where the denominator's error δ₁ reaches 1/2, or a cell is empty.
+
+    Args:
+        order: that of the kernel for normal data. A higher one has less bias and wider ripples.
     """
 
+    order: int = eqx.field(default=12, static=True)
     allows_clusters: ClassVar[bool] = True
+
+    def __check_init__(self) -> None:
+        if np.ndim(self.order) or self.order not in _ORDERS:
+            raise ValueError(f"order must be an even number from 2 to 32; got {self.order!r}.")
 
     def describe(self, summary: Summary) -> str:
         return "Pensky"
@@ -51,7 +61,9 @@ class Pensky(Method):
         common = evidence.priors, settings, jnp.array(int(Status.OK)), rows
         if isinstance(rows, BinomialSample):
             return _Binomial(*common, scores_size(evidence.summary, _HIGHEST_MOMENT))
-        return _Normal(*common) if isinstance(rows, NormalSample) else _Poisson(*common)
+        if isinstance(rows, NormalSample):
+            return _Normal(*common, int(self.order) // 2)
+        return _Poisson(*common)
 
 
 class _Engine(UnitEngine):
@@ -83,6 +95,8 @@ class _Poisson(_Engine):
 class _Normal(_Engine):
     """In units of the target's standard error, the numerator is (d/dz + z)^m f(z)."""
 
+    terms: int = eqx.field(static=True)
+
     highest_moment: ClassVar[int] = _HIGHEST_MOMENT
 
     def one(self, z: Scalar, noise: Scalar, m: Scalar, most: int) -> tuple[Array, Scalar]:
@@ -98,14 +112,14 @@ class _Normal(_Engine):
         observed, errors, counts = self.columns
         relative = snapped(errors / noise)
         counts = (relative <= 1) * counts
-        bandwidth = moments.normal_bandwidth(jax.lax.stop_gradient(counts.sum()))
+        bandwidth = moments.normal_bandwidth(jax.lax.stop_gradient(counts.sum()), self.terms)
         x, relative = (z - observed) / noise, jnp.minimum(relative, 1)
 
         def part(weights: Array) -> Bounded:
-            values = moments.normal_kernel(weights, x, relative, bandwidth)
+            values = moments.normal_kernel(weights, x, relative, bandwidth, self.terms)
             peak = jnp.abs(values * (counts > 0)).max()
             mean, error = bounded_mean(values, counts, peak, self.critical)
-            return Bounded(mean, error + moments.normal_bias(weights, bandwidth))
+            return Bounded(mean, error + moments.normal_bias(weights, bandwidth, self.terms))
 
         return part(moments.derivative_weights(z / noise, m, most)), part(jnp.ones(1)), noise**m
 

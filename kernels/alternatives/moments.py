@@ -10,8 +10,6 @@ from jaxtyping import Array, ArrayLike, Float
 
 Values = Float[Array, "..."]
 
-# The Gaussian kernel is corrected by this many terms, so its order is twice that.
-_TERMS = 6
 _BANDWIDTHS = np.geomspace(0.25, 4.0, 48)
 _STEP = 0.02
 _FREQUENCIES = np.arange(_STEP / 2, 24, _STEP)
@@ -64,32 +62,32 @@ def derivative_weights(z: Values, m: Values, most: int) -> Float[Array, " most+1
     return weights
 
 
-def _passed(bandwidth: ArrayLike) -> Float[Array, "... frequencies"]:
-    """The kernel's Fourier transform."""
+def _passed(bandwidth: ArrayLike, terms: int) -> Float[Array, "... frequencies"]:
+    """The Fourier transform of a Gaussian kernel with `terms` terms, whose order is twice that."""
     x = (jnp.asarray(bandwidth)[..., None] * _FREQUENCIES) ** 2 / 2
-    return jnp.exp(-x) * sum(x**j / math.factorial(j) for j in range(_TERMS))
+    return jnp.exp(-x) * sum(x**j / math.factorial(j) for j in range(terms))
 
 
-def normal_bias(weights: Float[Array, " orders"], bandwidth: ArrayLike) -> Values:
+def normal_bias(weights: Float[Array, " orders"], bandwidth: ArrayLike, terms: int) -> Values:
     """For every prior, a bound on the bias: f's transform is at most exp(−t²/2) in size."""
     symbol = jnp.abs(jnp.polyval(weights[::-1], 1j * _FREQUENCIES))
-    lost = jnp.abs(1 - _passed(bandwidth)) * np.exp(-(_FREQUENCIES**2) / 2)
+    lost = jnp.abs(1 - _passed(bandwidth, terms)) * np.exp(-(_FREQUENCIES**2) / 2)
     return lost @ symbol * _STEP / np.pi
 
 
-def normal_bandwidth(n: Values) -> Values:
-    """The one at which bias + 2 se of f′ + f is least. It depends on n alone."""
-    energy = _passed(_BANDWIDTHS) ** 2 @ (1 + _FREQUENCIES**2) * _STEP / np.pi
-    error = normal_bias(jnp.ones(2), _BANDWIDTHS) + 2 * jnp.sqrt(_TYPICAL_DENSITY * energy / n)
-    return jnp.asarray(_BANDWIDTHS)[jnp.argmin(error)]
+def normal_bandwidth(n: Values, terms: int) -> Values:
+    """The one at which bias + 2 se of f′ + f is least. It does not depend on the values."""
+    energy = _passed(_BANDWIDTHS, terms) ** 2 @ (1 + _FREQUENCIES**2) * _STEP / np.pi
+    bias = normal_bias(jnp.ones(2), _BANDWIDTHS, terms)
+    return jnp.asarray(_BANDWIDTHS)[jnp.argmin(bias + 2 * jnp.sqrt(_TYPICAL_DENSITY * energy / n))]
 
 
 def normal_kernel(
-    weights: Float[Array, " orders"], x: Values, noise: Values, bandwidth: Values
+    weights: Float[Array, " orders"], x: Values, noise: Values, bandwidth: Values, terms: int
 ) -> Values:
     """Σ c_k K^(k)(x) at x = z − Z, smoothed further as if each `noise` ≤ 1 were 1."""
-    corrections = jnp.stack([(-(bandwidth**2) / 2) ** j / math.factorial(j) for j in range(_TERMS)])
-    series = jnp.convolve(jnp.zeros(2 * _TERMS - 1).at[::2].set(corrections), weights)
+    corrections = jnp.stack([(-(bandwidth**2) / 2) ** j / math.factorial(j) for j in range(terms)])
+    series = jnp.convolve(jnp.zeros(2 * terms - 1).at[::2].set(corrections), weights)
     precision = 1 / (bandwidth**2 + 1 - noise**2)
     # Clenshaw's sum over the derivatives of a normal density, where d₊ = −(x d + k d₋) precision.
     x = jnp.clip(x, -200, 200)

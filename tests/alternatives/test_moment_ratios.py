@@ -94,13 +94,14 @@ def test_zero_truncation_leaves_the_ratio():
 
 
 @pytest.mark.parametrize(("m", "noise"), [(0, 1.0), (1, 1.0), (2, 0.4), (3, 0.0)])
-def test_normal_kernel_is_within_its_bias_bound_for_every_point_mass(m, noise):
+@pytest.mark.parametrize("terms", [2, 6])
+def test_normal_kernel_is_within_its_bias_bound_for_every_point_mass(m, noise, terms):
     z, mu = 0.7, np.linspace(-6, 6, 49)
     nodes, weights = np.polynomial.hermite_e.hermegauss(150)
     polynomial = moments.derivative_weights(z, m, 3)
-    values = moments.normal_kernel(polynomial, z - mu[:, None] - noise * nodes, noise, 1.0)
+    values = moments.normal_kernel(polynomial, z - mu[:, None] - noise * nodes, noise, 1.0, terms)
     bias = np.abs(values @ weights / weights.sum() - mu**m * stats.norm.pdf(z - mu)).max()
-    assert 0.5 < bias / moments.normal_bias(polynomial, 1.0) <= 1 + 1e-6
+    assert 0.5 < bias / moments.normal_bias(polynomial, 1.0, terms) <= 1 + 1e-6
 
 
 def test_normal_intervals_close_on_the_conjugate_answer():
@@ -112,6 +113,11 @@ def test_normal_intervals_close_on_the_conjugate_answer():
     truth = (0.2 + 0.8 * at) ** 2 + 0.2
     assert np.all((ci.lower < truth) & (truth < ci.upper))
     assert np.all((ci.upper - ci.lower)[:3] < 0.02) and ci.upper[3] == np.inf
+
+    rough = eb.confint(ci.target, eb.NormalSample(z, se, counts=counts), CHANCES, eb.Pensky(2))
+    assert np.all((rough.lower < ci.lower)[:3] & (ci.upper < rough.upper)[:3])
+    with pytest.raises(ValueError, match="order must be an even number"):
+        eb.Pensky(order=5)
 
     ci = analysis.confint(eb.PosteriorMoment(eb.NormalSample(-3.0, [0, np.inf]), 2))
     assert np.array_equal([ci.lower, ci.upper], [[9, -np.inf], [9, np.inf]])
