@@ -130,12 +130,14 @@ def _quantile(law: SpikeSlabs, negative: Rows, q: ArrayLike) -> Rows:
     mass = jnp.where(on_spike, 1.0, law.weights.sum(0))
     share = jnp.where(negative < q, q - law.spike, q) / mass
     goal = ndtri(jnp.where(on_spike, 0.5, share))
-    root = _probit_root(law.weights / mass, law.locations, law.scales, goal, on_spike)
+    slabs = law._replace(weights=law.weights / mass)
+    root = _probit_root(slabs, goal, negative < q, on_spike)
     return jnp.where(on_spike, 0.0, root)
 
 
-def _probit_root(weights: Table, locations: Table, scales: Table, goal: Rows, skip: Array) -> Rows:
+def _probit_root(slabs: SpikeSlabs, goal: Rows, is_positive: Array, skip: Array) -> Rows:
     """Solve Φ⁻¹(F(x)) = goal, which is nearly linear in x, by Halley steps inside a bracket."""
+    _, weights, locations, scales = slabs
     own, inverse = locations + scales * goal, 1 / scales
     mean = (weights * locations).sum(0)
     sd = jnp.sqrt((weights * (scales**2 + (locations - mean) ** 2)).sum(0))
@@ -157,6 +159,8 @@ def _probit_root(weights: Table, locations: Table, scales: Table, goal: Rows, sk
         following = jnp.where(trusted, x + move, 0.5 * (low + high))
         return jnp.where(done, x, following), low, high, done | close | (following == x), count + 1
 
-    low, high = own.min(0), own.max(0)
+    # Narrow slabs make a step at 0, across which the search would swing.
+    zero = jnp.clip(0.0, low := own.min(0), high := own.max(0))
+    low, high = jnp.where(is_positive, zero, low), jnp.where(is_positive, high, zero)
     start = jnp.clip(mean + sd * goal, low, high), low, high, skip, 0
     return jax.lax.while_loop(lambda s: ~s[3].all() & (s[4] < _MOST_STEPS), step, start)[0]

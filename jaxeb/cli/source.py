@@ -1,7 +1,6 @@
 """From a file and the options that describe it to a sample."""
 
 import contextlib
-import functools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxeb.cli.messages import counting_from_one, note
+from jaxeb.cli.reported import as_log10p, ends_of_p, folded
 from jaxeb.cli.specs import choose, parse_range
 from jaxeb.core.checks import warn
-from jaxeb.families.reported import PValues, estimates, logarithm, p_values, sizes
+from jaxeb.families.reported import PValues, estimates, logarithm, sizes
 from jaxeb.samples import CensoredSample, Sample, SelectedSample
 from jaxeb.samples.registry import COMMANDS, OPTIONS, Command
 from jaxeb.samples.screening import RATIOS
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 _SURELY_COUNTS = 20
 _P_VALUES = {"p", "log10p"}
 _ERRORS = ("se", "variance", "statistic", "p", "log10p", "ci")
-_REVERSED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _RATIO_NAME = re.compile(r"(?i)a?(or|rr|hr|irr)|(odds|risk|hazard|rate).?ratio|relative.?risk")
 
 
@@ -70,7 +69,7 @@ class Source(NamedTuple):
 
     def given(self) -> set[str]:
         """The options that say what kind of rows these are. Whatever gives the se counts as it."""
-        errors = {"se"} if self.value and self._errors() else set()
+        errors = {"se"} if self._errors() and not self._has_only_p() else set()
         others = {option for option in self._noise() if option not in _ERRORS}
         return errors | others | ({"ratio"} if self.ratio else set())
 
@@ -87,30 +86,16 @@ class Source(NamedTuple):
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be . or , and not {self.decimal!r}.")
         noise, errors = self._noise(), self._errors()
-        if errors in _P_VALUES and not self.value:
-            if (self.family or "folded").lower() not in ("folded", "p-values"):
-                raise ValueError(f"--family {self.family} needs the estimates: give --value.")
-            self = self._replace(family="p-values")
         if self.ratio and "se" not in self.given():
             raise ValueError(f"--ratio needs --value, and one of {_listed(_ERRORS)}.")
         if self.ci_level is not None and errors != "ci":
             raise ValueError("--ci-level is the level of --ci. That of the results is --level.")
         family = self._family(self.given() - {"ratio"})
         is_p = family is COMMANDS["p-values"]
-        arguments: dict[str, Any] = {}
-        for option in noise.keys() & {*OPTIONS, "variance"}:
-            with contextlib.suppress(ValueError):
-                arguments[option] = float(noise[option])
-        named = {"p" if is_p and self.value else "value": self.value, "counts": self.counts}
-        named |= {option: text for option, text in noise.items() if option not in arguments}
-        if limits := named.pop("ci", None):
-            if limits.count(",") != 1:
-                raise ValueError(f"--ci must name two columns, LOWER,UPPER; got {limits!r}.")
-            named["lower"], named["upper"] = limits.split(",")
-        names = {key: name for key, name in named.items() if name}
+        names, arguments = self._names(is_p)
         wanted = [*names.values(), *(self.covariates or ()), *filter(None, [self.cluster])]
         table = table or open_table(file, wanted, encoding=self.encoding, sheet=self.sheet)
-        if not (self.value or names.keys() & _P_VALUES):
+        if not (self.value or self._has_only_p()):
             listed = ", ".join(map(repr, table.names))
             raise ValueError(f"Name the column of observations with --value: one of {listed}.")
         columns = dict(
@@ -118,8 +103,8 @@ class Source(NamedTuple):
         )
         with counting_from_one():
             if "p" in columns:
-                columns["log10p"] = _log10p(columns.pop("p"), table, names["p"])
-            value = self._values(columns, arguments, is_p, family)
+                columns["log10p"] = as_log10p(columns.pop("p"), table, names["p"])
+            value = self._values(columns, arguments, family)
             if "counts" in arguments:
                 value.values[np.isnan(arguments["counts"])] = np.nan
                 arguments["counts"] = np.nan_to_num(arguments["counts"], posinf=np.inf)
@@ -145,6 +130,23 @@ class Source(NamedTuple):
         name = next(name for name, each in COMMANDS.items() if each is family)
         return Reading(data, table, {"family": name, "noise": sorted(self.given())})
 
+    def _has_only_p(self) -> bool:
+        return self._errors() in _P_VALUES and not self.value
+
+    def _names(self, is_p: bool) -> tuple[dict[str, str], dict[str, Any]]:
+        """The columns to read, by what they hold, and the options that are one number."""
+        noise, constants = self._noise(), {}
+        for option in noise.keys() & {*OPTIONS, "variance"}:
+            with contextlib.suppress(ValueError):
+                constants[option] = float(noise[option])
+        named = {"p" if is_p else "value": self.value, "counts": self.counts}
+        named |= {option: text for option, text in noise.items() if option not in constants}
+        if limits := named.pop("ci", None):
+            if limits.count(",") != 1:
+                raise ValueError(f"--ci must name two columns, LOWER,UPPER; got {limits!r}.")
+            named["lower"], named["upper"] = limits.split(",")
+        return {key: name for key, name in named.items() if name}, constants
+
     def _noise(self) -> dict[str, str]:
         return {option: text for option, text in self.noise.items() if text is not None}
 
@@ -156,9 +158,10 @@ class Source(NamedTuple):
         return given[0] if given else None
 
     def _values(
-        self, columns: dict[str, "Column"], arguments: dict[str, Any], is_p: bool, family: Command
+        self, columns: dict[str, "Column"], arguments: dict[str, Any], family: Command
     ) -> "Column":
         """The z of the sample. Its other arrays go into `arguments`."""
+        is_p = family is COMMANDS["p-values"]
         value = columns.pop("log10p" if is_p else "value")
         for key, column in columns.items():
             # A p-value that is below some bound gives a largest standard error.
@@ -184,13 +187,17 @@ class Source(NamedTuple):
                 value.values, kind, arguments.pop(kind), arguments.get("df"), level, self.ratio
             )
             value = value._replace(values=z)
-        return _folded(value) if family is COMMANDS["folded"] else value
+        return folded(value) if family is COMMANDS["folded"] else value
 
     def _family(self, given: set[str]) -> Command:
         def takes_them(family: Command) -> bool:
             return set(family.needs()) <= given <= set(family.options)
 
         options = " and ".join(f"--{option}" for option in sorted(given))
+        if self._has_only_p():
+            if given or (self.family or "folded").lower() not in ("folded", "p-values"):
+                raise ValueError(f"{options or 'This --family'} needs the estimates: give --value.")
+            return COMMANDS["p-values"]
         if self.family is None:
             for family in filter(takes_them, COMMANDS.values()):
                 return family
@@ -218,8 +225,8 @@ class Source(NamedTuple):
         ends: Sequence[Any] = parse_range(text, option)
         advice = ""
         if errors in _P_VALUES and not (absolute or standardized):
-            ends = _ends_of_p(ends[0], ends[1], errors == "p", sample.settings().get("df"))
-            absolute, standardized = True, bool(self.value and self._errors())
+            ends = ends_of_p(ends[0], ends[1], errors == "p", sample.settings().get("df"))
+            absolute, standardized = True, "se" in self.given()
             advice = f" With --{errors}, --selected is a range of that column."
         elif sample.additive_noise and not standardized:
             ends = [end if end == -np.inf else self.effect(end, option) for end in ends]
@@ -260,40 +267,6 @@ def _look_like_counts(values: np.ndarray, counts: np.ndarray | None) -> bool:
 
 def _listed(options: Sequence[str]) -> str:
     return ", ".join(f"--{option}" for option in options)
-
-
-def _log10p(p: "Column", table: "Table", name: str) -> "Column":
-    """A printed 0 becomes a range, like "<0.001"."""
-    from jaxeb.files import read_spellings
-
-    logs, below = p_values(p.values, functools.partial(read_spellings, table, name))
-    below[p.censored.get("<", [])] = True
-    censored = {_REVERSED[sign]: rows for sign, rows in p.censored.items()}
-    censored |= {">": np.flatnonzero(below)} if below.any() else {}
-    return p._replace(values=logs, censored=censored)
-
-
-def _ends_of_p(low: float, high: float, is_p: bool, df: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A range of p-values, or of −log₁₀ p, as one of |z| or |t|."""
-    if is_p:
-        if low >= 1 or 1 < high < np.inf or high <= 0:
-            raise ValueError(
-                "With p-values, --selected is a range of p, such as 0:0.05. For one of |z|, use "
-                "--selected-abs."
-            )
-        with np.errstate(divide="ignore"):
-            low, high = -np.log10(np.clip([high, low], 0, 1))
-    return sizes(max(low, 0), df), np.asarray(np.inf) if high == np.inf else sizes(high, df)
-
-
-def _folded(value: "Column") -> "Column":
-    """Without signs, "<-2" is ">2"."""
-    censored: dict[str, np.ndarray] = {}
-    for sign, rows in value.censored.items():
-        negative = value.values[rows] < 0
-        for key, some in (sign, rows[~negative]), (_REVERSED[sign], rows[negative]):
-            censored[key] = np.append(censored.get(key, some[:0]), some)
-    return value._replace(values=abs(value.values), censored=censored)
 
 
 def _sample(family: Command, value: "Column", arguments: dict) -> Sample:

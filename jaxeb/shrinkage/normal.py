@@ -1,5 +1,6 @@
 """Posteriors of normal estimates under normal components, which are again such mixtures."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -11,7 +12,7 @@ from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.samples import Sample
 from jaxeb.shrinkage.mixture import Mixture
 
-_NUMBERS_PER_ROW = 1024
+_NUMBERS_PER_ROW, _UNSORTED_BLOCKS = 512, 16
 
 
 def scores(
@@ -21,7 +22,14 @@ def scores(
         return spike_slabs.scores(*_arguments(prior, rows, moves), tail, threshold)
 
     # Few rows at a time stay in the cache, and wait only for each other.
-    return in_batches(of_block, (rows, moves), block_size(_NUMBERS_PER_ROW))
+    size = block_size(_NUMBERS_PER_ROW)
+    if rows.z.size <= _UNSORTED_BLOCKS * size:
+        return in_batches(of_block, (rows, moves), size)
+    # Rows that are alike need as many steps, so they go together.
+    noisiness = rows.noise / (rows.noise + jnp.nanmean(rows.noise))
+    order = jnp.argsort(jnp.floor(2 * rows.z / rows.noise) + noisiness)
+    found = in_batches(of_block, jax.tree.map(lambda x: x[order], (rows, moves)), size)
+    return jax.tree.map(lambda x: jnp.empty_like(x).at[order].set(x, unique_indices=True), found)
 
 
 def draws(prior: Mixture, rows: Sample, moves: Moves | None, key: Array, count: int) -> Array:
