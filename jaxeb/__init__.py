@@ -27,6 +27,7 @@ from jaxeb.families import (
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.staging.compiling import keep_programs_of
+from jaxeb.lists import SignList, longest_list
 from jaxeb.localizations import DKW, ChiSquared, DensityBand, Localization, Multiscale
 from jaxeb.methods import AMARI, FLocalization, Method
 from jaxeb.mixture.defaults import default_priors
@@ -58,7 +59,11 @@ from jaxeb.shrinkage import Shrinkage, shrink
 from jaxeb.storage import load, save
 from jaxeb.summary import Summary, summarize
 from jaxeb.targets import (
+    Among,
     ComponentMean,
+    Difference,
+    Exaggeration,
+    FalseSignRate,
     FutureCoverageProbability,
     LinearTarget,
     LocalFalseDiscoveryRate,
@@ -78,6 +83,7 @@ from jaxeb.targets import (
     PriorDensity,
     PriorExpectation,
     PriorProbability,
+    Relativity,
     ReplicationProbability,
     SelectionProbability,
     SignAgreementProbability,
@@ -87,6 +93,7 @@ from jaxeb.targets import (
 __all__ = [
     "AMARI",
     "DKW",
+    "Among",
     "Analysis",
     "BetaMixtures",
     "BinomialSample",
@@ -97,9 +104,12 @@ __all__ = [
     "ConfidenceInterval",
     "CustomSample",
     "DensityBand",
+    "Difference",
     "DiscretePriors",
     "DistanceFit",
+    "Exaggeration",
     "FLocalization",
+    "FalseSignRate",
     "Fit",
     "FoldedNormalSample",
     "Fourier",
@@ -142,6 +152,7 @@ __all__ = [
     "PriorExpectation",
     "PriorProbability",
     "Projected",
+    "Relativity",
     "ReplicationProbability",
     "Robbins",
     "Sample",
@@ -151,6 +162,7 @@ __all__ = [
     "Sensitivity",
     "Shrinkage",
     "SignAgreementProbability",
+    "SignList",
     "StableScale",
     "Status",
     "StudentSample",
@@ -166,6 +178,7 @@ __all__ = [
     "identified_set",
     "likelihood_of",
     "load",
+    "longest_list",
     "minimum_distance",
     "npmle",
     "plot_dependence",

@@ -81,7 +81,7 @@ class Analysis(eqx.Module):
             engine = self.engine
             chunk = chunk_size(engine.numbers_per_target)
             is_known = engine.settings.mesh is None and not is_traced((engine, rows))
-            is_many = rows.shape[0] > chunk and rows.shares_solutions
+            is_many = rows.shape[0] > chunk and rows.shares_solutions and not rows.sets
             if is_open:
                 found = statuses.open_density(rows)
             elif is_known and is_many and isinstance(engine, CertifiedEngine):
@@ -160,18 +160,24 @@ class Analysis(eqx.Module):
         if is_solved:
             target.require_defined(self.priors)
         target = target if is_traced(target) else jax.tree.map(np.asarray, target)
-        if isinstance(self.priors, DependentPriors) and hasattr(target, "at"):
-            self.priors.population.dependence.warn_of_novelty(target.at)
+        for sample in target._samples() if isinstance(self.priors, DependentPriors) else ():
+            self.priors.population.dependence.warn_of_novelty(sample)
         target = moderated(target, getattr(self.summary, "variances", None))
-        return target.made_harmless(valid := target.is_valid()).within(self.priors).flatten(), valid
+        valid = target.is_valid()
+        if target.sets:  # Their units are merged before each entry gets a copy.
+            return target.within(self.priors).made_harmless(valid), valid
+        return target.made_harmless(valid).within(self.priors).flatten(), valid
 
     def _widened(self, found: Ends, target: Target, rows: Any, valid: Numbers) -> Ends:
         """The ends, with the errors of the fits that came before the data were counted."""
-        if self.summary is None or not self.method.is_certified or not hasattr(target, "at"):
+        if self.summary is None or not self.method.is_certified or not target._samples():
             return found
+        engine, parts = cast(CertifiedEngine, self.engine), []
+        if target.point is None:
+            fits = self.priors, self.summary.variances, self.summary.nearby_variances
+            return margins.widened_by_refits(found, target, engine, self.level, *fits)
         given: Any = target.made_harmless(valid)
         each = margins.normal_quantile(self.level, sum(self.engine.settings.ends))
-        engine, parts = cast(CertifiedEngine, self.engine), []
         if (nearby := self.summary.nearby_variances) is not None and is_estimated(given.at):
             fits = nearby, self.priors
             parts += [each * self._over(margins.by_variances, given, [*given.sweep()], fits)]

@@ -111,7 +111,8 @@ class ConfidenceInterval(_Tabular, eqx.Module):
 
     @property
     def label(self) -> str:
-        return "exp " * (self.in_ratios and is_effect(self.target)) + self.target.label
+        label = "exp " * (self.in_ratios and is_effect(self.target)) + self.target.label
+        return label + "".join(f" among {among.describe()}" for among in self.target.sets[:1])
 
     def as_ratios(self) -> "ConfidenceInterval":
         """For data that are logarithms of ratios: means, quantiles and their points as ratios."""

@@ -26,6 +26,8 @@ _LOG_LIKELY, _FARTHEST = -5.0, 10.0
 # in value over two points.
 _COARSE = 6.0
 _RISE = 0.01
+# Values are raised by up to this share, where that keeps an end from being lost.
+_LIFT = 0.1
 _BISECTIONS = 26
 _GRID, _ENDS, _INWARD = slice(PROBES, -PROBES), np.array([0, -1]), np.array([1, -1])
 
@@ -126,7 +128,12 @@ def envelope(
     needed = edges + jnp.exp(jnp.minimum(_each_end(pulls) - at_ends, 200.0))
     bounds = bounds.at[..., _ENDS].max(jnp.where(growing & ~lasting & ~rising, needed, -jnp.inf))
 
-    matters = jnp.maximum(beyond, held[..., _ENDS]) > held.min(-1, keepdims=True)
+    # Mass of any weight cannot raise a ratio all of whose values are at least its own.
+    least, outermost = held.min(-1, keepdims=True), jnp.maximum(beyond, held[..., _ENDS])
+    matters = outermost > least + _LIFT * jnp.abs(least)
+    lifted = jnp.where(rising & ~growing & ~matters, outermost, -jnp.inf)
+    lifted = lifted.max(-1, keepdims=True)
+    bounds = jnp.where(bounds < lifted, lifted, bounds)
     has_pole = (fixed[..., _GRID] == jnp.inf) & (logs[..., _GRID] > _LOG_SIGHT)
     escapes = (lasting | rising & (growing | matters)).any(-1) | has_pole.any(-1)
     edges = jnp.where(bounded, jnp.inf, edges)[..., 0]

@@ -27,6 +27,7 @@ LAYERS = [
     "results",
     "analysis",
     "sensitivity",
+    "lists",
     "alternatives",
     "shrinkage",
     "storage",

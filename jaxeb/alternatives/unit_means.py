@@ -108,10 +108,10 @@ class UnitEngine(Engine):
                 f"PosteriorExpectation only; got {type(targets).__name__}."
             )
         at, family = targets.at, type(self.rows.plain())
-        if type(at.plain()) is not family or at.ranges() is not None:
+        if targets.sets or type(at.plain()) is not family or at.ranges() is not None:
             raise ValueError(
                 f"{self.name} needs the target at a {family.__name__}, as the data are; "
-                f"got {family_name(at)}."
+                f"got {'a set' if targets.sets else family_name(at)}."
             )
         if isinstance(targets, PosteriorMean):
             return _each(self, at, np.ones(at.shape), 1)

@@ -32,6 +32,8 @@ TARGETS: dict[str, Any] = {
     "quantile": eb.PosteriorQuantile,
     "density": eb.PosteriorDensity,
     "sign": eb.SignAgreementProbability,
+    "false-sign": eb.FalseSignRate,
+    "exaggeration": eb.Exaggeration,
     "replication": eb.ReplicationProbability,
     "coverage": eb.FutureCoverageProbability,
     "power": eb.PosteriorPower,

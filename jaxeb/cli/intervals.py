@@ -12,11 +12,12 @@ import jaxeb as eb
 from jaxeb.cli import options as o
 from jaxeb.cli import saved
 from jaxeb.cli.catalog import ESTIMATES, EXAMPLES, LOCALIZATIONS, METHODS, TARGETS
-from jaxeb.cli.messages import working
-from jaxeb.cli.points import grid_target, in_logarithms, row_target, row_tolerance
+from jaxeb.cli.messages import note, working
+from jaxeb.cli.points import row_tolerance
+from jaxeb.cli.questions import Question
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing
-from jaxeb.cli.specs import Spec, choose, parse_grid, parse_priors, parse_spec
+from jaxeb.cli.specs import Spec, choose, parse_priors, parse_spec
 from jaxeb.core.display import as_ratios, flat_arguments, format_table, status_names, varying
 from jaxeb.methods.base import Method, as_level
 from jaxeb.plots.dependence import dependence_panels
@@ -28,6 +29,12 @@ _TARGET = f"{', '.join(TARGETS)}; with arguments, such as probability,lower=0. [
 _METHOD = (
     f"{', '.join(METHODS)}; with arguments, such as floc=dkw or amari,criterion=mse. The "
     f"localizations are {', '.join(LOCALIZATIONS)}. Repeat it to compare. [default: amari]"
+)
+_AMONG = "One value for the set of units with z in this range, such as 1.96: . Repeat it for more."
+_LIST = "Mark the most rows whose false sign rate is at most this, at the confidence of --level."
+_OPEN_SET = (
+    "No data rule out a rare, vast effect in a range with an open end. For a finite limit, give "
+    "--among both ends, name --priors, or divide the mean z by the limits of --target exaggeration."
 )
 _TOL = (
     "How much wider than the shortest certified interval an end may be, as a share of the width. "
@@ -59,16 +66,23 @@ def intervals(
     example: Annotated[
         str | None, o.option("NAME", f"Use {' or '.join(EXAMPLES)} as data.")
     ] = None,
-    target: Annotated[str, o.option("NAME", _TARGET)] = "mean",
+    target: Annotated[str | None, o.option("NAME", _TARGET)] = None,
     method: Annotated[list[str] | None, o.option("NAME", _METHOD)] = None,
     priors: o.Priors = None,
     at: Annotated[str | None, o.option("START:STOP:N", "The z, also as a list: 0,1,2.")] = None,
     at_noise: Annotated[
-        float | None, o.option("X", "The se, exposure or trials at those z. [default: the median]")
+        str | None, o.option("LIST", "The se, exposure or trials at those z. [default: the median]")
     ] = None,
     per_row: Annotated[
         bool, typer.Option("--per-row", help="One interval for each row, at its own z and noise.")
     ] = False,
+    among: Annotated[list[str] | None, o.option("LOW:HIGH", _AMONG)] = None,
+    among_abs: Annotated[list[str] | None, o.option("LOW:HIGH", "The same for |z|.")] = None,
+    list_rate: Annotated[float | None, typer.Option("--list", metavar="RATE", help=_LIST)] = None,
+    minus: Annotated[str | None, o.option("Z[,NOISE]", "Subtract the target at this base.")] = None,
+    relative_to: Annotated[
+        str | None, o.option("Z[,NOISE]", "Divide by the target at this base.")
+    ] = None,
     level: o.Level = None,
     side: Annotated[
         str | None, o.option("SIDE", "lower or upper, for one-sided intervals.")
@@ -86,17 +100,19 @@ def intervals(
     sheet: o.Sheet = None,
 ) -> None:
     """Confidence intervals for a target such as E[μ | z]. They do not cover μ itself."""
-    source = Source.of(locals())
+    source, question = Source.of(locals()), Question.of(locals())
+    if (among or among_abs) and not (selected or selected_abs):
+        source = source._replace(standardized=False)
     if load is not None:
         saved.refuse_beside_load(
             example=example, method=method, priors=priors, save=save, cluster=cluster
         )
-        if (file is not None) != per_row:
-            raise ValueError("With --load, give a FILE of new rows and --per-row, or neither.")
+        if (file is not None) != question.is_about_rows:
+            raise ValueError(
+                "With --load, give a FILE of new rows and --per-row, --among or --list; or neither."
+            )
     elif (file is None) == (example is None):
         raise ValueError("Name a FILE or an --example, and not both.")
-    if per_row and (at is not None or at_noise is not None):
-        raise ValueError("--per-row takes the place of --at and --at-noise: give one or the other.")
     if example is not None:
         if source.describes_columns():
             raise ValueError(
@@ -107,10 +123,10 @@ def intervals(
         plot = plot or Path(f"{example}.png")
     if level is not None:
         as_level(level, "--level")
-    spec = parse_spec(target, TARGETS, "--target")
-    grid = None if at is None else parse_grid(at, "--at")
-    named = _named(method or ["amari"])
+    named = _named(method or ["floc" if list_rate else "amari"])
     methods = {name: _method(each) for name, each in named.items()}
+    if list_rate and [*map(bool, methods.values())] != [True]:
+        raise ValueError("--list takes one --method: floc, or amari,simultaneous=true.")
     if (plot or plot_fit) and not any(methods.values()):
         raise ValueError("A picture needs a --method that gives intervals.")
     if save is not None and sum(map(bool, methods.values())) != 1:
@@ -132,10 +148,8 @@ def intervals(
             if record is None
             else saved.typical_rows(record.summary, saved.covariate_names(record.priors))
         )
-    if source.ratio:
-        spec, grid = in_logarithms(spec, grid)
-    check_outputs(file, out, rows=data.shape[0] * per_row)
-    goal = row_target(spec, data) if per_row else grid_target(spec, data, grid, at_noise)
+    check_outputs(file, out, rows=data.shape[0] * bool(per_row or list_rate))
+    goal = question.asked_of(data, source)
     smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())
     is_certified = any(each and each.is_certified for each in methods.values())
     chosen = chosen or eb.default_priors(data, smooth, independent=not (is_certified or covariate))
@@ -158,7 +172,11 @@ def intervals(
             analyses.append(eb.prepare(evidence, chosen, built, **options))
             if save is not None:
                 saved.save(save, analyses[-1], columns)
-            results[name] = analyses[-1].confint(goal)
+            if list_rate:
+                listed = eb.longest_list(data, list_rate, analyses[-1])
+                results[name], goal = listed.band, listed.band.target
+            else:
+                results[name] = analyses[-1].confint(goal)
 
     arguments = flat_arguments(goal.columns())
     if source.ratio:
@@ -179,10 +197,16 @@ def intervals(
     )
     if results and "tol" in options:
         print(f"  tol        {options['tol']:g} of the width (--tol sets it)")
-    print(
-        format_table(varying(arguments)[0] | (wide if len(each) == 1 else _brief(estimates, each)))
-    )
-    if out is not None and per_row and table is not None:
+    members = question.members(goal, data)
+    arguments, shown = arguments | members, varying(arguments)[0] | members
+    print(format_table(shown | (wide if len(each) == 1 else _brief(estimates, each))))
+    is_open = any(np.isinf([c["lower"], c["upper"]]).any() for c in each.values())
+    if is_open and members and is_effect(goal) and not side:
+        note(_OPEN_SET)
+    if list_rate:
+        print(listed)
+        wide = {"listed": np.isin(np.arange(data.shape[0]), listed.rows)}
+    if out is not None and (per_row or list_rate) and table is not None:
         save_table(out, wide, table)
     elif out is not None:
         save_table(

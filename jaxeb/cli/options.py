@@ -63,7 +63,7 @@ Selected = Annotated[
 ]
 SelectedAbs = Annotated[str | None, option("LOW:HIGH", "The same for |z|, such as 1.96: .")]
 Standardized = Annotated[
-    bool, typer.Option("--standardized", help="That range is of value / se, as for significance.")
+    bool, typer.Option("--standardized", help="Ranges are of value / se, as for significance.")
 ]
 Priors = Annotated[
     list[str] | None,

@@ -20,7 +20,9 @@ _OFF_GRID = 0.005
 _ALL_COUNTS = 21
 
 
-def grid_target(spec: Spec, data: Sample, grid: np.ndarray | None, noise: float | None) -> Target:
+def grid_target(
+    spec: Spec, data: Sample, grid: np.ndarray | None, noise: np.ndarray | None
+) -> Target:
     """The target along a grid of z, or of μ if it is about the prior."""
     if not (spec.lacks("at") or spec.lacks("mu")):
         if grid is not None or noise is not None:
@@ -38,14 +40,16 @@ def grid_target(spec: Spec, data: Sample, grid: np.ndarray | None, noise: float 
         noise = (
             typical.noise if rows.whole_noise or np.ptp(rows.noise) == 0 else _round(typical.noise)
         )
+    noise = np.squeeze(noise)
     if grid is None:
         # Only units of about this noise show which z are usual with it.
         distance = np.abs(np.log(rows.noise / typical.noise))
-        grid = _usual_values(take_rows(rows, distance <= math.log(2)), noise)
-    at = typical.replace(z=grid, noise=noise, counts=None)
+        grid = _usual_values(take_rows(rows, distance <= math.log(2)), float(noise.min()))
+    at = typical.replace(z=grid, noise=noise[:, None] if noise.ndim else noise, counts=None)
     if not (valid := at.is_valid()).all():
+        z, noise = (x.flat[valid.argmin()] for x in np.broadcast_arrays(at.z, at.noise))
         raise ValueError(
-            f"--at: a {type(at).__name__} cannot have z = {grid[valid.argmin()]:g} with "
+            f"--at: a {type(at).__name__} cannot have z = {z:g} with "
             f"{at.noise_name} = {noise:g}." + " Counts are whole numbers." * at.discrete
         )
     return spec.build(at=at)

@@ -78,7 +78,7 @@ def load_analysis(path: Path, source: Source) -> tuple[AnalysisRecord, Source]:
 
 def note_points_beyond(target: Target, priors: PriorClass) -> None:
     """A class that was named for other rows may not reach as far as these need."""
-    if not isinstance(target, PosteriorTarget) or priors.continuum() is not None:
+    if not isinstance(target, PosteriorTarget) or target.sets or priors.continuum() is not None:
         return
     (lowest, highest), estimates = priors.extent(), raw_estimate(target.at)
     low, high = np.min(lowest), np.max(highest)

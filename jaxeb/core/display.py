@@ -65,7 +65,7 @@ def varying(columns: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], l
 
 def as_ratios(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The arguments of a target, with those that are logarithms of ratios as the ratios."""
-    logs = ("z", "mu_from", "mu_to")
+    logs = ("z", "z_from", "z_to", "base_z", "mu_from", "mu_to")
     return {name: np.exp(column) if name in logs else column for name, column in columns.items()}
 
 

@@ -102,7 +102,7 @@ class CertifiedEngine(Engine):
 def _is_many(targets: Target, priors: PriorClass | Prior, *_: Any) -> bool:
     """Point masses need no quadrature, so optimised code repays its making only for many more."""
     has_points = isinstance(getattr(priors, "priors", priors), DiscretePriors)
-    return targets.shape[0] > (512 if has_points else 64)
+    return targets.work > (512 if has_points else 64)
 
 
 @functools.partial(quick_jit, heavy=_is_many)

@@ -45,7 +45,7 @@ def bounding_ratios(
     found = envelope(points, values, log_weights, coarse)
     weights, limits = scaled_weights(region, found.log_weights), found.suprema
 
-    if anchors is not None and isinstance(targets, PosteriorTarget):
+    if anchors is not None and isinstance(targets, PosteriorTarget) and not targets.sets:
         peak = weights.argmax(1, keepdims=True)
         nearby = 1 / weights.max(1)
         is_sparse = nearby < _CROWD + _CROWD_ERRORS / jnp.sqrt(anchors.n)
@@ -62,7 +62,7 @@ def estimates(
 ) -> Float[Array, " targets"]:
     """The plug-in's. Where it has no unit near a z, or too coarse a grid, those of a flat prior."""
     found = targets(plug_in)
-    if not isinstance(targets, PosteriorTarget):
+    if not isinstance(targets, PosteriorTarget) or targets.sets:
         return found
 
     def under_flat_prior(row: PosteriorTarget) -> Array:

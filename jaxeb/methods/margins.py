@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import ndtri
 
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.families import StudentSample
 from jaxeb.families.moderation import moderated
 from jaxeb.families.variances import VariancePrior
@@ -21,13 +22,16 @@ from jaxeb.methods.base import Ends
 from jaxeb.methods.certified import CertifiedEngine, estimates_of
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples.placement import Placement
-from jaxeb.targets import PosteriorMean, Target
+from jaxeb.targets import Among, PosteriorMean, Target
+from jaxeb.targets.units import is_units
 
 Errors = Float[Array, " targets"]
 
 
 # Differences this wide see an atom of the plug-in as the data do: blurred.
 _SHIFT_STEP, _SCALE_STEP = 0.3, 0.1
+# This many of a set's units stand for the rest in a margin.
+_UNITS = 128
 
 
 def by_variances(
@@ -73,6 +77,66 @@ def _by_dependence(plug_in: Prior, n: Numbers | None, targets: Any, errors: Numb
     by_shift = 0 * by_scale if at.discrete else (values[2] - values[3]) / (2 * step)
     products = jnp.stack([by_shift**2, 2 * by_shift * by_scale, by_scale**2], axis=-1)
     return _root(jnp.nansum(products * errors, axis=-1))
+
+
+def widened_by_refits(
+    found: Ends,
+    target: Target,
+    engine: CertifiedEngine,
+    level: Numbers,
+    priors: PriorClass,
+    variances: VariancePrior | None,
+    nearby: VariancePrior | None,
+) -> Ends:
+    """For a target that joins several units. Their errors are not independent, and may cancel."""
+    some = jax.tree.map(
+        lambda node: node.sampled(_UNITS) if isinstance(node, Among) else node,
+        target,
+        is_leaf=is_units,
+    )
+    each, parts = normal_quantile(level, sum(engine.settings.ends)), []
+    plug_in = engine.plug_in if is_traced(engine.plug_in) else engine.plug_in.thinned()
+    if nearby is not None and any(map(is_estimated, some._samples())):
+        parts += [each * _by_variances(plug_in, nearby, priors, some)]
+    if isinstance(priors, DependentPriors):
+        if engine.simultaneous:
+            each = scheffe_quantile(level, priors.population.freedom)
+        parts += [each * _by_draws(plug_in, priors, moderated(some, variances))]
+    if not parts:
+        return found
+    parts = [(part if is_traced(part) else np.asarray(part)).ravel() for part in parts]
+    if isinstance(target, PosteriorMean) and not engine.simultaneous and all(engine.settings.ends):
+        parts[-1] = in_quadrature(found, parts[-1])
+    in_range = target._samples()[0].parameter_range
+    return widened(found, parts, in_range if target.moves_with_mu else target.limits)
+
+
+@functools.partial(quick_jit, heavy=lambda *given: given[-1].work > 512)
+def _by_draws(plug_in: Prior, priors: DependentPriors, target: Target) -> Array:
+    """The plug-in estimate's error, from steps along each independent error of the dependence."""
+    dependence, sizes = priors.population.dependence, []
+    for sample in target._samples():
+        shift, scale = dependence.errors(sample)
+        noise = jnp.where(sample.noise > 0, sample.noise, jnp.inf)[..., None]
+        steps = shift / (_SCALE_STEP if sample.discrete else _SHIFT_STEP * noise)
+        squares = steps**2 + (not sample.discrete) * (scale / _SCALE_STEP) ** 2
+        sizes.append(_root(jnp.nanmean(squares.reshape(-1, squares.shape[-1]), axis=0)))
+    size = jax.lax.stop_gradient(jnp.stack(sizes).max(0))
+
+    def estimate(step: Array) -> Array:
+        moves = jnp.pad(jnp.einsum("d,kdc->kc", step, dependence.root), [(0, 1), (0, 0)])
+        moved = eqx.tree_at(
+            lambda own: (own.population.dependence.coefficients, own.population.dependence.pivot),
+            priors,
+            (dependence.coefficients + moves, dependence.pivot + step @ dependence.pivot_root),
+        )
+        return jax.lax.cond(
+            step.any(), lambda: target.within(moved)(plug_in), lambda: jnp.zeros(target.shape)
+        )
+
+    steps = jnp.diag((size > 0) / jnp.where(size > 0, size, 1.0))
+    up, down = jnp.split(jax.lax.map(estimate, jnp.concatenate([steps, -steps])), 2)
+    return _root(jnp.nansum(jnp.moveaxis(up - down, 0, -1) ** 2 * (size / 2) ** 2, axis=-1))
 
 
 def _root(squares: Array) -> Array:

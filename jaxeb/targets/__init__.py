@@ -1,7 +1,10 @@
 """The quantities that an analysis estimates: functionals of the prior."""
 
-from jaxeb.targets.base import LinearTarget, PosteriorTarget, Target, Terms
+from jaxeb.targets.among import Among
+from jaxeb.targets.base import LinearTarget, PosteriorTarget, Target
+from jaxeb.targets.comparisons import Difference, Relativity
 from jaxeb.targets.components import ComponentMean
+from jaxeb.targets.exaggeration import Exaggeration
 from jaxeb.targets.linear import (
     MarginalDensity,
     PriorDensity,
@@ -20,16 +23,22 @@ from jaxeb.targets.posterior import (
 from jaxeb.targets.power import MeanPower, PowerShare
 from jaxeb.targets.quantile import PosteriorQuantile
 from jaxeb.targets.replication import (
+    FalseSignRate,
     FutureCoverageProbability,
     PosteriorPower,
     ReplicationProbability,
     SignAgreementProbability,
 )
 from jaxeb.targets.signs import LocalFalseSignRate
+from jaxeb.targets.units import Terms
 from jaxeb.targets.variance import PosteriorVariance
 
 __all__ = [
+    "Among",
     "ComponentMean",
+    "Difference",
+    "Exaggeration",
+    "FalseSignRate",
     "FutureCoverageProbability",
     "LinearTarget",
     "LocalFalseDiscoveryRate",
@@ -49,6 +58,7 @@ __all__ = [
     "PriorDensity",
     "PriorExpectation",
     "PriorProbability",
+    "Relativity",
     "ReplicationProbability",
     "SelectionProbability",
     "SignAgreementProbability",

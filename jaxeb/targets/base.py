@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 import operator
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import equinox as eqx
 import jax
@@ -17,36 +17,38 @@ from jaxeb.core.checks import require_x64
 from jaxeb.core.display import flat_arguments, varying
 from jaxeb.core.settings import Settings
 from jaxeb.dependence import DependentPrior
-from jaxeb.dependence.model import Moves
 from jaxeb.dependence.population import DependentPriors, MovedPriors, Population
 from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.conic.region import Region
-from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
-from jaxeb.kernels.quadrature import weigh
 from jaxeb.kernels.ranges import Range, Ratios
-from jaxeb.kernels.staging.blocks import map_rows
-from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
-from jaxeb.models import is_compatible, require_compatible
+from jaxeb.models import require_compatible
 from jaxeb.models.limits import component_posteriors
-from jaxeb.models.marginal import by_component, rows_per_block
-from jaxeb.priors import Prior, PriorClass
+from jaxeb.priors import DiscretePriors, Prior, PriorClass
 from jaxeb.priors.combined import symmetrised
 from jaxeb.priors.components import MatrixColumns
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.samples.placement import Placement, on_common_scale
+from jaxeb.targets.among import Among, Pooled
+from jaxeb.targets.evaluation import terms_over, value_by_unit, value_under
+from jaxeb.targets.units import (
+    ManyUnits,
+    Terms,
+    entries_shape,
+    is_units,
+    reshaped,
+    summed_over_units,
+)
 
 # From this many targets × components, leaving out those of weight 0 repays a compilation.
 _WORTH_THINNING = 1 << 22
 _LEAST_MASS = 1e-140
+# The units of a set: at best; with many sets or else with quadrature; and with both.
+_MOST_UNITS = (4096, 256, 32)
 
 
-class Terms(NamedTuple):
-    """Σ w e^log_weights values / Σ w e^log_weights, as a function of the prior's weights w."""
-
-    values: Float[Array, "*shape K"]
-    log_weights: Float[Array, "*shape K"]
+At = Sample | Among
 
 
 class Ranges(Protocol):
@@ -101,7 +103,25 @@ class Target(eqx.Module):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(self)))
+        return entries_shape(self)
+
+    @property
+    def point(self) -> Sample | None:
+        """The observations at which the target is taken, if each entry is about one unit."""
+        at = getattr(self, "at", None)
+        return at if isinstance(at, Sample) else None
+
+    @property
+    def sets(self) -> list[Among]:
+        return [node for node in jax.tree.leaves(self, is_units) if isinstance(node, Among)]
+
+    @property
+    def work(self) -> int:
+        """How many units' terms the target takes."""
+        return math.prod(self.shape) * max((among.count for among in self.sets), default=1)
+
+    def moved_to(self, at: Sample | Among) -> Self:
+        return eqx.tree_at(lambda target: target.at, self, at)
 
     def __repr__(self) -> str:
         leaves = jax.tree.leaves(self)
@@ -120,46 +140,53 @@ class Target(eqx.Module):
                 f"got {type(prior).__name__}."
             )
         self.require_defined(prior.priors)
-        target = moderated(self, variances_for(getattr(self, "at", None), prior))
+        target = moderated(self, variances_for(next(iter(self._samples()), None), prior))
         if isinstance(prior, DependentPrior) and hasattr(target, "at"):
-            return _by_unit(target, prior)
-        if math.prod(self.shape) * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
+            return value_by_unit(target, prior)
+        if self.work * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
             prior = prior.thinned()
-        return _evaluate(
+        return value_under(
             target.within(prior.priors), prior.priors.common().with_weights(prior.weights)
         )
 
     def ratio(self, priors: PriorClass) -> Terms:
         """The target over the whole class, as a ratio of two linear functions of the weights."""
         self.require_defined(priors)
-        return _ratio(self.within(priors), priors.common())
+        return terms_over(self.within(priors), priors.common())
 
-    def within(self, priors: PriorClass) -> "Target":
-        """The same target, as a function of the class's common prior."""
+    def within(self, priors: PriorClass, placed: bool = False) -> "Target":
+        """The same target, as a function of the class's common prior.
+
+        A set's units are merged, as far as the work on each asks for.
+        """
         population = priors.population if isinstance(priors, DependentPriors) else None
         if population and not self._samples():
             return _OverUnits(self, population) if population.varies else self
+        has_points = isinstance(priors.common(), DiscretePriors)
+        most = _MOST_UNITS[(math.prod(self.shape) > 1) + (not has_points)]
 
-        def placed(node: Any) -> Any:
-            if not isinstance(node, Sample) or isinstance(node.covariates, Placement):
+        def own(node: Any) -> Any:
+            if isinstance(node, Among):
+                return node.with_covariates(own(node.rows).covariates).merged(most)
+            if placed or not isinstance(node, Sample) or isinstance(node.covariates, Placement):
                 return node
             return population.placed(node) if population else node.replace(covariates=None)
 
-        found = jax.tree.map(placed, self, is_leaf=lambda node: isinstance(node, Sample))
+        found = jax.tree.map(own, self, is_leaf=lambda node: isinstance(node, Sample | ManyUnits))
         # A covariate that is not used may still have set the shape.
         return found if found.shape == self.shape else found.broadcast_to(self.shape)
 
     def on_common_scale(self) -> "Target":
         """A placed target that `moves_with_mu`, as one about τ. Far more rows are then alike."""
-        at = getattr(self, "at", None)
+        at = self.point
         if at is None or not (self.moves_with_mu and isinstance(at.covariates, Placement)):
             return self
         if at.whole_noise:  # No mean follows a change in the odds.
             return self
-        return eqx.tree_at(lambda target: target.at, self, on_common_scale(at))
+        return self.moved_to(on_common_scale(at))
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Self:
-        return jax.tree.map(lambda leaf: namespace(leaf).broadcast_to(leaf, shape), self)
+        return reshaped(self, shape, shape)
 
     def interval(self, ranges: Ranges) -> Range:
         """For a flat target. One that is not a ratio asks for the ranges that it needs."""
@@ -184,7 +211,11 @@ class Target(eqx.Module):
     def made_harmless(self, valid: Numbers) -> Self:
         """The targets in one row, with values that cause no NaN where they are not `valid`."""
         xp = namespace(self, valid)
-        return jax.tree.map(lambda leaf: xp.where(valid, leaf, 1.0), self).flatten()
+
+        def harmless(node: Any) -> Any:
+            return node if is_units(node) else xp.where(valid, node, 1.0)
+
+        return jax.tree.map(harmless, self, is_leaf=is_units).flatten()
 
     def require_defined(self, priors: PriorClass) -> None:
         """Refuse a class under which this target means nothing."""
@@ -203,7 +234,7 @@ class Target(eqx.Module):
 
     def is_valid(self) -> Numbers:
         """Which entries have legal arguments. Under a transform this replaces the errors."""
-        flags = [rule.flag() for rule in self._rules()] + [s.is_valid() for s in self._samples()]
+        flags = [rule.flag() for rule in self._rules()] + [s.is_valid() for s in self._places()]
         valid = functools.reduce(operator.and_, flags, np.array(True))
         return namespace(valid).broadcast_to(valid, self.shape)
 
@@ -214,11 +245,11 @@ class Target(eqx.Module):
 
     def by_entry(self) -> Any:
         """Arrays that broadcast to the shape, and move whenever an entry's arguments do."""
-        return self
+        return summed_over_units(self)
 
     def flatten(self) -> Self:
         """The same targets in one row, with every array at full length."""
-        return jax.tree.map(lambda a: namespace(a).broadcast_to(a, self.shape).reshape(-1), self)
+        return reshaped(self, self.shape, (math.prod(self.shape),))
 
     def sweep(self) -> tuple[Numbers, Numbers]:
         """A group and a position, such that flat targets sorted by both vary smoothly.
@@ -234,12 +265,15 @@ class Target(eqx.Module):
     def arguments(self) -> dict[str, Numbers]:
         """Every array of the target, by the name that the user knows."""
         arrays: dict[str, Numbers] = {}
-        for sample in self._samples():
-            arrays |= sample.columns()
+        for place in self._places():
+            arrays |= place.columns()
         return arrays | {name: a for name, a in vars(self).items() if eqx.is_array(a)}
 
+    def _places(self) -> list[Sample | Among]:
+        return [value for value in vars(self).values() if isinstance(value, Sample | Among)]
+
     def _samples(self) -> list[Sample]:
-        return [value for value in vars(self).values() if isinstance(value, Sample)]
+        return [place.rows if isinstance(place, Among) else place for place in self._places()]
 
     def _rules(self) -> list[Condition]:
         return []
@@ -252,9 +286,14 @@ class Target(eqx.Module):
     def _terms(self, priors: PriorClass) -> Terms:
         """For a flat target and a split class: arrays that broadcast to (B, K)."""
 
+    def _pooled_terms(self, priors: PriorClass) -> Terms:
+        if not isinstance(at := getattr(self, "at", None), Among):
+            return self._terms(priors)
+        return at.terms(lambda rows, own: self.moved_to(rows)._terms(own), priors)
+
     def _value(self, prior: Prior) -> Values:
         """For a flat target and a split prior: an array that broadcasts to (B,)."""
-        values, log_weights = self._terms(prior.priors)
+        values, log_weights = self._pooled_terms(prior.priors)
         return (shares(prior.weights, log_weights) * values).sum(-1)
 
 
@@ -272,14 +311,12 @@ class _OverUnits(LinearTarget):
     """A feature of the prior, averaged over the units' own priors."""
 
     target: Target
-    units: tuple[tuple[Numbers, ...], ...]
-    """Each one's shift, scale and share as separate numbers, since a target's arrays are rows."""
+    units: ManyUnits
     on_odds: bool = eqx.field(static=True)
 
     def __init__(self, target: Target, population: Population):
         self.target, self.on_odds = target, population.dependence.link == "logit"
-        columns = population.shifts, population.scales, population.shares
-        self.units = tuple(tuple(x.reshape(()) for x in column[:, None]) for column in columns)
+        self.units = ManyUnits(population.shares, (population.shifts, population.scales))
 
     @property
     def label(self) -> str:
@@ -289,23 +326,25 @@ class _OverUnits(LinearTarget):
         return self.target.arguments()
 
     def _values(self, priors: PriorClass) -> Values:
-        def of_unit(unit: Array) -> Values:
-            return self.target._terms(MovedPriors(priors, unit[0], unit[1], self.on_odds)).values
+        def of_unit(unit: tuple[Array, Array]) -> Terms:
+            return self.target._terms(MovedPriors(priors, unit[0][0], unit[1][0], self.on_odds))
 
-        shifts, scales, shares = jnp.array(self.units)[..., 0]
-        return jnp.tensordot(shares, jax.lax.map(of_unit, jnp.stack([shifts, scales], 1)), 1)
+        return self.units.pooled(of_unit).values
 
 
 class PosteriorTarget(Target):
-    """A feature of the law of μ given Z = z, at each unit of the sample `at`."""
+    """A feature of the law of μ given Z = z, at each unit of the sample `at`, or `Among` them."""
 
-    at: Sample
+    at: Any
 
     def _oriented(self, priors: PriorClass) -> PriorClass:
         return symmetrised(priors) if self.at.folded else priors
 
     def _posterior(self, priors: PriorClass) -> tuple[Distribution, Values]:
         """Each component's posterior, and the log marginal that weighs it."""
+        if isinstance(self.at, Among):
+            posterior = Pooled(self.at, priors)
+            return posterior, posterior.terms(lambda _: 0.0).log_weights
         return component_posteriors(self.at, priors)
 
     def _terms(self, priors: PriorClass) -> Terms:
@@ -325,8 +364,10 @@ def under_each_in_turn(targets: Target, priors: PriorClass, weights: Array) -> A
     return jax.lax.map(lambda own: targets(priors.with_weights(own)), weights).T
 
 
-def points(at: Sample) -> Sample:
+def points(at: At) -> At:
     """The argument `at` of a target, which has no use for counts or clusters."""
+    if isinstance(at, Among):
+        return at
     if not isinstance(at, Sample):
         raise ValueError(f"at must be a sample, such as NormalSample(z); got {type(at).__name__}.")
     return at.replace(counts=None, clusters=None)
@@ -337,65 +378,3 @@ def shares(weights: Numbers, log_weights: Values) -> Values:
     top = jnp.where(weights > 0, log_weights, -jnp.inf).max(-1, keepdims=True)
     masses = weights * jnp.exp(jnp.minimum(log_weights - jax.lax.stop_gradient(top), 300.0))
     return masses / masses.sum(-1, keepdims=True)
-
-
-def _is_defined(target: Target, priors: PriorClass) -> Array:
-    defined = jnp.asarray(priors.is_valid())
-    for sample in target._samples():
-        defined &= is_compatible(sample, priors)
-    if target.needs_density:
-        defined &= ~jnp.any(priors.components().atoms()[0])
-    return defined
-
-
-def _is_large(rows: Target, priors: PriorClass) -> bool:
-    return math.prod(rows.shape) * priors.size > LIGHT_ENTRIES
-
-
-@functools.partial(quick_jit, heavy=_is_large)
-def _ratio(target: Target, priors: PriorClass) -> Terms:
-    flat = target.flatten()
-    pieces, index = target._oriented(priors).split()
-    values, log_weights = (
-        by_component(
-            jnp.broadcast_to(x, (*flat.shape, pieces.size)).reshape(*target.shape, -1), index
-        )
-        for x in flat._terms(pieces)
-    )
-    if len(index) == 1:
-        values, log_weights = values[0], log_weights[0]
-    else:
-        merged = weigh(values, jnp.array(1 / len(index)), log_weights)
-        values, log_weights = merged.mean_of(lambda x: x), merged.log_integral
-    return Terms(jnp.where(_is_defined(target, priors), values, jnp.nan), log_weights)
-
-
-@functools.partial(quick_jit, heavy=lambda target, prior: _is_large(target, prior.priors))
-def _evaluate(target: Target, prior: Prior) -> Array:
-    defined = _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
-    source, valid = link(prior, target.by_entry()), target.is_valid()
-    target, prior = fixed_where(~defined, (target, prior))
-    # Harmless values in place of bad ones keep NaN out of the prior's derivatives.
-    flat = target.made_harmless(jnp.asarray(valid))
-    oriented = target._oriented(prior.priors)
-    split = eqx.tree_at(lambda prior: prior.priors, prior, oriented).split()
-
-    def of_rows(rows: Target) -> Array:
-        return jnp.broadcast_to(rows._value(split), rows.shape)
-
-    values = map_rows(of_rows, flat, rows_per_block(split.priors))
-    values = jnp.where(valid & defined, values.reshape(target.shape), jnp.nan)
-    return undefined_where(jnp.isnan(values), values, source)
-
-
-def _by_unit(target: Any, prior: DependentPrior) -> Array:
-    """Each entry under the prior of its own unit."""
-    flat = target.flatten()
-    prior.dependence.warn_of_novelty(target.at)
-    bare = eqx.tree_at(lambda target: target.at, flat, flat.at.replace(covariates=None))
-    return _evaluate_each(bare, prior, prior.dependence.moves(flat.at)).reshape(target.shape)
-
-
-@functools.partial(quick_jit, heavy=lambda target, prior, _: _is_large(target, prior.priors))
-def _evaluate_each(target: Target, prior: DependentPrior, moves: Moves) -> Array:
-    return prior.map(_evaluate, target, moves)

@@ -25,6 +25,12 @@ from jaxeb.targets.arguments import (
 from jaxeb.targets.base import LinearTarget, Terms, points
 
 
+def _single(at: Sample) -> Sample:
+    if not isinstance(found := points(at), Sample):
+        raise ValueError("Among is for posterior targets: give this one a sample.")
+    return found
+
+
 class MarginalDensity(LinearTarget):
     """The density of Z at `at`, or its probability for counts and censored ranges.
 
@@ -36,7 +42,7 @@ class MarginalDensity(LinearTarget):
     limits: ClassVar = (0.0, math.inf)
 
     def __init__(self, at: Sample):
-        self.at = points(at)
+        self.at = _single(at)
 
     def _values(self, priors: PriorClass) -> Values:
         return jnp.exp(log_marginal(self.at, priors))
@@ -54,7 +60,7 @@ class SelectionProbability(LinearTarget):
     label = "P(seen)"
 
     def __init__(self, at: Sample):
-        self.at = points(at)
+        self.at = _single(at)
         if at.selection() is None:
             raise ValueError(f"at must be a SelectedSample; got {type(at).__name__}.")
         # Only the selection and the noise matter, so a whole data set makes one target.

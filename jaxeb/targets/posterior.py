@@ -12,14 +12,13 @@ from jaxeb.core.functions import pinned
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
-from jaxeb.samples import Sample
 from jaxeb.targets.arguments import (
     column,
     elementwise,
     event,
     interval_rules,
 )
-from jaxeb.targets.base import PosteriorTarget, points
+from jaxeb.targets.base import At, PosteriorTarget, points
 
 # The Gauss–Hermite rule behind normal moments is exact up to here.
 _HIGHEST_MOMENT = 63
@@ -31,7 +30,7 @@ class PosteriorMean(PosteriorTarget):
     label = "E[μ | z]"
     moves_with_mu: ClassVar[bool] = True
 
-    def __init__(self, at: Sample):
+    def __init__(self, at: At):
         self.at = points(at)
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
@@ -45,7 +44,7 @@ class PosteriorProbability(PosteriorTarget):
     upper: Numbers
     limits: ClassVar = (0.0, 1.0)
 
-    def __init__(self, at: Sample, lower: Any = -math.inf, upper: Any = math.inf):
+    def __init__(self, at: At, lower: Any = -math.inf, upper: Any = math.inf):
         self.at = points(at)
         self.lower, self.upper = as_floats(lower, "lower"), as_floats(upper, "upper")
 
@@ -71,7 +70,7 @@ class PosteriorExpectation(PosteriorTarget):
     h: Callable = eqx.field(static=True)
     label = "E[h(μ) | z]"
 
-    def __init__(self, at: Sample, h: Callable):
+    def __init__(self, at: At, h: Callable):
         self.at, self.h = points(at), pinned(h, "h", "μ")
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
@@ -84,7 +83,7 @@ class PosteriorMoment(PosteriorTarget):
     m: Numbers
     label = "E[μ^m | z]"
 
-    def __init__(self, at: Sample, m: Any):
+    def __init__(self, at: At, m: Any):
         self.at, self.m = points(at), as_numbers(m, "m")
 
     def _rules(self) -> list[Condition]:
@@ -104,7 +103,7 @@ class PosteriorDensity(PosteriorTarget):
     limits: ClassVar = (0.0, math.inf)
     needs_density: ClassVar[bool] = True
 
-    def __init__(self, at: Sample, mu: Any):
+    def __init__(self, at: At, mu: Any):
         self.at, self.mu = points(at), as_floats(mu, "mu")
 
     def _rules(self) -> list[Condition]:
@@ -120,7 +119,7 @@ class LocalFalseDiscoveryRate(PosteriorTarget):
     label = "P(μ = 0 | z)"
     limits: ClassVar = (0.0, 1.0)
 
-    def __init__(self, at: Sample):
+    def __init__(self, at: At):
         self.at = points(at)
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:

@@ -24,7 +24,7 @@ Pairs = Float[Array, "problems 2"]
 # The share of the tolerance that a solve may use, where its gap adds to the search's.
 _SOLVER_SHARE = 1 / 32
 # At this error rate AMARI's interval is all but the pilot's range.
-_CAUTIOUS = 1e-100
+CAUTIOUS = 1e-100
 # A range narrower than this share of its components' values counts as that wide.
 NARROWEST = 1e-6
 
@@ -72,7 +72,7 @@ def probe(ranges: Ranges, terms: Ratios, wanted: Open, alpha: ArrayLike) -> Prob
 
     def attempt(state: tuple[Array, Probe]) -> tuple[Array, Probe]:
         count, known = state
-        own = ranges.retuned(tol=tol, alpha=xp.where(count == 0, alpha, _CAUTIOUS))
+        own = ranges.retuned(tol=tol, alpha=xp.where(count == 0, alpha, CAUTIOUS))
         found = own.ratio_range(_only(terms, known.rejected))
         return count + 1, _read(known, found, terms, count == 0, ranges.simultaneous)
 

@@ -21,9 +21,8 @@ from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
 from jaxeb.priors import AllPriors, Prior, PriorClass
 from jaxeb.priors.base import ROUNDING
 from jaxeb.priors.distribution import Distribution, Values
-from jaxeb.samples import Sample
 from jaxeb.targets.arguments import column, probability, raw_estimate
-from jaxeb.targets.base import Ranges, points, shares
+from jaxeb.targets.base import At, Ranges, points, shares
 from jaxeb.targets.posterior import PosteriorProbability
 from jaxeb.targets.probing import (
     NARROWEST,
@@ -50,7 +49,7 @@ class PosteriorQuantile(SearchedTarget):
     jumps_on_atoms: ClassVar[bool] = True
     moves_with_mu: ClassVar[bool] = True
 
-    def __init__(self, at: Sample, q: Any):
+    def __init__(self, at: At, q: Any):
         self.at, self.q = points(at), as_floats(q, "q")
 
     def _rules(self) -> list[Condition]:
@@ -141,11 +140,8 @@ def _search(ranges: Ranges, targets: PosteriorQuantile) -> Range:
 
     last = repeat(_goes_on, step, start, is_traced((ranges, targets, start)))
     priors = ranges.priors
-    return (
-        _opened(start, last, priors, targets.at.noise)
-        if isinstance(priors, AllPriors)
-        else last.found
-    )
+    noise = np.ones(targets.shape) if targets.sets else targets.at.noise
+    return _opened(start, last, priors, noise) if isinstance(priors, AllPriors) else last.found
 
 
 @quick_jit
@@ -176,7 +172,8 @@ def _start(
 
     if isinstance(priors, AllPriors):
         # Mass near the data keeps a posterior from going further the other way.
-        mirrors = 2 * raw_estimate(targets.at)[:, None] - jnp.hstack([high, low])
+        own = (low + high) / 2 if targets.sets else raw_estimate(targets.at)[:, None]
+        mirrors = 2 * own - jnp.hstack([high, low])
         mirrors = jnp.clip(mirrors, priors.lowest, priors.highest)
         low, high = jnp.minimum(low, mirrors[:, :1]), jnp.maximum(high, mirrors[:, 1:])
         low, high = (

@@ -16,7 +16,7 @@ from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.targets.arguments import column, probability
-from jaxeb.targets.base import PosteriorTarget, points
+from jaxeb.targets.base import At, PosteriorTarget, points
 
 _TINY = float(np.finfo(float).tiny)
 
@@ -27,8 +27,8 @@ class SignAgreementProbability(PosteriorTarget):
     label = "P(μ has the sign of z | z)"
     limits: ClassVar = (0.0, 1.0)
 
-    def __init__(self, at: Sample):
-        self.at = _estimates(self, at, NormalSample, FoldedNormalSample, StudentSample)
+    def __init__(self, at: At):
+        self.at = estimates(self, at, NormalSample, FoldedNormalSample, StudentSample)
 
     def _rules(self) -> list[Condition]:
         return _sign_rules(self.at)
@@ -40,23 +40,39 @@ class SignAgreementProbability(PosteriorTarget):
         return jnp.exp(posterior.log_probability(lower, upper, -(priors.slack() + _TINY)))
 
 
+class FalseSignRate(SignAgreementProbability):
+    """P(μ lacks the sign of z | z). `Among` the units of a list, the share of wrong signs in it."""
+
+    label = "false sign rate"
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        negative = column(self.at.z) < 0
+        lower, upper = jnp.where(negative, 0.0, -jnp.inf), jnp.where(negative, jnp.inf, 0.0)
+        return jnp.exp(posterior.log_probability(lower, upper, priors.slack()))
+
+
 class ReplicationTarget(PosteriorTarget):
     """The chance of an event for a new estimate Z′ ~ N(μ, se²), given z."""
 
-    new_se: Numbers
+    new_se: Numbers | None
+    """None if each unit of a set keeps its own."""
 
-    def __init__(self, at: Sample, se: Any):
-        self.at = _estimates(self, at, NormalSample, FoldedNormalSample)
-        self.new_se = as_floats(at.noise if se is None else se, "se")
+    def __init__(self, at: At, se: Any):
+        self.at = estimates(self, at, NormalSample, FoldedNormalSample)
+        self.new_se = (
+            None if se is None and self.sets else as_floats(at.noise if se is None else se, "se")
+        )
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
-        return self._chance(posterior, column(self.new_se))
+        return self._chance(
+            posterior, column(self.at.noise if self.new_se is None else self.new_se)
+        )
 
     @abc.abstractmethod
     def _chance(self, posterior: Distribution, se: Values) -> Values: ...
 
     def _rules(self) -> list[Condition]:
-        return [positive("The new study's se", self.new_se)]
+        return [] if self.new_se is None else [positive("The new study's se", self.new_se)]
 
 
 class ReplicationProbability(ReplicationTarget):
@@ -69,7 +85,7 @@ class ReplicationProbability(ReplicationTarget):
     label = "P(replication | z)"
     limits: ClassVar = (0.0, 1.0)
 
-    def __init__(self, at: Sample, se: Any = None, alpha: Any = 0.05):
+    def __init__(self, at: At, se: Any = None, alpha: Any = 0.05):
         super().__init__(at, se)
         self.alpha = as_floats(alpha, "alpha")
 
@@ -92,12 +108,12 @@ class FutureCoverageProbability(ReplicationTarget):
     label = "P(a new interval holds z | z)"
     limits: ClassVar = (0.0, 1.0)
 
-    def __init__(self, at: Sample, se: Any = None, confidence: Any = 0.95):
+    def __init__(self, at: At, se: Any = None, confidence: Any = 0.95):
         super().__init__(at, se)
         self.confidence = as_floats(confidence, "confidence")
-        if at.ranges() is not None:
+        if self.sets or at.ranges() is not None:
             raise ValueError(
-                "FutureCoverageProbability needs exact values of z, not censored ones."
+                "FutureCoverageProbability needs exact values of z, not censored ones or a set."
             )
 
     def _rules(self) -> list[Condition]:
@@ -119,7 +135,7 @@ class PosteriorPower(ReplicationTarget):
     label = "E[power | z]"
     limits: ClassVar = (0.0, 1.0)
 
-    def __init__(self, at: Sample, se: Any = None, alpha: Any = 0.05):
+    def __init__(self, at: At, se: Any = None, alpha: Any = 0.05):
         super().__init__(at, se)
         self.alpha = as_floats(alpha, "alpha")
 
@@ -145,7 +161,7 @@ def estimate_within(law: Distribution, centre: Values, errors: Values, se: Value
     return estimate_cdf(law, centre + errors * se, se) - estimate_cdf(law, centre - errors * se, se)
 
 
-def _estimates(target: PosteriorTarget, at: Sample, *families: type[Sample]) -> Sample:
+def estimates(target: PosteriorTarget, at: At, *families: type[Sample]) -> At:
     at = points(at)
     if not isinstance(at.plain(), families):
         names = " or ".join(family.__name__ for family in families)
@@ -155,7 +171,7 @@ def _estimates(target: PosteriorTarget, at: Sample, *families: type[Sample]) -> 
     return at
 
 
-def _sign_rules(at: Sample) -> list[Condition]:
+def _sign_rules(at: At) -> list[Condition]:
     ranges = at.ranges()
     if ranges is None or at.folded:
         return []

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxeb.core.checks import warn
 from jaxeb.kernels.ranges import Range
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Values
-from jaxeb.samples import Sample
-from jaxeb.targets.base import PosteriorTarget, Ranges, Target, points, shares
+from jaxeb.targets.base import At, PosteriorTarget, Ranges, Target, points, shares
 from jaxeb.targets.posterior import PosteriorProbability
 
 _TINY = float(np.finfo(float).tiny)
@@ -22,8 +22,13 @@ class LocalFalseSignRate(PosteriorTarget):
     label = "local false sign rate"
     limits: ClassVar = (0.0, 1.0)
 
-    def __init__(self, at: Sample):
+    def __init__(self, at: At):
         self.at = points(at)
+        if any(among.absolute and not among.folded for among in self.sets):
+            warn(
+                "Among units of both signs, the LocalFalseSignRate is that of one guess for them "
+                "all. The share of wrong signs in a list is its FalseSignRate."
+            )
 
     def sides(self) -> tuple[PosteriorProbability, PosteriorProbability]:
         """P(μ ≥ 0 | z) and P(μ ≤ 0 | z)."""

@@ -16,9 +16,8 @@ from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Distribution, Values
-from jaxeb.samples import Sample
 from jaxeb.targets.arguments import column
-from jaxeb.targets.base import PosteriorTarget, Ranges, points, shares
+from jaxeb.targets.base import At, PosteriorTarget, Ranges, points, shares
 from jaxeb.targets.posterior import PosteriorMean
 from jaxeb.targets.probing import (
     NARROWEST,
@@ -45,7 +44,7 @@ class PosteriorVariance(SearchedTarget):
     label = "Var[μ | z]"
     limits: ClassVar = (0.0, float("inf"))
 
-    def __init__(self, at: Sample):
+    def __init__(self, at: At):
         self.at = points(at)
 
     def search(self, ranges: Ranges) -> Range:
@@ -66,7 +65,7 @@ class _SquaredDistance(PosteriorTarget):
     m: Numbers
     label = "E[(μ − m)² | z]"
 
-    def __init__(self, at: Sample, m: Numbers):
+    def __init__(self, at: At, m: Numbers):
         self.at, self.m = at, m
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:

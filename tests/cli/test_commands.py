@@ -262,3 +262,17 @@ def test_shrink_takes_covariates_and_finds_them_again_in_new_rows(run, tmp_path)
     assert_allclose(pd.read_csv("new_out.csv").posterior_mean, found[table.site == "2"])
     table.assign(age=["4o", *table.age[1:]]).to_csv("slip.csv", index=False)
     assert "row 1: '4o' is not a number" in run(f"shrink slip.csv {given}", status=1).err
+
+
+def test_sets_and_relativities_are_those_of_the_library(run, bichsel):
+    same = "intervals --example bichsel --method floc --out out.csv"
+    run(f"{same} --among 1: --among 2:3")
+    found, claims = pd.read_csv("out.csv"), eb.examples.bichsel()
+    own = bichsel.confint(eb.PosteriorMean(eb.Among(claims, [[1], [2]], [[np.inf], [3]])))
+    assert_allclose(found[["lower", "upper"]].T, [own.lower, own.upper], rtol=1e-9)
+    assert found.units.tolist() == [sum(POLICIES[1:]), sum(POLICIES[2:4])]
+    run(f"{same} --at 1,2 --at-noise 0.5,1 --relative-to 0,1")
+    at = eb.PosteriorMean(eb.PoissonSample([1, 2], np.array([[0.5], [1]])))
+    own = bichsel.confint(eb.Relativity(at, eb.PosteriorMean(eb.PoissonSample(0))))
+    assert_allclose(pd.read_csv("out.csv").upper, np.ravel(own.upper), rtol=1e-9)
+    assert "takes the place of --at" in run(f"{same} --at 1 --among 1:", status=1).err

@@ -1,0 +1,92 @@
+"""The compiled work behind a target's value under one prior, and its terms over a class."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxeb.dependence import DependentPrior
+from jaxeb.dependence.model import Moves
+from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
+from jaxeb.kernels.quadrature import weigh
+from jaxeb.kernels.staging.blocks import map_rows
+from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.models import is_compatible
+from jaxeb.models.marginal import by_component, rows_per_block
+from jaxeb.priors import Prior, PriorClass
+from jaxeb.samples.covariates import Covariates
+from jaxeb.targets.among import Among, OwnPriors
+from jaxeb.targets.units import Terms
+
+# Targets evaluate themselves through this module, so it cannot import their class.
+Evaluated = Any
+
+
+def _is_defined(target: Evaluated, priors: PriorClass) -> Array:
+    defined = jnp.asarray(priors.is_valid())
+    for sample in target._samples():
+        defined &= is_compatible(sample, priors)
+    if target.needs_density:
+        defined &= ~jnp.any(priors.components().atoms()[0])
+    return defined
+
+
+def _is_large(target: Evaluated, priors: PriorClass) -> bool:
+    return target.work * priors.size > LIGHT_ENTRIES
+
+
+@functools.partial(quick_jit, heavy=_is_large)
+def terms_over(target: Evaluated, priors: PriorClass) -> Terms:
+    flat = target.flatten()
+    pieces, index = target._oriented(priors).split()
+    values, log_weights = (
+        by_component(
+            jnp.broadcast_to(x, (*flat.shape, pieces.size)).reshape(*target.shape, -1), index
+        )
+        for x in flat._pooled_terms(pieces)
+    )
+    if len(index) == 1:
+        values, log_weights = values[0], log_weights[0]
+    else:
+        merged = weigh(values, jnp.array(1 / len(index)), log_weights)
+        values, log_weights = merged.mean_of(lambda x: x), merged.log_integral
+    return Terms(jnp.where(_is_defined(target, priors), values, jnp.nan), log_weights)
+
+
+@functools.partial(quick_jit, heavy=lambda target, prior: _is_large(target, prior.priors))
+def value_under(target: Evaluated, prior: Prior) -> Array:
+    defined = _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
+    source, valid = link(prior, target.by_entry()), target.is_valid()
+    target, prior = fixed_where(~defined, (target, prior))
+    # Harmless values in place of bad ones keep NaN out of the prior's derivatives.
+    flat = target.made_harmless(jnp.asarray(valid))
+    oriented = target._oriented(prior.priors)
+    split = eqx.tree_at(lambda prior: prior.priors, prior, oriented).split()
+
+    def of_rows(rows: Evaluated) -> Array:
+        return jnp.broadcast_to(rows._value(split), rows.shape)
+
+    values = map_rows(of_rows, flat, rows_per_block(split.priors))
+    values = jnp.where(valid & defined, values.reshape(target.shape), jnp.nan)
+    return undefined_where(jnp.isnan(values), values, source)
+
+
+def value_by_unit(target: Evaluated, prior: DependentPrior) -> Array:
+    """With each unit under a prior of its own."""
+    if isinstance(at := target.at, Among):
+        prior.dependence.warn_of_novelty(at.rows)
+        moves = prior.dependence.moves(at.rows)
+        at = at.with_covariates(Covariates(moves._fields, (None,) * len(moves), (*moves,)))
+        own = Prior(OwnPriors(prior), prior.weights)
+        return value_under(target.moved_to(at).within(prior.priors, placed=True), own)
+    flat = target.flatten()
+    prior.dependence.warn_of_novelty(at)
+    bare = flat.moved_to(flat.at.replace(covariates=None))
+    return _value_of_each(bare, prior, prior.dependence.moves(flat.at)).reshape(target.shape)
+
+
+@functools.partial(quick_jit, heavy=lambda target, prior, _: _is_large(target, prior.priors))
+def _value_of_each(target: Evaluated, prior: DependentPrior, moves: Moves) -> Array:
+    return prior.map(value_under, target, moves)
