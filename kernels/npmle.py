@@ -12,15 +12,16 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .derivatives import first_order_only, link, undefined_where
 from .mixture.dense import solve_dense
-from .mixture.objective import masked_cholesky, unit_diagonal
+from .mixture.objective import Iterate, Likelihood, masked_cholesky, unit_diagonal
 from .mixture.sparse import WORKING_COLUMNS, solve_sparse
+from .mixture.streamed import Streamed
 from .staging.compiling import LIGHT_ENTRIES, quick_jit
 
 DEFAULT_TOL = 1e-6
 # The gap is n times the logarithm of a mean, so it cannot be resolved below n times this.
 _ROUNDING = 1e-12
 _ROUNDING_PER_ROW = 2e-17
-_SPARSE_STEPS = 100
+_SPARSE_STEPS, _MOST_STEPS = 100, 300
 
 
 class MixtureFit(NamedTuple):
@@ -39,7 +40,7 @@ def mixture_weights(
     likelihood: Float[ArrayLike, "rows K"],
     counts: Float[ArrayLike, " rows"],
     tol: Float[ArrayLike, ""] = DEFAULT_TOL,
-    max_steps: Int[ArrayLike, ""] = 300,
+    max_steps: Int[ArrayLike, ""] = _MOST_STEPS,
 ) -> MixtureFit:
     """Maximise sum_i counts_i log (likelihood @ w)_i over the simplex.
 
@@ -70,17 +71,7 @@ def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> Mi
 
     floor = max(_ROUNDING, _ROUNDING_PER_ROW * len(counts))
     allowed = jnp.maximum(tol / n, floor)
-    budget = jnp.where(valid, max_steps, 0)
-    if likelihood.shape[1] <= WORKING_COLUMNS:
-        point, steps = solve_sparse(scaled, share, allowed, budget)
-    else:
-        point, steps = solve_sparse(scaled, share, allowed, jnp.minimum(budget, _SPARSE_STEPS))
-        point, more_steps = lax.cond(
-            (point.excess <= allowed) | (steps == budget),
-            lambda: (point, 0),
-            lambda: solve_dense(scaled, share, allowed, budget - steps),
-        )
-        steps += more_steps
+    point, steps = _maximum(scaled, share, allowed, jnp.where(valid, max_steps, 0))
 
     # A fit that was cut short can be worse than a single component.
     mean_log = share @ jnp.log(point.marginal)
@@ -97,6 +88,36 @@ def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> Mi
     spoil = jnp.where(valid, 0, jnp.nan)
     converged = valid & (gap <= n * allowed)
     return MixtureFit(weights + spoil, log_likelihood + spoil, gap + spoil, converged, steps)
+
+
+def streamed_weights(
+    likelihood: Streamed, counts: Float[Array, " rows"], guess: Float[Array, " K"], tol: ArrayLike
+) -> MixtureFit:
+    """`mixture_weights` of valid rows whose largest entry is 1, from weights near the solution.
+
+    The gap is that of every row. There are no derivatives.
+    """
+    n = counts.sum()
+    allowed = jnp.maximum(tol / n, _ROUNDING)
+    point, steps = _maximum(likelihood, counts / n, allowed, jnp.array(_MOST_STEPS), guess)
+    gap = n * jnp.maximum(jnp.log1p(point.excess), 0)
+    log_likelihood = counts @ jnp.log(point.marginal)
+    return MixtureFit(point.weights, log_likelihood, gap, gap <= n * allowed, steps)
+
+
+def _maximum(
+    likelihood: Likelihood, share: Array, allowed: Array, budget: Array, guess: Array | None = None
+) -> tuple[Iterate, Array]:
+    if likelihood.shape[1] <= WORKING_COLUMNS:
+        return solve_sparse(likelihood, share, allowed, budget, guess)
+    first = jnp.minimum(budget, _SPARSE_STEPS)
+    point, steps = solve_sparse(likelihood, share, allowed, first, guess)
+    point, more_steps = lax.cond(
+        (point.excess <= allowed) | (steps == budget),
+        lambda: (point, 0),
+        lambda: solve_dense(likelihood, share, allowed, budget - steps),
+    )
+    return point, steps + more_steps
 
 
 @_fit.defjvp

@@ -18,6 +18,7 @@ JOBS = {
         fits.npmle_locations,
         fits.npmle_scales,
         fits.shrink,
+        fits.on_device,
         fits.covariates,
         fits.bootstrap,
         first_answers.first_answer,

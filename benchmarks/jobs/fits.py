@@ -1,5 +1,6 @@
 """The NPMLE and what is built on it."""
 
+import jax
 import numpy as np
 
 import jaxeb as eb
@@ -49,6 +50,21 @@ def shrink(table: Table) -> None:
         "without credible intervals",
         f"times scaled from {_ASHR_ROWS:,} rows",
     )
+
+
+def on_device(table: Table) -> None:
+    """`shrink` and the exact NPMLE of 1e7 rows that are on the default device, and stay there."""
+    z, se = map(jax.numpy.asarray, inputs.simulated(10**7, equal_noise=False))
+    ours = timed(lambda: eb.shrink(eb.NormalSample(z, se)))
+    some = eb.NormalSample(np.asarray(z[:_ASHR_ROWS]), np.asarray(se[:_ASHR_ROWS]))
+    truth = eb.PosteriorMean(some)(inputs.true_prior())
+    miss = np.abs(ours.result.posterior_mean[:_ASHR_ROWS] - truth).mean()
+    check = at_most(miss, 0.01, "posterior means miss the true prior's on average by")
+    table.add("`shrink`, n = 1e7 on the device", ours, check)
+    priors = eb.DiscretePriors(np.linspace(-8, 8, 100))
+    ours = timed(lambda: eb.npmle(eb.NormalSample(z, se), priors, binned=False))
+    checks = certified(ours.result), at_most(ours.result.gap, 0.01, "gap")
+    table.add("exact NPMLE, n = 1e7 on the device, 100 locations", ours, *checks, alone=True)
 
 
 def covariates(table: Table) -> None:

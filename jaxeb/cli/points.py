@@ -6,12 +6,11 @@ import jax
 import numpy as np
 
 from jaxeb.cli.specs import Spec, even_grid
-from jaxeb.dependence.rows import flat_rows
 from jaxeb.families.reported import logarithm
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models.scales import stable_scale
 from jaxeb.samples import Sample
-from jaxeb.samples.rows import NO_USABLE_ROWS, take_rows, usable_rows
+from jaxeb.samples.rows import NO_USABLE_ROWS, flat_rows, take_rows, usable_rows
 from jaxeb.targets import Target
 
 _POINTS = 201

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxeb.core.arrays import known_in_place, stays_on_device
 from jaxeb.core.checks import warn
 from jaxeb.dependence.links import link_of
 from jaxeb.dependence.terms import Curve, Factor
-from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples import Sample
 from jaxeb.samples.labels import as_text
 
@@ -129,10 +130,11 @@ class Dependence(eqx.Module):
         used = self.variables()
         given = _variables(self.names, self.terms, sample)[1:]
         for name, term, (column, labels) in zip(self.names, self.terms[1:], given, strict=True):
-            if (x := concrete(column)) is None or name not in used:
+            if name not in used or (x := known_in_place(column)) is None:
                 continue
+            xp = namespace(x)
             if isinstance(term, Factor):
-                seen = [labels[int(code)] for code in np.unique(x[~np.isnan(x)])]
+                seen = [labels[int(code)] for code in np.array(xp.unique(x)) if code == code]
                 if new := sorted(set(seen) - set(term.labels)):
                     shown = ", ".join(map(repr, new[:3])) + f" and {len(new) - 3:,} more" * (
                         len(new) > 3
@@ -141,7 +143,7 @@ class Dependence(eqx.Module):
                         f"The fit has no effect for {shown} of the covariate {name!r}. Those rows "
                         "get that of an average label, and wider intervals."
                     )
-            elif far := np.sum((x < term.limits[0]) | (x > term.limits[1])):
+            elif far := xp.sum((x < term.limits[0]) | (x > term.limits[1])):
                 low, high = np.asarray(term.limits)
                 warn(
                     f"The covariate {name!r} lies far from the bulk of its fitted values in "
@@ -176,7 +178,11 @@ def design_of(
 ) -> Float[Numbers, "columns rows"]:
     """A constant and the columns of each term, for the flattened rows."""
     given = _variables(names, terms, sample)
-    xp = jnp if traced or is_traced([x for x, _ in given]) else np
+    xp = (
+        jnp
+        if traced or is_traced(values := [x for x, _ in given]) or stays_on_device(values)
+        else np
+    )
     columns = [
         term.columns(xp.broadcast_to(xp.asarray(x, float), sample.shape).reshape(-1), labels)
         for term, (x, labels) in zip(terms, given, strict=True)

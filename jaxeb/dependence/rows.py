@@ -15,23 +15,29 @@ from jaxeb.models.scales import stable_scale
 from jaxeb.samples import Sample
 from jaxeb.samples.covariates import Covariates
 from jaxeb.samples.distinct import tabulated
-from jaxeb.samples.rows import device_blocks, drawn, take_rows, usable_blocks, usable_rows
+from jaxeb.samples.rows import (
+    device_blocks,
+    drawn,
+    flat_rows,
+    take_rows,
+    usable_blocks,
+    usable_rows,
+)
 
 # A sample that has counts, and whose arrays are all NumPy vectors of one length.
 Rows = Any
 
-_FEW, _DRAWN, _BLOCK = 1 << 11, 1 << 17, 1 << 20
+_FEW, _EXTREMES, _DRAWN, _BLOCK = 1 << 11, 1 << 11, 1 << 17, 1 << 20
 # The size of a bin: in standard errors, and in log standard error.
 _STEP, _LOG_STEP = 0.2, 0.1
 
 
-def flat_rows(data: Sample) -> Rows:
-    rows = data.replace(counts=1.0) if data.counts is None else data
-    return jax.tree.map(lambda x: namespace(x).broadcast_to(x, data.shape).reshape(-1), rows)
-
-
 def condensed(data: Sample, most: int, binned: bool = True) -> tuple[Rows, float]:
     """At most `most` flat rows with counts, and the factor by which thinning raised them."""
+    if stays_on_device(data):
+        data, first = fetched(data, binned)
+        rows, second = condensed(jax.device_get(data), most, binned)
+        return rows, first * second
     rows, size = flat_rows(data), math.prod(data.shape)
     if data.covariates is not None or data.clusters is not None or not binned:
         return thinned(rows, most)
@@ -48,7 +54,7 @@ def condensed(data: Sample, most: int, binned: bool = True) -> tuple[Rows, float
 
 def pooled(chunks: list[Sample], most: int, binned: bool) -> tuple[Rows | None, float]:
     """`condensed` of the usable rows of all the chunks, a block at a time."""
-    chunks, raised = zip(*map(_fetched, chunks, [binned] * len(chunks)), strict=True)  # type: ignore[assignment]
+    chunks, raised = zip(*map(fetched, chunks, [binned] * len(chunks)), strict=True)  # type: ignore[assignment]
     total = sum(math.prod(chunk.shape) for chunk in chunks)
     blocks = (rows for chunk in chunks for rows, _ in usable_blocks(chunk, _BLOCK) if rows)
     parts = [
@@ -64,25 +70,49 @@ def pooled(chunks: list[Sample], most: int, binned: bool) -> tuple[Rows | None, 
     return rows, float(first) * second * max(raised)
 
 
-def _fetched(data: Sample, binned: bool) -> tuple[Sample, float]:
-    """For rows that must stay on a device: their bins, or a random few and their counts' factor."""
+def fetched(data: Sample, binned: bool) -> tuple[Sample, float]:
+    """For rows that must stay on a device: their bins, or a few and their counts' factor."""
     if not stays_on_device(data):
         return data, 1.0
     is_plain = data.covariates is None and data.clusters is None and data.ranges() is None
-    if (
-        binned
-        and is_plain
-        and data.additive_noise
-        and not any(map(np.ndim, data.settings().values()))
-    ):
-        with jax.core.eval_context():
+    is_plain &= not any(map(np.ndim, data.settings().values()))
+    with jax.core.eval_context():
+        if binned and is_plain and data.additive_noise:
             blocks = device_blocks(rows) if (rows := usable_rows(data)[0]) else ()
             parts = [jax.tree.map(np.asarray, _device_bins(block)) for block in blocks]
-        if parts and all(is_whole for _, is_whole in parts):
-            return _joined([take_rows(bins, bins.counts > 0) for bins, _ in parts]), 1.0
+            if parts and all(is_whole for _, is_whole in parts):
+                return _joined([take_rows(bins, bins.counts > 0) for bins, _ in parts]), 1.0
+        elif binned and is_plain and data.discrete and (rows := usable_rows(data)[0]):
+            table = tabulated(_with_round_exposures(rows), _DRAWN)[0]
+            if table is not None and math.prod(table.shape) <= _DRAWN:
+                return jax.device_get(table), 1.0
+        return _drawn_with_extremes(data)
+
+
+def _drawn_with_extremes(data: Sample) -> tuple[Rows, float]:
+    """A rare large effect must reach the fit, or the prior would rule it out."""
     rows = flat_rows(drawn(data, _DRAWN))
     factor = math.prod(data.shape) / rows.z.size
-    return rows.replace(counts=rows.counts * factor), factor
+    with np.errstate(all="ignore"):
+        keys = np.nan_to_num(_extremity(rows), nan=-np.inf)
+    bars = np.sort(keys)[:, -math.ceil(_EXTREMES / factor) - 1, None]
+    extremes, count = jax.device_get(_beyond(data, bars))
+    extremes = take_rows(flat_rows(extremes), slice(count))
+    rows = take_rows(rows, ~(keys > bars).any(0))
+    both = jax.tree.map(np.append, rows.replace(counts=rows.counts * factor), extremes)
+    return both, factor
+
+
+def _extremity(rows: Rows) -> Numbers:
+    ratio = rows.z / rows.noise
+    return namespace(rows).stack([rows.z, -rows.z, ratio, -ratio])
+
+
+@jax.jit
+def _beyond(data: Sample, bars: np.ndarray) -> tuple[Rows, jax.Array]:
+    rows = flat_rows(take_rows(data, slice(None)))
+    places = (_extremity(rows) > bars).any(0).cumsum()
+    return take_rows(rows, places.searchsorted(np.arange(16 * _EXTREMES) + 1)), places[-1]
 
 
 @jax.jit
@@ -121,9 +151,10 @@ def _with_round_exposures(data: Sample) -> Sample:
     """Few distinct exposures, each within a twentieth of its count's error of the true one."""
     if type(data) is not PoissonSample:
         return data
-    exposure, step = np.asarray(data.noise, float), _LOG_STEP / np.sqrt(np.asarray(data.z) + 1.0)
+    xp = namespace(data)
+    exposure, step = xp.asarray(data.noise, float), _LOG_STEP / xp.sqrt(xp.asarray(data.z) + 1.0)
     unit = exposure.max()
-    return data.replace(noise=unit * np.exp(step * np.rint(np.log(exposure / unit) / step)))
+    return data.replace(noise=unit * xp.exp(step * xp.rint(xp.log(exposure / unit) / step)))
 
 
 def _binned(rows: Rows) -> Rows:

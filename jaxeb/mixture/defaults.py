@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxeb.core.checks import require_x64
 from jaxeb.dependence.population import DependentPriors, Population
+from jaxeb.dependence.rows import fetched
 from jaxeb.families import CustomSample
 from jaxeb.families.custom import likelihood_peaks, own_scale
 from jaxeb.families.moderation import moderated, variances_for
@@ -176,6 +177,7 @@ def _with_unseen(units: Units, selection: Selection, limits: np.ndarray) -> Unit
 
 def _representatives(sample: Sample, scale: StableScale) -> np.ndarray:
     """z, noise and weight of rows that stand for the sample: the extremes, and a random share."""
+    sample = fetched(sample, binned=False)[0]
     share = min(_ROWS_DRAWN / math.prod(sample.shape), 1.0)
     random = np.random.default_rng(0)
     drawn, extremes = [], np.zeros((3, 0))

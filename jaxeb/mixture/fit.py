@@ -10,15 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxeb.core.arrays import as_floats
+from jaxeb.core.arrays import as_floats, known_in_place
 from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.status import Status
 from jaxeb.dependence.population import DependentPriors
+from jaxeb.dependence.rows import condensed
 from jaxeb.families.moderation import moderated, variances_for, with_variances
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit
-from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import is_staged, quick_jit
 from jaxeb.kernels.staging.tracing import concrete, is_traced, namespace
 from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.model import MixtureModel
@@ -37,7 +38,8 @@ from jaxeb.summary.summary import require_grid_size
 from jaxeb.summary.tails import tail_rows
 
 _MOST_ENTRIES = 50_000_000
-_MOST_EXACT_ENTRIES = 500_000_000
+_MOST_STORED_ENTRIES = 500_000_000
+_GUESS_ROWS = 1 << 13
 
 
 class Fit(eqx.Module):
@@ -90,6 +92,7 @@ def npmle(
         binned: whether to fit the likelihood of the cells of `summarize(data)`, whose cost does
             not grow with n. By default, only where rows × components would pass 5e7. A summary
             or an iterable is always binned. A sample's outermost rows are still fitted exactly.
+            With False, a larger matrix is not stored, and is computed again for each step.
     """
     require_x64()
     tol = as_floats(tol, "tol")
@@ -115,7 +118,8 @@ def npmle(
 
     rows = None
     if isinstance(data, Sample) and not binned:
-        most_entries = _MOST_ENTRIES if binned is None else _MOST_EXACT_ENTRIES
+        can_stream = not (is_staged() or is_traced((data, priors)) or data.selection_varies())
+        most_entries = _MOST_ENTRIES if binned is None else _MOST_STORED_ENTRIES
         if (
             binned is None
             and data.selection_varies()
@@ -123,9 +127,11 @@ def npmle(
         ):
             # Such a fit is some twenty plain ones.
             most_entries //= 10
-        rows, missing = distinct_rows(data, most_entries / priors.size)
+        most_rows = math.inf if can_stream and binned is False else most_entries / priors.size
+        rows, missing = distinct_rows(data, most_rows)
         if rows is None and binned is False:
             raise ValueError(
+                "Under a transform, or where the chance of being seen differs by unit, "
                 f"binned=False allows {most_entries:,} rows × components; got "
                 f"{math.prod(data.shape):,} × {priors.size:,}. Leave `binned` at its default."
             )
@@ -133,7 +139,9 @@ def npmle(
         warn_of_misreading(given)
         warn_of_missing(missing, math.prod(data.shape))
         model = MixtureModel.of(padded(rows), priors)
-        fit = _fitted(model, tol, True, link((data, priors)), data)
+        is_large = math.prod(rows.shape) * priors.size > _MOST_ENTRIES
+        guess = _guess(rows, priors) if is_large and can_stream else None
+        fit = _fitted(model, tol, True, link((data, priors)), data, guess)
     else:
         model, valid = _binned(given, priors)
         fit = _fitted(model, tol, valid, link((data, priors)))
@@ -166,11 +174,12 @@ def _fitted(
     valid: Any,
     source: Array | None,
     data: Sample | None = None,
+    guess: Array | None = None,
 ) -> Fit:
     """`source` moves with every traced input. Impossible rows are named among those of `data`."""
-    mixture, impossible = model.fit(tol)
-    if (units := concrete(impossible)) is not None and units.any():
-        _refuse_impossible(model, units, data)
+    mixture, impossible = model.fit(tol, guess)
+    if (units := known_in_place(impossible)) is not None and units.any():
+        _refuse_impossible(model, np.asarray(units), data)
     weights, log_likelihood, gap, status = _with_status(mixture, impossible, valid)
     numbers = model.prior(weights).weights, log_likelihood
     if source is not None:
@@ -183,6 +192,12 @@ def _fitted(
             f"{concrete(fit.gap):.3g} below the maximum. A coarser grid is easier to fit."
         )
     return fit
+
+
+def _guess(rows: Sample, priors: PriorClass) -> Array:
+    """The weights that fit a few rows which stand for all."""
+    few = padded(condensed(rows, _GUESS_ROWS)[0])
+    return jnp.nan_to_num(MixtureModel.of(few, priors).fit(1e-2)[0].weights)
 
 
 def _binned(data: Sample | Summary, priors: PriorClass) -> tuple[MixtureModel, Any]:

@@ -1,6 +1,7 @@
 """Counts beside their probabilities under each component: all that a fit or an interval needs."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,8 +14,11 @@ from jaxeb import models
 from jaxeb.core.arrays import as_floats, non_negative, whole
 from jaxeb.core.checks import require, require_x64
 from jaxeb.kernels.derivatives import fixed_where
-from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights
+from jaxeb.kernels.mixture.streamed import Streamed
+from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights, streamed_weights
+from jaxeb.kernels.staging.blocks import in_batches
 from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.kernels.staging.sizes import power_of_two
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.kernels.truncation import ROUNDING
 from jaxeb.models import marginal
@@ -137,8 +141,15 @@ class MixtureModel(eqx.Module):
     def outcomes(self) -> Outcomes:
         return _outcomes(self._changed(summary=None))
 
-    def fit(self, tol: ArrayLike = DEFAULT_TOL) -> tuple[MixtureFit, Float[Array, " outcomes"]]:
-        """The weights of highest likelihood, and the units that were left out as impossible."""
+    def fit(
+        self, tol: ArrayLike = DEFAULT_TOL, guess: Weights | None = None
+    ) -> tuple[MixtureFit, Float[Array, " outcomes"]]:
+        """The weights of highest likelihood, and the units that were left out as impossible.
+
+        Given a `guess` of the weights, a model of rows alone never stores their likelihoods.
+        """
+        if guess is not None:
+            return _streamed_fit(self, guess, tol)
         return _fit(self._changed(summary=None), tol)
 
     def prior(self, weights: Numbers) -> Prior:
@@ -209,6 +220,29 @@ def _fit(model: MixtureModel, tol: ArrayLike) -> tuple[MixtureFit, Array]:
         converged = fit.converged & (model.unseen.gap <= allowed)
         fit = fit._replace(gap=jnp.maximum(fit.gap, model.unseen.gap), converged=converged)
     return fit._replace(log_likelihood=fit.log_likelihood + log_scale), impossible
+
+
+@functools.partial(quick_jit, heavy=lambda *_: True)
+def _streamed_fit(model: MixtureModel, guess: Weights, tol: ArrayLike) -> tuple[MixtureFit, Array]:
+    own, shared = eqx.partition(model.rows, lambda leaf: leaf.ndim > 0)
+
+    def outcomes(rows: Sample) -> Outcomes:
+        return _outcomes(model._changed(rows=eqx.combine(rows, shared)))
+
+    def likelihoods(rows: Sample) -> Array:
+        likelihood, counts, *_ = outcomes(rows)
+        return jnp.where(counts[:, None] > 0, likelihood, 1.0)
+
+    def scales(rows: Sample) -> tuple[Array, Array]:
+        _, counts, log_scale, impossible = outcomes(rows)
+        return jnp.full(len(counts), log_scale / len(counts)), impossible
+
+    shape = len(own.counts), model.priors.size
+    block = math.gcd(shape[0], power_of_two(marginal.rows_per_block(model.priors)))
+    log_scales, impossible = in_batches(scales, (own,), block)
+    matrix = Streamed(likelihoods, own, shape, block)
+    fit = streamed_weights(matrix, own.counts - impossible, guess, tol)
+    return fit._replace(log_likelihood=fit.log_likelihood + log_scales.sum()), impossible
 
 
 @jax.jit

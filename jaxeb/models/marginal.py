@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 from jaxeb.core.checks import require, require_x64
 from jaxeb.kernels.quadrature import weigh
 from jaxeb.kernels.staging.blocks import map_rows
+from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.models.base import ComponentPair, pair_of
 from jaxeb.models.likelihood import RangeEvent, as_columns, likelihood_at, observation_of
@@ -21,7 +22,7 @@ from jaxeb.priors.combined import symmetrised
 from jaxeb.samples import Sample
 from jaxeb.samples.placement import Placement
 
-_ENTRIES_PER_BLOCK = 1 << 15
+_ENTRIES_PER_BLOCK, _NUMBERS_PER_ENTRY = 1 << 15, 32
 
 
 def require_compatible(sample: Sample, priors: PriorClass) -> None:
@@ -56,7 +57,7 @@ def pair(sample: Sample, priors: PriorClass) -> ComponentPair:
 
 
 def rows_per_block(priors: PriorClass) -> int:
-    return max(1, _ENTRIES_PER_BLOCK // priors.size)
+    return max(_ENTRIES_PER_BLOCK // priors.size, block_size(_NUMBERS_PER_ENTRY * priors.size))
 
 
 def log_density(sample: Sample, priors: PriorClass) -> Float[Array, "*shape K"]:

@@ -137,7 +137,8 @@ class Sample(eqx.Module):
         if self.selection() is None:
             return False
         arrays = [array for array in (self.noise, *self.settings().values()) if array.size > 1]
-        return any((x := concrete(a)) is None or np.nanmin(x) < np.nanmax(x) for a in arrays)
+        known = (known_in_place(array) for array in arrays)
+        return any(x is None or namespace(x).nanmin(x) < namespace(x).nanmax(x) for x in known)
 
     def common_noise(self) -> Numbers:
         """The noise of a sample whose units all have the same."""

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core.arrays import stays_on_device
 from jaxeb.kernels.staging.sizes import rounded_up
-from jaxeb.kernels.staging.tracing import is_traced
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples.base import Sample
-from jaxeb.samples.rows import NO_USABLE_ROWS, usable_blocks, usable_rows
+from jaxeb.samples.rows import NO_USABLE_ROWS, flat_rows, take_rows, usable_blocks, usable_rows
 
 _BLOCK = 1 << 20
 
@@ -30,11 +31,27 @@ def distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
     return (rows if math.prod(rows.shape) <= most_rows else None), missing
 
 
+def without_repeats(rows: Any) -> tuple[Any, Numbers]:
+    """The distinct ones of flat rows with counts, and each row's place among them."""
+    xp = namespace(rows)
+    place = xp.zeros(rows.shape, int)
+    for column in jax.tree.leaves(rows.replace(counts=None)):
+        values, code = xp.unique(column, return_inverse=True)
+        _, first, place = xp.unique(place * values.size + code, True, True)
+    return take_rows(rows, first).replace(counts=xp.bincount(place, rows.counts)), place
+
+
 def tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
     """`usable_rows` with repeats counted; or `data`, once the distinct rows prove too many.
 
     The table has no covariates and no clusters.
     """
+    if stays_on_device(data):
+        rows, missing = usable_rows(data.replace(covariates=None, clusters=None))
+        if rows is not None:
+            rows = without_repeats(flat_rows(rows))[0]
+            rows = data if rows.shape[0] > most_rows else data.bare().with_rows(rows)
+        return rows, missing
     table: Any = np.zeros((3, 0))
     missing = 0
     for rows, gaps in usable_blocks(data, _BLOCK):
@@ -58,7 +75,7 @@ def padded(data: Sample) -> Sample:
     """Flat float rows, filled out with uncounted ones to a size that similar data share."""
     size = math.prod(data.shape)
     extra = rounded_up(size, min(rounded_up(size, 64), 2048), parts=16) - size
-    xp = jnp if is_traced(data) else np
+    xp = jnp if is_traced(data) or stays_on_device(data) else np
 
     def column(values: Any, mode: str) -> Any:
         return xp.pad(

@@ -53,6 +53,12 @@ def take_rows(sample: Sample, index: Any) -> Sample:
     return taken if taken.clusters is None else taken.replace(clusters=taken.clusters.astype(int))
 
 
+def flat_rows(data: Sample) -> Any:
+    """The sample with counts, and with every array a vector of one length."""
+    rows = data.replace(counts=1.0) if data.counts is None else data
+    return jax.tree.map(lambda x: namespace(x).broadcast_to(x, data.shape).reshape(-1), rows)
+
+
 def usable_rows(sample: Sample) -> tuple[Sample | None, int]:
     """The rows that inform a fit, or None if there are none; and how many rows are missing.
 

@@ -17,7 +17,7 @@ from scipy.special import logsumexp
 from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.fit import fitted
 from jaxeb.dependence.prior import standardised
-from jaxeb.dependence.rows import Rows, condensed, flat_rows, thinned
+from jaxeb.dependence.rows import Rows, condensed, thinned
 from jaxeb.kernels.dirichlet import dirichlet_weights
 from jaxeb.kernels.staging.threads import one_blas_thread
 from jaxeb.priors import (
@@ -45,7 +45,7 @@ def default_prior(data: Sample, independent: bool = False) -> Prior:
     found = None if independent else fitted([data], extended=True)
     if data.selection_varies():
         # Bins would blur each unit's threshold, and the fit is repeated many times.
-        return _mixture(data, *thinned(flat_rows(_plain_rows(data)), _MOST_ROWS // 4), None)
+        return _mixture(data, *condensed(_plain_rows(data), _MOST_ROWS // 4, binned=False), None)
     if found is None:
         return _mixture(data, *condensed(_plain_rows(data), _MOST_ROWS), None)
     dependence, rows, first = found

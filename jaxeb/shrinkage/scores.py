@@ -25,8 +25,9 @@ from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.priors import Prior
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import Sample
+from jaxeb.samples.distinct import without_repeats
 from jaxeb.samples.placement import Placement
-from jaxeb.samples.rows import take_rows
+from jaxeb.samples.rows import flat_rows, take_rows
 from jaxeb.shrinkage import conjugate, general, normal, panels, student
 from jaxeb.shrinkage.chunks import in_chunks
 from jaxeb.shrinkage.mixture import Mixture, as_mixture
@@ -50,12 +51,7 @@ def score_rows(
     if not data.discrete:
         return _scores(data, prior, tail, threshold)
     # Counts repeat, so each distinct row is scored once.
-    rows, xp = _flat(data), namespace(data)
-    place = xp.zeros(rows.shape, int)
-    for column in jax.tree.leaves(rows.replace(counts=None)):
-        values, code = xp.unique(column, return_inverse=True)
-        _, first, place = xp.unique(place * values.size + code, True, True)
-    distinct = take_rows(rows, first).replace(counts=xp.bincount(place, rows.counts))
+    distinct, place = without_repeats(flat_rows(data))
     scores, total = _scores(distinct, prior, tail, threshold)
     return jax.tree.map(lambda column: column[place], scores), total
 
@@ -88,11 +84,6 @@ def _as_scored(data: Sample, prior: Prior) -> tuple[Sample, Prior]:
         data = data.replace(covariates=None)
     xp = jnp if is_staged() else namespace(data)
     return jax.tree.map(xp.asarray, data), prior
-
-
-def _flat(data: Sample) -> Any:
-    rows = data.replace(counts=1.0) if data.counts is None else data
-    return jax.tree.map(lambda x: namespace(data).broadcast_to(x, data.shape).reshape(-1), rows)
 
 
 def _dependence(prior: Prior) -> Dependence | None:
@@ -128,7 +119,7 @@ def _total(rows: Any, logs: Float[Numbers, " rows"]) -> Any:
 
 def _transformed(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple[Scores, Any]:
     """Bad rows are NaN. A good row stands in for them, which keeps NaN out of other derivatives."""
-    rows = _flat(data)
+    rows = flat_rows(data)
     valid, missing = rows.is_valid(), jnp.isnan(rows.z + rows.noise)
     good = take_rows(rows, jnp.where(valid, jnp.arange(valid.size), valid.argmax()))
     good = good.replace(counts=jnp.where(valid, good.counts, 0.0))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxeb.core.arrays import stays_on_device
 from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.status import Status
 from jaxeb.dependence import DependentPrior
@@ -64,7 +65,8 @@ def shrink(
     if data.parameter_range[0] >= 0:
         require(threshold >= 0, threshold, "threshold", "not be negative, since μ cannot be")
     as_given = np.asarray if namespace(data) is np and not is_staged() else jnp.asarray
-    data = data if is_traced(data) else jax.device_get(data)
+    if not is_traced(data) and not stays_on_device(data):
+        data = jax.device_get(data)
     variances = variances_for(data, getattr(priors, "prior", priors))
     given, data = data, moderated(data, variances)
     is_one = isinstance(priors, PriorClass) and not isinstance(priors, DependentPriors)

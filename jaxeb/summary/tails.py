@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxeb.core.arrays import stays_on_device
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import take_rows, usable_blocks, usable_rows
@@ -41,7 +42,7 @@ def tail_rows(data: Sample, summary: Summary, size: Numbers | None = None) -> Ta
     layout, size = summary.layout, np.asarray(math.prod(data.shape)) if size is None else size
     ends = _thin_ends(summary.tally.counts, layout.cuts, summary.cuts, layout.by_rate, size)
     rows: Any
-    if is_traced((data, ends)):
+    if is_traced((data, ends)) or stays_on_device(data):
         rows = jax.tree.map(jax.numpy.asarray, usable_rows(data)[0])
     else:
         blocks = (block for block, _ in usable_blocks(data, BLOCK) if block is not None)

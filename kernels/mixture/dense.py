@@ -5,13 +5,14 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from .objective import Iterate, evaluate, unit_diagonal
+from .objective import Iterate, Likelihood, evaluate, hessian_rows, unit_diagonal
+from .streamed import Streamed
 
 _State = tuple[Iterate, Float[Array, " K"], Float[Array, ""], Int[Array, ""]]
 
 
 def solve_dense(
-    likelihood: Float[Array, "rows K"],
+    likelihood: Likelihood,
     share: Float[Array, " rows"],
     excess: Float[Array, ""],
     max_steps: Int[Array, ""],
@@ -27,7 +28,10 @@ def solve_dense(
         (weights, marginal, score), slack, last_length, steps = state
         barrier = (weights @ slack) / size * jnp.maximum(1 - last_length, 0.1)
         barrier = jnp.maximum(barrier, 0.01 * excess / size)
-        design = likelihood * (jnp.sqrt(share) / marginal)[:, None]
+        if isinstance(likelihood, Streamed):
+            design = jnp.multiply(*hessian_rows(likelihood, share, marginal, steps))
+        else:
+            design = likelihood * (jnp.sqrt(share) / marginal)[:, None]
         hessian, scale = unit_diagonal(design, slack / weights)
         factor = lax.linalg.cholesky(hessian, symmetrize_input=False)
         move = scale * cho_solve(

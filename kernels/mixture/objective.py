@@ -3,10 +3,17 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
+
+from .streamed import Streamed
+
+Likelihood = Float[Array, "rows K"] | Streamed
 
 _RIDGE = 1e-12
+# A pass over streamed rows is dear, so a better Hessian repays a larger sample.
+_SAMPLED_ROWS, _STREAMED_SAMPLE = 1 << 12, 1 << 16
 
 
 class Iterate(NamedTuple):
@@ -23,8 +30,10 @@ class Iterate(NamedTuple):
 
 
 def evaluate(
-    likelihood: Float[Array, "rows K"], share: Float[Array, " rows"], weights: Float[Array, " K"]
+    likelihood: Likelihood, share: Float[Array, " rows"], weights: Float[Array, " K"]
 ) -> Iterate:
+    if isinstance(likelihood, Streamed):
+        return Iterate(weights, *likelihood.marginal_and_score(share, weights))
     marginal = likelihood @ weights
     return Iterate(weights, marginal, (share / marginal) @ likelihood)
 
@@ -44,3 +53,27 @@ def masked_cholesky(matrix: Float[Array, "m m"], keep: Bool[Array, " m"]) -> Flo
     """The lower factor of `matrix` on the rows and columns kept, with the identity elsewhere."""
     masked = jnp.where(keep & keep[:, None], matrix, jnp.eye(len(keep)))
     return lax.linalg.cholesky(masked, symmetrize_input=False)
+
+
+def hessian_rows(
+    likelihood: Likelihood,
+    share: Float[Array, " rows"],
+    marginal: Float[Array, " rows"],
+    step: Int[Array, ""],
+) -> tuple[Float[Array, "sample K"], Float[Array, "sample 1"]]:
+    """All the rows or a fresh sample of them, and the roots of their weights in the Hessian."""
+    if not isinstance(likelihood, Streamed) and len(share) <= 2 * _SAMPLED_ROWS:
+        return likelihood, (jnp.sqrt(share) / marginal)[:, None]
+    # share / marginal bounds a row's leverage, so the lone rows that hold up a tail are drawn.
+    cumulative = jnp.cumsum(share / marginal)
+    size = _STREAMED_SAMPLE if isinstance(likelihood, Streamed) else _SAMPLED_ROWS
+    spacing = cumulative[-1] / size
+    jitter = (scattered(size) + (step + 1) * np.sqrt(2)) % 1
+    drawn = jnp.searchsorted(cumulative, (np.arange(size) + jitter) * spacing)
+    rows = likelihood.take(drawn) if isinstance(likelihood, Streamed) else likelihood[drawn]
+    return rows, jnp.sqrt(spacing / marginal[drawn])[:, None]
+
+
+def scattered(size: int) -> Float[np.ndarray, " size"]:
+    """Numbers in [0, 1), every run of which is evenly spread."""
+    return np.arange(size) * (np.sqrt(5) - 1) / 2 % 1

@@ -1,18 +1,26 @@
 """Sequential quadratic programming on a few columns at a time, for the usual small support."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from .objective import Iterate, evaluate, masked_cholesky, unit_diagonal
+from .objective import (
+    Iterate,
+    Likelihood,
+    evaluate,
+    hessian_rows,
+    masked_cholesky,
+    scattered,
+    unit_diagonal,
+)
+from .streamed import Streamed
 
 WORKING_COLUMNS = 63
 _LEAST_SPARE_COLUMNS = 4
-_SAMPLED_ROWS = 4096
 # A quadratic model of the logarithm overshoots towards zero, and climbs back only by doubling.
 _LARGEST_FALL = 0.9
 
@@ -25,10 +33,11 @@ class _State(NamedTuple):
 
 
 def solve_sparse(
-    likelihood: Float[Array, "rows K"],
+    likelihood: Likelihood,
     share: Float[Array, " rows"],
     excess: Float[Array, ""],
     max_steps: Int[Array, ""],
+    guess: Float[Array, " K"] | None = None,
 ) -> tuple[Iterate, Int[Array, ""]]:
     """A point within `excess`, and the steps taken. Gives up if the support fills the columns."""
     size = likelihood.shape[1]
@@ -44,23 +53,36 @@ def solve_sparse(
     def step(now: _State) -> _State:
         weights, marginal, score = now.point
         target, support = _newton_target(likelihood, share, now)
-        target_marginal = likelihood @ target
+        if isinstance(likelihood, Streamed):
+            # One pass serves a full step, which near the solution every step is.
+            full = evaluate(likelihood, share, target / target.sum())
+            target_marginal = full.marginal * target.sum()
+        else:
+            target_marginal = likelihood @ target
         slope = (1 - score) @ (target - weights)
         length = _step_length(target_marginal / marginal - 1, share, slope)
         weights = (1 - length) * weights + length * target
         total = weights.sum()
-        marginal = ((1 - length) * marginal + length * target_marginal) / total
-        point = Iterate(weights / total, marginal, (share / marginal) @ likelihood)
+        if isinstance(likelihood, Streamed):
+            shorter = functools.partial(evaluate, likelihood, share, weights / total)
+            point = lax.cond(length == 1, lambda: full, shorter)
+        else:
+            marginal = ((1 - length) * marginal + length * target_marginal) / total
+            point = Iterate(weights / total, marginal, (share / marginal) @ likelihood)
         return _State(point, support, now.point.excess, now.steps + 1)
 
-    uniform = evaluate(likelihood, share, jnp.full(size, 1 / size))
-    start = _State(uniform, jnp.zeros(size, bool), jnp.zeros(()), jnp.array(0))
+    weights, support = jnp.full(size, 1 / size), jnp.zeros(size, bool)
+    if guess is not None:
+        # About one row's weight on each column keeps every marginal positive.
+        weights, support = guess + 1 / len(share), guess > 1 / len(share)
+        weights /= weights.sum()
+    start = _State(evaluate(likelihood, share, weights), support, jnp.zeros(()), jnp.array(0))
     end = lax.while_loop(unfinished, step, start)
     return end.point, end.steps
 
 
 def _newton_target(
-    likelihood: Float[Array, "rows K"], share: Float[Array, " rows"], now: _State
+    likelihood: Likelihood, share: Float[Array, " rows"], now: _State
 ) -> tuple[Float[Array, " K"], Bool[Array, " K"]]:
     """The minimiser of the quadratic model, and its support among the working columns.
 
@@ -72,7 +94,7 @@ def _newton_target(
     inside = chosen.any(axis=0)
     outside = jnp.where(inside, 0, weights)
 
-    rows, root_weights = _hessian_rows(likelihood, share, marginal, now.steps)
+    rows, root_weights = hessian_rows(likelihood, share, marginal, now.steps)
     design = jnp.column_stack([rows[:, columns], rows @ outside]) * root_weights
     gradient = jnp.append(1 - score[columns], (1 - score) @ outside)
     # A column of zeros has no curvature. This much lets it reach zero in one step.
@@ -93,30 +115,8 @@ def _working_set(now: _State) -> Int[Array, " m"]:
     padded = jnp.pad(score, 1)
     peak = (score > padded[:-2]) & (score >= padded[2:]) & (score > 1)
     # The first step has no support to refine, so it takes columns from all over the grid.
-    urgency = jnp.where(now.steps == 0, _scattered(len(score)), score / (1 + score))
+    urgency = jnp.where(now.steps == 0, scattered(len(score)), score / (1 + score))
     return lax.top_k(urgency + peak + 2 * now.support, WORKING_COLUMNS)[1]
-
-
-def _hessian_rows(
-    likelihood: Float[Array, "rows K"],
-    share: Float[Array, " rows"],
-    marginal: Float[Array, " rows"],
-    step: Int[Array, ""],
-) -> tuple[Float[Array, "sample K"], Float[Array, "sample 1"]]:
-    """All the rows or a fresh sample of them, and the roots of their weights in the Hessian."""
-    if len(share) <= 2 * _SAMPLED_ROWS:
-        return likelihood, (jnp.sqrt(share) / marginal)[:, None]
-    # share / marginal bounds a row's leverage, so the lone rows that hold up a tail are drawn.
-    cumulative = jnp.cumsum(share / marginal)
-    spacing = cumulative[-1] / _SAMPLED_ROWS
-    jitter = (_scattered(_SAMPLED_ROWS) + (step + 1) * np.sqrt(2)) % 1
-    drawn = jnp.searchsorted(cumulative, (np.arange(_SAMPLED_ROWS) + jitter) * spacing)
-    return likelihood[drawn], jnp.sqrt(spacing / marginal[drawn])[:, None]
-
-
-def _scattered(size: int) -> Float[np.ndarray, " size"]:
-    """Numbers in [0, 1), every run of which is evenly spread."""
-    return np.arange(size) * (np.sqrt(5) - 1) / 2 % 1
 
 
 def _nonnegative_minimum(

@@ -162,7 +162,10 @@ def test_sizes_past_the_limits_are_refused():
         ("at most 5,000 components", lambda: eb.npmle(data, huge)),
         ("at most 5,000 components", lambda: eb.summarize(data).cells(huge)),
         ("at most 10,000 cut points", lambda: eb.DKW(np.arange(10_001))),
-        ("binned=False allows", lambda: eb.npmle(many, eb.DiscretePriors(Z), binned=False)),
+        (
+            "binned=False allows",
+            jax.jit(lambda: eb.npmle(many, eb.DiscretePriors(Z), binned=False)),
+        ),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

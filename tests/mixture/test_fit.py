@@ -134,6 +134,25 @@ def test_binned_fits_are_close_to_the_exact_one(monkeypatch):
         jax.eval_shape(jax.grad(lambda z: npmle(NormalSample(z, se), PRIORS).log_likelihood), z)
 
 
+@pytest.mark.parametrize("spread", [0, 150])
+def test_a_matrix_that_is_not_stored_gives_the_same_fit(monkeypatch, spread):
+    # Widely spread units need more components than the sparse solver holds.
+    z, se = simulate(3000)
+    z += np.linspace(-spread, spread, 3000)
+    data, priors = NormalSample(z, se), DiscretePriors(np.linspace(z.min(), z.max(), 100))
+    stored = npmle(data, priors)
+    monkeypatch.setattr(jaxeb.mixture.fit, "_MOST_ENTRIES", 1000)
+    monkeypatch.setattr(jaxeb.mixture.fit, "_GUESS_ROWS", 256)
+    monkeypatch.setattr("jaxeb.kernels.mixture.objective._STREAMED_SAMPLE", 4096)
+    fit = npmle(data, priors, binned=False)
+    assert fit.status == Status.OK and not fit.binned
+    likelihood = stats.norm.pdf(z[:, None], priors.support, se[:, None])
+    marginal = likelihood @ np.asarray(fit.prior.weights)
+    assert float(fit.log_likelihood) == pytest.approx(np.log(marginal).sum(), abs=1e-7)
+    assert 3000 * np.log((likelihood / marginal[:, None]).mean(0).max()) < 1.1e-6
+    assert float(fit.log_likelihood) == pytest.approx(float(stored.log_likelihood), abs=2e-6)
+
+
 def test_a_binned_fit_is_the_same_under_a_transform_and_has_a_derivative_in_the_noise():
     z, _ = simulate(2000)
 

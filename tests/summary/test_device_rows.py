@@ -70,3 +70,30 @@ def test_traced_rows_are_condensed_as_known_ones_are():
 
     data = RNG.poisson(40 * SE[:2000]), np.round(SE[:2000], 1)
     assert_allclose(observed(jax.jit(summary)(*data)), observed(summary(*data)))
+
+
+@pytest.mark.parametrize("given", ["se", "covariate"])
+def test_a_large_device_array_is_shrunk_in_place(given, fetches):
+    def shrunk(place):
+        more = {"se": place(SE)} if given == "se" else {"covariates": place(SE)}
+        with pytest.warns(UserWarning, match="1 of 300,000 rows is missing"):
+            return eb.shrink(eb.NormalSample(place(Z), **more))
+
+    device = shrunk(jnp.asarray)
+    assert 0 < max(fetches) <= FETCHED and isinstance(device.svalue, jax.Array)
+    assert float(device.posterior_mean[1]) == pytest.approx(883, abs=1)
+    host = eb.shrink(jax.device_get(device.data), device.prior)
+    assert_allclose(device.to_frame(), host.to_frame(), rtol=1e-6, atol=1e-9)
+    assert device.log_likelihood == pytest.approx(host.log_likelihood)
+    if given == "se":
+        best = (SE**3 + Z) / (1 + SE**2)
+        assert np.sqrt(np.mean((host.posterior_mean - best)[2:] ** 2)) < 0.02
+
+
+@pytest.mark.parametrize("binned", [True, False])
+def test_a_large_device_array_is_fitted_in_place(binned, fetches, monkeypatch):
+    monkeypatch.setattr("jaxeb.mixture.fit._MOST_ENTRIES", 10**6)
+    priors = eb.NormalLocationMixtures([0, 1, 2, 3, 883], 1)
+    fit = eb.npmle(eb.NormalSample(jnp.asarray(Z[1:]), jnp.asarray(SE[1:])), priors, binned=binned)
+    assert 0 < max(fetches) <= FETCHED and fit.status == eb.Status.OK
+    assert float(fit.prior.weights[-1]) == pytest.approx(1 / N, rel=1e-3)
