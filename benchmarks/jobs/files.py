@@ -40,8 +40,13 @@ def results_file(table: Table) -> None:
             command = [sys.executable, "-c", "import jaxeb.cli; jaxeb.cli.main()", "shrink"]
             command += [str(given), "--value", "BETA", "--log10p", "LOG10P", "--out", str(out)]
             timing = timed_command(*command)
-            wanted = pyarrow.csv.ConvertOptions(include_columns=["BETA", "posterior_mean"])
-            raw, mean = map(np.asarray, pyarrow.csv.read_csv(out, convert_options=wanted).columns)
+            wanted = pyarrow.csv.ConvertOptions(
+                include_columns=["BETA", "posterior_mean", "svalue"]
+            )
+            raw, mean, svalue = map(np.asarray, pyarrow.csv.read_csv(out, None, None, wanted))
         share = np.nanmean((mean - effects) ** 2) / np.mean((raw - effects) ** 2)
-        checks = Check(mean.size == n, "every row"), at_most(share, 0.2, "share of squared error")
+        checks = [Check(mean.size == n, "every row"), at_most(share, 0.2, "share of squared error")]
+        if n == _ROWS:
+            wrong = np.mean((mean * effects)[svalue <= 0.05] <= 0)
+            checks.append(at_most(wrong, 0.055, "false signs among `svalue` ≤ 0.05"))
         table.add(f"`jaxeb shrink`, {n:,} rows, the whole process", timing, *checks, alone=True)

@@ -18,6 +18,9 @@ Floats = Float[np.ndarray, "*rows"]
 _FAINT = 1e-300
 # SciPy's t quantile is not to be trusted beyond this −log₁₀ p.
 _FAR_TAIL = 100
+# So many zeros show that a column is rounded, which matters where it moves an se by this share.
+_FEWEST_ZEROS, _ROUGH = 10, 0.02
+_FEWEST_OTHERS = 20
 
 
 class PValues(NamedTuple):
@@ -51,7 +54,7 @@ class FromResults:
             value: the estimates.
             statistic: z or t, which is value / se.
             p: two-sided p-values. Give them as text to keep those below 1e-308, and the digits of
-                a printed 0.000. Where p is only a bound, se is the largest that it allows.
+                a printed 0.000. An se that the digits leave open is taken from other rows.
             log10p: −log₁₀ p.
             ci: the lower and upper confidence limits, at `ci_level`.
             ratio: `value` and `ci` are odds, risk or hazard ratios. The sample holds their
@@ -73,14 +76,7 @@ def estimates(
     """The estimates, or their logarithms, and the standard errors that `reported` implies."""
     if kind == "p":
         kind, reported = "log10p", p_values(reported)
-    if isinstance(reported, PValues):
-        reported, below = reported
-        if below.any():
-            warn(
-                f"{below.sum():,} p-values are only bounds, such as 0.000 or <0.001. Each row gets "
-                "the largest standard error that its bound allows, which shrinks it too much, and "
-                "intervals may miss their level. Give exact errors if the table has them."
-            )
+    reported, below = reported if isinstance(reported, PValues) else (reported, False)
     if kind == "ci" and len(reported) != 2:
         raise ValueError("ci must be a pair: the lower limits, and the upper ones.")
     names = ["value", *(["lower", "upper"] if kind == "ci" else [kind])]
@@ -112,8 +108,46 @@ def estimates(
                 "and not |z| or |t|, the results are wrong: give the p-values in their place."
             )
         size = abs(parts[0]) if kind == "statistic" else sizes(parts[0], df)
-        # An estimate of exactly 0 gives the same statistic whatever its standard error.
-        return value, np.where(value == 0, np.nan, abs(value) / size)
+        return value, _from_sizes(*np.broadcast_arrays(value, size, below))
+
+
+def _from_sizes(value: Floats, size: Floats, is_bound: Bool[np.ndarray, "*rows"]) -> Floats:
+    """|value| / |z|, which is a range where p is a bound, or rounding leaves few digits of either.
+
+    Any fixed point of that range goes with z, and a fit takes that for a dependence on the noise.
+    So those rows get well-measured standard errors of other rows, spread over their range.
+    """
+    distance = abs(value)
+    se = np.where(value == 0, np.nan, distance / size)
+    half = step = 0.0
+    if np.sum((value == 0) & (size > 0)) >= _FEWEST_ZEROS and np.any(distance > 0):
+        # Ratios have a digit more below 1 than above it.
+        up, down = (np.min(x, where=x > 0, initial=np.inf) / 2 for x in (value, -value))
+        half = np.select(
+            [value > 0, value < 0], [up, down], max(x for x in (up, down) if x < np.inf)
+        )
+    if np.sum((size == 0) & (distance > 0)) >= _FEWEST_ZEROS:
+        step = np.min(size, where=size > 0, initial=np.inf) / 2
+    rough = is_bound | (half > _ROUGH * distance) | (step > _ROUGH * size)
+    rough &= ~np.isnan(value + size)
+    if not rough.any():
+        return se
+    usable = np.isfinite(se) & (se > 0) & ~is_bound
+    is_enough = usable.sum() >= _FEWEST_OTHERS
+    others = np.sort(se[usable & (size >= np.median(size[usable]))] if is_enough else [])
+    least = np.where(is_bound, 0, (distance - half) / (size + step))[rough]
+    most = ((distance + half) / np.maximum(size - step, 0))[rough]
+    count = np.searchsorted(others, most) - (first := np.searchsorted(others, least))
+    evenly = (0.5 + np.arange(count.size) * (5**0.5 - 1) / 2) % 1
+    drawn = np.append(others, np.nan)[first + (evenly * count).astype(int)]
+    se[rough] = np.where(count > 0, drawn, se[rough])
+    if guessed := np.sum((count > 0) | is_bound[rough]):
+        warn(
+            f"In {guessed:,} rows, rounding or a p-value such as 0.000 or <0.001 leaves the "
+            "standard error open. Each takes one that its digits allow, so its own interval is "
+            "rough. Give exact errors if the table has them."
+        )
+    return se
 
 
 def logarithm(ratios: Any, name: str) -> Floats:

@@ -93,9 +93,27 @@ def test_p_values_beyond_a_float_and_printed_zeros(read):
     ):
         assert_allclose(data.lower, lower, atol=0.005)
         assert list(np.isinf(data.upper)) == [False, False, True, True, False, False]
-    with pytest.warns(UserWarning, match="2 p-values are only bounds"):
+    with pytest.warns(UserWarning, match="In 2 rows.* leaves the standard error open"):
         data = read("b,p\n2,0.000\n-2,<0.001\n1,1E-400\n", value="b", p="p")
     assert_allclose(data.se, [2 / lower[2], 2 / stats.norm.isf(0.0005), 1 / 42.83], rtol=2e-4)
+
+
+@pytest.mark.parametrize("rounded", ["ratios", "statistics", "p-values"])
+def test_rounding_does_not_tie_the_errors_to_the_statistics(rounded):
+    rng = np.random.default_rng(1)
+    se = rng.uniform(0.002, 0.02, 50_000)
+    b = rng.normal(rng.normal(0, 0.05, se.size) * (rng.random(se.size) < 0.05), se)
+    p = 2 * stats.norm.sf(abs(b / se))
+    given = {
+        "ratios": {"value": np.exp(b).round(3), "p": p, "ratio": True},
+        "statistics": {"value": b, "statistic": (b / se).round(2)},
+        "p-values": {"value": b, "p": np.char.mod("%.3f", p)},
+    }
+    with pytest.warns(UserWarning, match="leaves the standard error open"):
+        found = eb.NormalSample.from_results(**given[rounded]).se
+    for rows in p > 0.98, p < 0.0005:
+        quartiles = [np.quantile(x[rows], [0.25, 0.5, 0.75]) for x in (found, se)]
+        assert_allclose(*quartiles, rtol=0.15)
 
 
 @pytest.mark.parametrize("df", [4, 60, 5000])
