@@ -94,7 +94,9 @@ def _mixture(data: Sample, rows: Rows, inflation: float, dependence: Dependence 
         slab = (weights > 0) & (np.arange(weights.size) >= parts.spike)
         spike = weights[: int(parts.spike)]
         moments = weights[slab], means[slab], variances[slab]
-        shapes = weights[slab], parts.centres[slab], np.hypot(parts.widths[slab], parts.narrowest)
+        # Many rows reach far into a thin tail, which merging by weight alone would lose first.
+        heed = np.sqrt(weights) if math.prod(data.shape) >= _MANY_ROWS else weights
+        shapes = heed[slab], parts.centres[slab], np.hypot(parts.widths[slab], parts.narrowest)
         for groups in groupings(*shapes, (*_sizes(data, rows), weights.size)):
             shares, centres, spreads = merged(*moments, groups)
             slabs = with_moments(priors, centres, spreads)

@@ -11,20 +11,20 @@ from jaxtyping import Array, Float
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.prior import moved, standardised
 from jaxeb.dependence.rows import Rows
+from jaxeb.families import CustomSample, ScaledChiSquaredSample
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.rows import take_padded
 from jaxeb.models import log_marginal, log_selection
 from jaxeb.models.base import pair_of
 from jaxeb.models.likelihood import observation_of
 from jaxeb.models.selection import log_seen
-from jaxeb.priors import (
-    PriorClass,
-)
+from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.shrinkage import student
 from jaxeb.shrinkage.components import Vector
 
-_ROWS, _COLUMNS = 256, 48
+# Where each entry is an integral, spare columns cost more than further calls.
+_ROWS, _COLUMNS, _DEAR_COLUMNS = 256, 48, 12
 
 
 class Columns(NamedTuple):
@@ -43,7 +43,8 @@ def tabulate(data: Sample, rows: Rows, moves: Moves | None, priors: PriorClass) 
     reach = max(np.abs(leaf).max() for leaf in jax.tree.leaves(priors))
     noises, count = student.node_count(rows, reach), rows.shape[0]
     blocks, columns = _blocks((rows.replace(counts=None), moves), count, _ROWS), []
-    for some in _blocks(priors, priors.size, _COLUMNS):
+    is_dear = isinstance(data.plain(), CustomSample | ScaledChiSquaredSample)
+    for some in _blocks(priors, priors.size, _DEAR_COLUMNS if is_dear else _COLUMNS):
         logs, means, variances = zip(
             *(_block(b, m, some, reach, noises) for b, m in blocks), strict=True
         )
@@ -51,7 +52,7 @@ def tabulate(data: Sample, rows: Rows, moves: Moves | None, priors: PriorClass) 
             selection: Any = np.vstack([log_seen(b, some) for b, _ in blocks])[:count]
         else:
             selection = log_selection(data, some)
-        seen = np.ones(_COLUMNS) if selection is None else np.exp(selection)
+        seen = np.ones(some.size) if selection is None else np.exp(selection)
         columns.append([np.vstack(logs)[:count], seen, means[0], variances[0]])
     return Columns(*(np.hstack(each)[..., : priors.size] for each in zip(*columns, strict=True)))
 
