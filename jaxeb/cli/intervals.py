@@ -18,9 +18,17 @@ from jaxeb.cli.questions import Question
 from jaxeb.cli.sinks import check_outputs, save_picture, save_table
 from jaxeb.cli.source import Source, describe, is_missing
 from jaxeb.cli.specs import Spec, choose, parse_priors, parse_spec
-from jaxeb.core.display import as_ratios, flat_arguments, format_table, status_names, varying
+from jaxeb.core.display import (
+    as_ratios,
+    flat_arguments,
+    format_table,
+    percent,
+    status_names,
+    varying,
+)
 from jaxeb.methods.base import Method, as_level
 from jaxeb.plots.dependence import dependence_panels
+from jaxeb.plots.style import Axes
 from jaxeb.results import ConfidenceInterval, is_effect
 
 Columns = dict[str, np.ndarray]
@@ -214,9 +222,14 @@ def intervals(
         )
     if plot is not None:
         labelled = {name.upper(): values for name, values in estimates.items()}
-        save_picture(
-            plot, [lambda ax: eb.plot_intervals(*results.values(), estimates=labelled, ax=ax)]
-        )
+
+        def draw(ax: Axes) -> None:
+            if list_rate:
+                text = f"{percent(list_rate)}, which {listed.rows.size:,} rows meet"
+                ax.axhline(list_rate, color="black", linewidth=0.8, linestyle="--", label=text)
+            eb.plot_intervals(*results.values(), estimates=labelled, ax=ax)
+
+        save_picture(plot, [draw])
     if plot_fit is not None:
         fit = eb.npmle(evidence, chosen)
         save_picture(

@@ -1,6 +1,7 @@
 """`jaxeb shrink`."""
 
 import functools
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -18,6 +19,7 @@ from jaxeb.core.checks import whole_between
 from jaxeb.dependence.prior import dependence_of
 from jaxeb.methods.base import as_level
 from jaxeb.plots.dependence import dependence_panels
+from jaxeb.plots.shrinkage import plot_ranking
 
 if TYPE_CHECKING:
     from jaxeb.files import Table
@@ -121,7 +123,9 @@ def shrink(
         save_picture(
             plot,
             [
-                functools.partial(eb.plot_prior, result.prior),
+                functools.partial(eb.plot_prior, result.prior)
+                if top is None
+                else functools.partial(plot_ranking, result, found["prob_top"], top),
                 functools.partial(eb.plot_shrinkage, data, result),
                 *dependence_panels(data, result.prior),
             ],
@@ -129,12 +133,22 @@ def shrink(
 
 
 def _identifiers(source: Source, table: "Table", given: list[str] | None) -> list[str]:
-    """By default the first column, unless it holds the observations or their noise."""
+    """By default the first column of distinct text, or else the first, unless it is data."""
     if given:
         return [table.names[table.position(name)] for name in given]
-    first, used = table.names[0], (source.value, source.counts, *source.noise.values())
-    is_used = first.casefold() in {name.casefold() for name in used if name}
-    return [] if is_used or table.names.count(first) > 1 else [first]
+    used = source.value, source.counts, *source.noise.values(), *(source.covariates or ())
+    unused = [
+        (name, cells.to_pylist())
+        for name, cells in zip(table.names, next(table.batches())[:100].columns, strict=True)
+        if table.names.count(name) == 1 and name.casefold() not in {x.casefold() for x in used if x}
+    ]
+    for name, cells in unused:
+        words = {
+            cell for cell in cells if isinstance(cell, str) and re.search("[A-DF-Za-df-z]", cell)
+        }
+        if len(words) == len(cells):
+            return [name]
+    return [name for name, _ in unused[:1] if name == table.names[0]]
 
 
 def _second_measurement(source: Source, table: "Table", text: str) -> eb.Sample:

@@ -1,6 +1,7 @@
 """Where a command's table and pictures go."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -54,9 +55,10 @@ def save_picture(path: Path, panels: Sequence[Callable[[Axes], Any]]) -> None:
 
     from jaxeb.files import replacing
 
-    figure = Figure((SIZE[0] * len(panels), SIZE[1]), layout="constrained")
-    for draw, ax in zip(panels, figure.subplots(1, len(panels), squeeze=False).flat, strict=True):
-        draw(ax)
+    rows, columns = math.ceil(len(panels) / 2), min(len(panels), 2)
+    figure = Figure((SIZE[0] * columns, SIZE[1] * rows), layout="constrained")
+    for place, draw in enumerate(panels, 1):
+        draw(figure.add_subplot(rows, columns, place))
     with replacing(path) as draft:
         figure.savefig(draft, dpi=150)
     print(f"Wrote {path}", file=sys.stderr)

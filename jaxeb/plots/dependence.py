@@ -52,9 +52,13 @@ def plot_dependence(
     known = x[~np.isnan(x)]
     is_skew = known.mean() > 1.2 * np.median(known) or along == rows.noise_name
     logarithmic = labels is None and is_skew and known.max() > 10 * known.min() > 0
-    if labels is None:
+    # A number with two values, such as 0 and 1, has nothing between them to draw.
+    is_curve = labels is None and np.unique(known).size > 2
+    if is_curve:
         spaced: Any = np.geomspace if logarithmic else np.linspace
         places = spaced(*np.quantile(known, [0.005, 0.995]), _PLACES)
+    elif labels is None:
+        places = np.unique(known)
     else:
         sizes = np.bincount(known.astype(int))
         places = np.sort(np.argsort(-sizes)[: min(_MOST_LABELS, np.count_nonzero(sizes))])
@@ -67,7 +71,7 @@ def plot_dependence(
 
     ax, raw = canvas(ax), rows.z / rows.noise if rows.discrete else rows.z
     band: dict[str, Any] = {"color": tint(0), "label": "the prior's central 90%"}
-    if labels is None:
+    if is_curve:
         ax.fill_between(places, lower, upper, **band)
         ax.plot(places, mean, color=colour(0), label="the prior's mean", zorder=3)
         ax.set(xscale="log" if logarithmic else "linear", xlim=places[[0, -1]])
@@ -75,7 +79,8 @@ def plot_dependence(
         steps, shown = np.arange(places.size), np.isin(x, places)
         ax.bar(steps, upper - lower, 0.8, lower, **band)
         ax.hlines(mean, steps - 0.4, steps + 0.4, colour(0), label="the prior's mean", zorder=3)
-        ax.set_xticks(steps, [labels[j] for j in places], rotation=90 * (places.size > 8))
+        ticks = [labels[j] if labels else f"{j:g}" for j in places]
+        ax.set_xticks(steps, ticks, rotation=90 * (places.size > 8))
         jitter = np.random.default_rng(0).uniform(-0.3, 0.3, x.size)
         x = np.where(shown, np.searchsorted(places, x) + jitter, np.nan)
     some = slice(None, None, math.ceil(x.size / _MOST_DOTS))

@@ -1,6 +1,7 @@
 """Intervals and moduli along the argument of their target."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,7 +38,7 @@ def plot_intervals(
     for ci in intervals:
         name = ci.method if same_level else f"{ci.method}, {percent(ci.level)}"
         for group, *rest in _series(_axis(ci, first), ci.lower, ci.upper, ci.estimate):
-            series.append((f"{name}, {group}" if group else name, *rest))
+            series.append((f"{name}, {group}" if group and intervals[1:] else group or name, *rest))
     view = _view(
         [*(part for _, _, *parts in series for part in parts), *(estimates or {}).values()]
     )
@@ -74,8 +75,8 @@ def plot_intervals(
     level = f"{percent(first.level)} confidence" if same_level else "Confidence"
     classes = dict.fromkeys(ci.priors.describe() for ci in intervals)
     note = "; ".join([*(classes if len(classes) == 1 else []), *fixed])
-    label = first.label
-    return finish(ax, f"{level} intervals for {label}", _x_label(moving), label, note)
+    label, quantity = first.label, first.label.partition(" among ")[0]
+    return finish(ax, f"{level} intervals for {label}", _x_label(moving), quantity, note)
 
 
 def plot_modulus(modulus: Drawn, ax: Axes | None = None) -> Axes:
@@ -148,6 +149,9 @@ def _mark_unbounded(
 
 def _x_label(moving: Mapping[str, np.ndarray]) -> str:
     name = next(iter(moving), "")
+    if end := re.fullmatch(r"(abs_)?z(_over_se)?_(from|to)", name):
+        size = ("|z|" if end[1] else "z") + " / se" * bool(end[2])
+        return f"{'least' if end[3] == 'from' else 'greatest'} {size} of the set"
     return {"mu": "μ", "delta": "δ"}.get(name, name)
 
 

@@ -9,7 +9,7 @@ else:
     Axes = Any
 
 SIZE = (7.0, 4.5)
-_CAPTION_WIDTH = 90
+_TITLE_WIDTH, _CAPTION_WIDTH = 60, 90
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
@@ -37,6 +37,7 @@ def canvas(ax: Axes | None) -> Axes:
 def finish(ax: Axes, title: str, x: str, y: str, note: str = "") -> Axes:
     """Label the axes. Names may come from users, so a $ in them is not mathematics."""
     lines = textwrap.wrap(note, _CAPTION_WIDTH)
+    title = textwrap.fill(title, _TITLE_WIDTH)
     ax.set_title(title, loc="left", pad=9 + 10 * len(lines), parse_math=False)
     caption = ax.annotate("\n".join(lines), (0, 1), (0, 7), "axes fraction", "offset points")
     caption.set(color="0.4", fontsize=8, parse_math=False, in_layout=False)
