@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxeb.core.display import percent
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.plots.style import Axes, canvas, colour, finish
 from jaxeb.samples import Sample
 from jaxeb.shrinkage import Shrinkage
@@ -40,7 +41,7 @@ def plot_shrinkage(data: Sample, result: Shrinkage, ax: Axes | None = None) -> A
     return finish(ax, "Posterior means", name, "E[μ | z]", note)
 
 
-def plot_ranking(result: Shrinkage, chances: np.ndarray, k: int, ax: Axes | None = None) -> Axes:
+def plot_ranking(result: Shrinkage, chances: Numbers, k: int, ax: Axes | None = None) -> Axes:
     """Credible intervals in the order of the means. The k with the best `chances` stand out."""
     ax, mean = canvas(ax), result.posterior_mean
     order = np.argsort(-mean)[: np.count_nonzero(~np.isnan(mean))]
