@@ -100,17 +100,12 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
     )
 
 
-def with_spike(prior: SpikeSlabs) -> tuple[Table, Table, Table]:
-    """Weights, locations and scales, of which the last are the spike's."""
-    locations, scales = (jnp.pad(x, [(0, 1), (0, 0)]) for x in (prior.locations, prior.scales))
-    return jnp.vstack([prior.weights, prior.spike]), locations, scales
-
-
 def posterior(prior: SpikeSlabs, z: Rows, se: Rows) -> tuple[SpikeSlabs, Rows]:
     """Each row's posterior and log marginal; the prior and 0 if it is missing or se is 0 or inf."""
     missing = jnp.isnan(z + se)
     z, se = jnp.where(missing, 0.0, z), jnp.where(missing | (se == 0), jnp.inf, se)
-    weights, locations, scales = with_spike(prior)
+    weights = jnp.vstack([prior.weights, prior.spike])
+    locations, scales = (jnp.pad(x, [(0, 1), (0, 0)]) for x in (prior.locations, prior.scales))
     # In units of se, nothing overflows and an infinite se leaves the prior as it is.
     inverse = 1 / se
     kept = 1 / (1 + (scales * inverse) ** 2)

@@ -40,12 +40,14 @@ def require_units(data: Sample) -> None:
 def take_rows(sample: Sample, index: Any) -> Sample:
     """Some rows of the flattened sample, in float64 but for clusters. Scalars stay scalars."""
 
+    shape = sample.shape
+
     def rows(array: Numbers) -> Numbers:
         if array.ndim == 0:
             return array.astype(float)
         if namespace(array, index) is jnp:
-            return jnp.broadcast_to(array, sample.shape).reshape(-1)[index].astype(float)
-        full = np.broadcast_to(array, sample.shape)
+            return jnp.broadcast_to(array, shape).reshape(-1)[index].astype(float)
+        full = np.broadcast_to(array, shape)
         flat = full.reshape(-1) if full.ndim == 1 or full.flags.c_contiguous else full.flat
         return np.asarray(flat[index], float)
 
@@ -55,8 +57,8 @@ def take_rows(sample: Sample, index: Any) -> Sample:
 
 def flat_rows(data: Sample) -> Any:
     """The sample with counts, and with every array a vector of one length."""
-    rows = data.replace(counts=1.0) if data.counts is None else data
-    return jax.tree.map(lambda x: namespace(x).broadcast_to(x, data.shape).reshape(-1), rows)
+    rows, shape = data.replace(counts=1.0) if data.counts is None else data, data.shape
+    return jax.tree.map(lambda x: namespace(x).broadcast_to(x, shape).reshape(-1), rows)
 
 
 def usable_rows(sample: Sample) -> tuple[Sample | None, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from jaxeb.priors import (
     BetaMixtures,
@@ -12,8 +12,8 @@ from jaxeb.priors import (
     PriorClass,
     UniformMixtures,
 )
+from jaxeb.shrinkage.components import Vector
 
-Vector = Float[np.ndarray, " K"]
 Groups = Int[np.ndarray, " K"]
 
 

@@ -12,7 +12,7 @@ from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.samples import Sample
 from jaxeb.shrinkage.mixture import Mixture
 
-_NUMBERS_PER_ROW, _UNSORTED_BLOCKS = 512, 16
+_NUMBERS_PER_ROW, _UNSORTED_BLOCKS = 1024, 16
 
 
 def scores(

@@ -132,11 +132,12 @@ def _weights(
     kept = seen > _UNSEEN * seen.max()
     likelihood = np.exp(logs[:, kept] - logs[:, kept].max(1, keepdims=True) - parts.roughness[kept])
 
-    def fit(imagined: Vector) -> Vector:
+    def fit(imagined: Vector, near: Vector | None = None) -> Vector:
         if own_fit is not None:
             return own_fit(imagined)
-        weights = np.zeros(seen.size)
-        weights[kept] = dirichlet_weights(likelihood, counts, (imagined * seen)[kept]) / seen[kept]
+        weights, start = np.zeros(seen.size), None if near is None else (near * seen)[kept]
+        found = dirichlet_weights(likelihood, counts, (imagined * seen)[kept], start)
+        weights[kept] = found / seen[kept]
         return weights / weights.sum()
 
     weights = fit(parts.imagined)
@@ -150,7 +151,7 @@ def _weights(
     caution = weights[0] ** 0.35 * discoveries / (discoveries + 1.5)
     resolution = max(counts.sum(), 1) ** 0.25
     is_spike = np.arange(seen.size) == 0
-    weights = fit(parts.imagined + is_spike * _NULL_UNITS * caution * resolution)
+    weights = fit(parts.imagined + is_spike * _NULL_UNITS * caution * resolution, weights)
     weights[0] *= 1 + _NULL_ODDS * caution / resolution
     return weights / weights.sum()
 

@@ -72,7 +72,7 @@ class Shrinkage(eqx.Module):
     def draws(self, count: int = 1000, key: Any = 0) -> Float[Numbers, "count *shape"]:
         """Independent draws of each row's μ from its posterior. `key` is a JAX key or a seed."""
         parts = list(self._batches(count, key))
-        return namespace(parts).hstack(parts).T.reshape(count, *self.data.shape)
+        return namespace(self.posterior_mean).hstack(parts).T.reshape(count, *self.data.shape)
 
     def prob_top(self, k: int, draws: int | None = None, key: Any = 0) -> PerRow:
         """Each row's chance that its μ is among the k largest, to within about 0.5 / √draws.

@@ -96,8 +96,10 @@ def shrink(
         log_likelihood = float(log_likelihood)
     counts = None if counts is None else xp.broadcast_to(counts, data.shape).reshape(-1)
     signed, qvalue = data.parameter_range[0] < 0, None
-    if signed or is_traced(threshold) or threshold != 0:
-        qvalue = running_means(xp.where(threshold == 0, scores.lfdr, 1 - scores.beyond), counts)
+    if is_traced(threshold):
+        qvalue = running_means(jnp.where(threshold == 0, scores.lfdr, 1 - scores.beyond), counts)
+    elif signed or threshold != 0:
+        qvalue = running_means(1 - scores.beyond if threshold else scores.lfdr, counts)
     columns = {
         "posterior_mean": scores.mean,
         "posterior_sd": scores.sd,

@@ -101,17 +101,12 @@ def _map_posteriors(
         moves: Moves | None, usual: Array, log_weights: Array, noise: Array, z: Array, *more: Array
     ) -> Any:
         own = prior.of_rows(jax.tree.map(jnp.atleast_1d, moves))
-        weights, locations, scales = spike_slabs.with_spike(own.spike_slabs())
-        spread, offsets = jnp.hypot(scales, noise), jnp.where(usual, z - locations, 0.0)
-        log_density = -0.5 * (offsets / spread) ** 2 - jnp.log(spread) - LOG_ROOT_TWO_PI
-        log_masses = jnp.log(weights) + log_weights + jnp.where(usual, log_density, 0.0)
-        log_marginal = logsumexp(log_masses)
-        masses = jnp.exp(log_masses - log_marginal)
-        means = locations + (scales / spread) ** 2 * offsets
-        widths = scales * jnp.where(usual, noise / spread, 1.0)
-        law = SpikeSlabs(
-            masses[-1].sum()[None], *(x[:-1].reshape(-1, 1) for x in (masses, means, widths))
-        )
+        given = jnp.full(noise.shape, z), jnp.where(usual, noise, jnp.inf)
+        (spike, weights, *laws), logs = spike_slabs.posterior(own.spike_slabs(), *given)
+        log_marginal = logsumexp(logs + log_weights)
+        shares = jnp.exp(logs + log_weights - log_marginal)
+        slabs = (x.reshape(-1, 1) for x in (weights * shares, *laws))
+        law = SpikeSlabs((spike @ shares)[None], *slabs)
         return function(law, jnp.where(usual, log_marginal, 0.0), z, *more)
 
     usual = jnp.isfinite(rows.z + rows.noise) & (rows.noise > 0)
