@@ -18,13 +18,11 @@ from jaxeb.core.settings import Settings
 from jaxeb.dependence.population import DependentPriors
 from jaxeb.families.moderation import is_estimated, moderated
 from jaxeb.kernels.conic.newton import Newton
-from jaxeb.kernels.conic.projected import Projected
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
 from jaxeb.kernels.staging.rows import eagerly, over_rows
 from jaxeb.kernels.staging.sizes import chunk_size
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
-from jaxeb.kernels.staging.tuning import tuning
 from jaxeb.methods import AMARI, Method, linear, margins
 from jaxeb.methods.base import Ends, Engine, Evidence, all_bins, as_level
 from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod, floored
@@ -254,7 +252,7 @@ def prepare(
         method: `AMARI()` by default, or `FLocalization()`.
         level: the confidence level.
         tol: the largest `gap` that has the status `OK`.
-        solver: `Projected()` or `Newton()`, to run that one alone.
+        solver: `Newton()` by default, or `Projected()`.
         side: `"lower"` or `"upper"` for one-sided intervals, whose other end is infinite.
         rank: how many directions of the confidence set the solvers work in. It is measured, except
             under `jit` or `vmap` of the data, where it is 64, and 128 for AMARI's estimator with
@@ -352,7 +350,5 @@ def _settings(
         raise ValueError(f'side must be "both", "lower" or "upper"; got {side!r}.')
     if rank is not None and operator.index(rank) < 1:
         raise ValueError(f"rank must be at least 1; got {rank}.")
-    solvers: tuple[Solver, ...] = (solver or Newton(),)
-    if solver is None and (steps := tuning().first_order_steps):
-        solvers = (Projected(steps), *solvers)
-    return Settings(namespace(level).asarray(1 - level), tol, solvers, _ENDS[side], rank, mesh)
+    alpha = namespace(level).asarray(1 - level)
+    return Settings(alpha, tol, solver or Newton(), _ENDS[side], rank, mesh)

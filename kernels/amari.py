@@ -27,7 +27,7 @@ Sides = Float[Array, "problems sides"]
 # Limits this near to 0, beside the functional's size, are 0 to rounding.
 _ROUNDING = 1e-12
 # The rounds before the last only place its knots, so their gaps may be this much larger.
-_ROUGH = 16.0
+_ROUGH = 200.0
 _FEWEST_POINTS = 1.7
 # A joint band's estimators are tuned as if it were this many independent tests.
 LIKELY_TESTS = 12.0
@@ -207,7 +207,7 @@ def _inverted(
 
     def improve(carry: Any, index: Array) -> Any:
         outer, c, price, last = carry
-        rough = search._replace(tol=search.tol * jnp.where(index < rule.rounds - 1, _ROUGH, 1))
+        rough = search._replace(roughness=jnp.where(index < rule.rounds - 1, _ROUGH, 1.0))
         c = jnp.stack([c.min(1), c.max(1)], axis=1)
         problems = Minimax((values[:, None] - c[..., None]) * weights[:, None], price, slack=slack)
         found = [minimax(fold, problems, rough, own) for fold, own in zip(folds, last, strict=True)]

@@ -53,6 +53,21 @@ def link(shared: Any, own: Any = None) -> Float[Array, "..."] | None:
     return sum(terms[1:], terms[0]).astype(float) if terms else None
 
 
+def if_differentiated(source: Array | None, then: ArrayLike, otherwise: ArrayLike) -> ArrayLike:
+    """`then` where the inputs behind the `link` `source` are differentiated, even through `jit`."""
+    return otherwise if source is None else _either(source, then, otherwise)
+
+
+@jax.custom_jvp
+def _either(source: Array, then: ArrayLike, otherwise: ArrayLike) -> ArrayLike:
+    return otherwise
+
+
+@_either.defjvp
+def _(primals: Any, _: Any) -> tuple[Array, Array]:
+    return primals[1], jnp.zeros_like(primals[1])
+
+
 def undefined_where(bad: Bool[ArrayLike, "..."], tree: Tree, source: Array | None) -> Tree:
     """`tree`, whose derivatives in the inputs behind the `link` `source` are NaN where `bad`.
 

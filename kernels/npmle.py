@@ -12,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .derivatives import first_order_only, link, undefined_where
 from .mixture.dense import solve_dense
-from .mixture.objective import Iterate, Likelihood, masked_cholesky, unit_diagonal
+from .mixture.objective import Iterate, Likelihood, masked, unit_diagonal
 from .mixture.sparse import WORKING_COLUMNS, solve_sparse
 from .mixture.streamed import Streamed
+from .staging.batching import grouped
 from .staging.compiling import LIGHT_ENTRIES, quick_jit
 
 DEFAULT_TOL = 1e-6
@@ -41,6 +42,7 @@ def mixture_weights(
     counts: Float[ArrayLike, " rows"],
     tol: Float[ArrayLike, ""] = DEFAULT_TOL,
     max_steps: Int[ArrayLike, ""] = _MOST_STEPS,
+    guess: Float[Array, " K"] | None = None,
 ) -> MixtureFit:
     """Maximise sum_i counts_i log (likelihood @ w)_i over the simplex.
 
@@ -49,18 +51,19 @@ def mixture_weights(
     negative or not finite, if nothing is counted, or if a counted row is all zero.
     """
     data = jnp.asarray(likelihood, float), jnp.asarray(counts, float)
-    fit = _fit(*data, tol, max_steps)
+    fit = _fit(*data, tol, max_steps, lax.stop_gradient(guess))
     return undefined_where(jnp.isnan(fit.gap), fit, link(data))
 
 
 @jax.custom_jvp
-def _fit(likelihood: Array, counts: Array, tol: ArrayLike, max_steps: ArrayLike) -> MixtureFit:
-    return _solve(likelihood, counts, tol, max_steps)
+def _fit(likelihood: Array, counts: Array, *options: ArrayLike | None) -> MixtureFit:
+    return _solve(likelihood, counts, *options)
 
 
-# A batch is solved one member at a time: none waits for the slowest, and LAPACK is never batched.
-@sequential_vmap
-def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> MixtureFit:
+@grouped
+def _solve(
+    likelihood: Array, counts: Array, tol: Array, max_steps: Array, guess: Array | None
+) -> MixtureFit:
     n, counted, peak = counts.sum(), counts > 0, likelihood.max(axis=1)
     # XLA's max and min can skip a NaN, which a sum cannot.
     usable = (peak > 0) & (likelihood.min(axis=1) >= 0) & jnp.isfinite(likelihood.sum(axis=1))
@@ -71,7 +74,7 @@ def _solve(likelihood: Array, counts: Array, tol: Array, max_steps: Array) -> Mi
 
     floor = max(_ROUNDING, _ROUNDING_PER_ROW * len(counts))
     allowed = jnp.maximum(tol / n, floor)
-    point, steps = _maximum(scaled, share, allowed, jnp.where(valid, max_steps, 0))
+    point, steps = _maximum(scaled, share, allowed, jnp.where(valid, max_steps, 0), guess)
 
     # A fit that was cut short can be worse than a single component.
     mean_log = share @ jnp.log(point.marginal)
@@ -112,10 +115,10 @@ def _maximum(
         return solve_sparse(likelihood, share, allowed, budget, guess)
     first = jnp.minimum(budget, _SPARSE_STEPS)
     point, steps = solve_sparse(likelihood, share, allowed, first, guess)
+    # Under `vmap` both branches run, so members that are done leave the second no steps.
+    left = jnp.where(point.excess <= allowed, 0, budget - steps)
     point, more_steps = lax.cond(
-        (point.excess <= allowed) | (steps == budget),
-        lambda: (point, 0),
-        lambda: solve_dense(likelihood, share, allowed, budget - steps),
+        left == 0, lambda: (point, 0), lambda: solve_dense(likelihood, share, allowed, left)
     )
     return point, steps + more_steps
 
@@ -125,9 +128,9 @@ def _fit_jvp(
     primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[MixtureFit, MixtureFit]:
     """Differentiate the optimality conditions: sum_i counts_i L_ik / f_i = n on the support."""
-    likelihood, counts, tol, max_steps = first_order_only(primals)
+    likelihood, counts, *options = first_order_only(primals)
     d_likelihood, d_counts = tangents[:2]
-    fit = _solve(likelihood, counts, tol, max_steps)
+    fit = _solve(likelihood, counts, *options)
 
     # Reverse mode multiplies these by 0 where an invalid fit is not used, so they must be finite.
     likelihood, counts, weights = (
@@ -163,7 +166,7 @@ def _inverse_hessian_root(
         columns = jnp.argsort(~support)[:width]
         design = ratios[:, columns] * jnp.sqrt(counts)[:, None]
         hessian, scale = unit_diagonal(design)
-        factor = masked_cholesky(hessian, support[columns])
+        factor = lax.linalg.cholesky(masked(hessian, support[columns]), symmetrize_input=False)
         right = jnp.diag(scale * support[columns])
         root = jax.scipy.linalg.solve_triangular(factor, right, lower=True)
         return jnp.zeros((size, size)).at[:width, columns].set(root)

@@ -2,7 +2,17 @@
 
 import jax
 
-from benchmarks.jobs import files, first_answers, fits, intervals, modulus, rates, scale, transforms
+from benchmarks.jobs import (
+    files,
+    first_answers,
+    fits,
+    intervals,
+    modulus,
+    rates,
+    scale,
+    steps,
+    transforms,
+)
 from benchmarks.table import Table
 
 JOBS = {
@@ -26,12 +36,14 @@ JOBS = {
         first_answers.new_data,
         files.results_file,
         transforms.vmap,
+        transforms.data_sets,
         transforms.gradient,
         scale.large_n,
         scale.unequal_noise,
         scale.many_z,
         scale.grid,
         rates.kernels,
+        steps.steps,
         scale.rows,
         scale.unequal_rows,
     )

@@ -1,5 +1,7 @@
 """What a caller's own transforms cost."""
 
+import functools
+
 import jax
 import numpy as np
 
@@ -9,8 +11,8 @@ from benchmarks.table import Table, at_most, certified, ends_of, same_ends
 from benchmarks.timing import timed
 
 
-def _analysis() -> eb.Analysis:
-    return eb.prepare(eb.NormalSample(inputs.prostate()), inputs.location_class())
+def _analysis(tol: float = 1e-4) -> eb.Analysis:
+    return eb.prepare(eb.NormalSample(inputs.prostate()), inputs.location_class(), tol=tol)
 
 
 def _intervals(analysis: eb.Analysis, z: jax.Array) -> eb.ConfidenceInterval:
@@ -28,6 +30,24 @@ def vmap(table: Table) -> None:
     table.add("`jit(vmap(...))`", mapped, certified(mapped.result), check)
 
 
+def data_sets(table: Table) -> None:
+    """A caller's vmap over 64 simulated data sets, against a loop of eager calls."""
+    data = inputs.simulated(64 * 2000)[0].reshape(64, -1)
+    priors = eb.NormalLocationMixtures(np.linspace(-5, 5, 61), scale=0.25)
+
+    def interval(z: jax.Array, rank: int | None = None) -> jax.Array:
+        found = eb.confint(inputs.mean_at(2.0), eb.NormalSample(z), priors, rank=rank)
+        return jax.numpy.stack([found.lower, found.upper])
+
+    loop = timed(lambda: np.array([interval(z) for z in data]))
+    table.add("AMARI at one z, 64 data sets of 2,000, in a loop", loop)
+    for rank in (None, 28):
+        each = jax.jit(jax.vmap(functools.partial(interval, rank=rank)))
+        mapped = timed(functools.partial(each, data))
+        check = same_ends(loop.result, np.asarray(mapped.result), 0.01)
+        table.add(f"`jit(vmap(...))`, `rank={rank}`", mapped, check)
+
+
 def gradient(table: Table) -> None:
     """The gradient of 201 AMARI upper ends in z, against the forward call."""
     analysis, z = _analysis(), np.linspace(-3, 3, 201)
@@ -36,8 +56,9 @@ def gradient(table: Table) -> None:
     table.add("AMARI, prostate, 201 z, under `jit`", forward)
     slopes = jax.jit(jax.grad(lambda z, analysis: ends(analysis, z).sum()))
     backward = timed(lambda: slopes(z, analysis))
-    # So few targets are solved exactly enough to take differences.
-    few, step = slice(3, None, 25), 1e-5
-    above, below = (_intervals(analysis, z[few] + shift).upper for shift in (step, -step))
-    error = np.median(np.abs(backward.result[few] * 2 * step / (above - below) - 1))
-    table.add("`jit(grad(...))`", backward, at_most(error, 0.05, "median error from differences"))
+    exact, step = _analysis(tol=1e-9), 1e-5
+    above, below = (_intervals(exact, z + shift).upper for shift in (step, -step))
+    error = np.mean(np.abs(backward.result * 2 * step / (above - below) - 1) > 0.005)
+    table.add(
+        "`jit(grad(...))`", backward, at_most(error, 0.01, "the share 0.5% off differences is")
+    )

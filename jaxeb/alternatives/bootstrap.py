@@ -14,7 +14,10 @@ from jaxeb.core.checks import as_key, whole_between
 from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.derivatives import refuse_derivative
-from jaxeb.kernels.staging.tracing import Numbers, is_traced
+from jaxeb.kernels.staging.blocks import in_batches
+from jaxeb.kernels.staging.rows import over_rows
+from jaxeb.kernels.staging.sizes import block_size
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.methods.base import Ends, Engine, Evidence, Method
 from jaxeb.methods.certified import compiled
 from jaxeb.mixture.model import MixtureModel
@@ -23,7 +26,7 @@ from jaxeb.summary import Summary
 from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.targets import Target
 
-_MOST_DRAWS = 100_000
+_MOST_DRAWS, _CHUNK = 100_000, 1024
 # The log-likelihood that a refit may leave to gain, which is far below its own noise.
 _TOL = 1e-3
 
@@ -64,13 +67,18 @@ class Bootstrap(Method):
             )
             model = refuse_derivative(model, message)
         weights = model.fit()[0].weights
-        refits, status = _refits(model, weights, self.key, np.arange(self.draws))
+        draws = np.arange(self.draws)
+        refits, statuses = over_rows(
+            _refits, (model, weights, self.key), draws, [draws], _CHUNK, None
+        )
+        status = namespace(statuses).asarray(statuses.max())
         return _Engine(priors, settings, status, model.prior(weights), refits)
 
 
 @compiled
-def _refits(model: MixtureModel, weights: Array, key: Array, draws: Numbers) -> tuple[Array, Array]:
+def _refits(given: tuple[MixtureModel, Array, Array], draws: Numbers) -> tuple[Array, Array]:
     """Each stratum keeps its size, as every unit keeps its noise."""
+    model, weights, key = given
     cells = model.cells
     assert cells is not None
     sizes, fitted = jnp.round(cells.counts.sum(1)), cells.probabilities @ weights
@@ -82,12 +90,12 @@ def _refits(model: MixtureModel, weights: Array, key: Array, draws: Numbers) -> 
             counts = jax.random.multinomial(own, sizes, shares)
         else:
             counts = cells.clusters.resampled(own)
-        fit = model.of_cells(dataclasses.replace(cells, counts=counts)).fit(_TOL)[0]
+        fit = model.of_cells(dataclasses.replace(cells, counts=counts)).fit(_TOL, weights)[0]
         status = jnp.where(fit.converged, int(Status.OK), int(Status.LOOSE))
-        return jnp.asarray(model.prior(fit.weights).weights), status
+        refitted = jnp.asarray(model.prior(fit.weights).weights)
+        return refitted, jnp.where(jnp.isnan(refitted.sum()), int(Status.INVALID), status)
 
-    refits, statuses = jax.lax.map(refit, draws)
-    return refits, jnp.where(jnp.isnan(refits.sum()), int(Status.INVALID), statuses.max())
+    return in_batches(jax.vmap(refit), (draws,), block_size(cells.probabilities.size))
 
 
 class _Engine(Engine):

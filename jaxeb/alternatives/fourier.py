@@ -150,7 +150,7 @@ def _intervals(engine: _Engine, ratios: Ratios, psi: Array) -> Ends:
     each = jax.tree.map(lambda leaf: leaf.repeat(cutoffs, axis=0), ratios)
     bias = each.values - jnp.tensordot(q, cells.probabilities).reshape(count * cutoffs, -1)
     keys = jnp.column_stack([np.tile(np.arange(cutoffs), count), each.keys])
-    search = Search(settings.solvers, jnp.asarray(settings.tol), keys)
+    search = Search(settings.solver, jnp.asarray(settings.tol), keys)
     found = ratio_range(engine.region, Ratios(bias, jnp.ones_like(bias), each.slack), search)
     least, most = jnp.moveaxis(found.ends.reshape(count, cutoffs, 2), -1, 0)
 

@@ -99,7 +99,7 @@ def _narrowed(band: Band, n: Array) -> Band:
 @compiled
 def _nearest(region: Region, n: Array, valid: Array) -> tuple[Array, ...]:
     share = jnp.ones((1, region.rows.components)).at[0, -1].set(0)
-    search = Search((Newton(),), jnp.array(1e-5), jnp.zeros((1, 1)))
+    search = Search(Newton(), jnp.array(1e-5), jnp.zeros((1, 1)))
     found = ranges.ratio_range(region, ranges.Ratios(share, jnp.ones_like(share)), search)
     weights = found.extremes[0, 1, :-1]
     weights = jnp.where(valid, weights / weights.sum(), jnp.nan)

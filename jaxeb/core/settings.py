@@ -14,7 +14,7 @@ class Settings(eqx.Module):
 
     alpha: Numbers
     tol: Numbers
-    solvers: tuple[Solver, ...]
+    solver: Solver
     ends: tuple[bool, bool] = eqx.field(static=True)
     rank: int | None = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True)

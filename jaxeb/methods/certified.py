@@ -87,7 +87,7 @@ class CertifiedEngine(Engine):
 
     def search(self, terms: Ratios) -> Search:
         assert terms.keys is not None
-        return Search(self.settings.solvers, self.settings.tol, terms.keys)
+        return Search(self.settings.solver, self.settings.tol, terms.keys)
 
     def retuned(self, **settings: Any) -> Self:
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **settings))

@@ -148,9 +148,9 @@ class MixtureModel(eqx.Module):
 
         Given a `guess` of the weights, a model of rows alone never stores their likelihoods.
         """
-        if guess is not None:
+        if guess is not None and self.cells is None:
             return _streamed_fit(self, guess, tol)
-        return _fit(self._changed(summary=None), tol)
+        return _fit(self._changed(summary=None), tol, guess)
 
     def prior(self, weights: Numbers) -> Prior:
         """The prior under which the units that are seen have these weights.
@@ -212,9 +212,9 @@ def _outcomes(model: MixtureModel) -> Outcomes:
 
 
 @functools.partial(quick_jit, heavy=_is_large)
-def _fit(model: MixtureModel, tol: ArrayLike) -> tuple[MixtureFit, Array]:
+def _fit(model: MixtureModel, tol: ArrayLike, guess: Weights | None) -> tuple[MixtureFit, Array]:
     likelihood, counts, log_scale, impossible = _outcomes(model)
-    fit = mixture_weights(likelihood, counts, tol)
+    fit = mixture_weights(likelihood, counts, tol, guess=guess)
     if model.unseen is not None:
         allowed = jnp.maximum(jnp.maximum(tol, DEFAULT_TOL), ROUNDING * counts.sum())
         converged = fit.converged & (model.unseen.gap <= allowed)

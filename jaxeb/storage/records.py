@@ -58,9 +58,7 @@ class AnalysisRecord(NamedTuple):
             raise ValueError("the format has no place for a MixtureModel")
         settings = analysis.engine.settings
         side = "both" if all(settings.ends) else "lower" if settings.ends[0] else "upper"
-        # The default solvers depend on the device, so they are chosen again on loading.
-        is_default = len(settings.solvers) > 1 or settings.solvers == (Newton(),)
-        solver = None if is_default else settings.solvers[0]
+        solver = None if settings.solver == Newton() else settings.solver
         numbers: Any = analysis.level, settings.tol
         return cls(
             analysis.summary, analysis.priors, analysis.method, numbers[0], numbers[1], side, solver

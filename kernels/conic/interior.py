@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float
 
+from ..staging.batching import grouped
 from .cones import Orthant, Vector, longest_step
 from .region import ConeRows, Region
 from .system import DenseRows, System, Unknowns
@@ -23,8 +23,7 @@ def spectrum(matrix: Float[Array, "rows columns"]) -> tuple[Array, Array]:
     return left, sizes
 
 
-# Data sets under `vmap` go one at a time: none waits for the slowest, and LAPACK is not batched.
-@sequential_vmap
+@grouped
 def find_region(rows: ConeRows, left: Float[Array, "rows rank"]) -> tuple[Region, Bool[Array, ""]]:
     """The region, and whether a certificate shows it to be empty.
 

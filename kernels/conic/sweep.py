@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from ..derivatives import if_differentiated, link
 from ..staging.batching import batched
 from . import reuse
 from .form import Frame, Problem, Solution
@@ -23,22 +24,27 @@ _MOST_POLISHED = 8
 
 
 class Search(NamedTuple):
-    """How to solve a batch. Each solver takes what those before it left open.
+    """How to solve a batch. Problems with close `keys` should be alike.
 
-    Problems with close `keys` should be alike. If they are few, they are solved well past `tol`.
+    If they are few or are differentiated, they are solved well past `tol`. If not, the gaps may be
+    `roughness` times `tol`.
     """
 
-    solvers: tuple[Solver, ...]
+    solver: Solver
     tol: Float[Array | np.ndarray, ""]
     keys: Float[Array, "problems keys"]
+    roughness: Float[Array, ""] | float = 1.0
 
     def __call__(self, frame: Frame, problems: Problem, start: Solution | None = None) -> Solution:
-        """Certified solutions, with no derivative. The solvers set out from `start`."""
+        """Certified solutions, with no derivative. The solver sets out from `start`."""
+        rough = self.tol * self.roughness
         # Points that are left near the central path cost less, and blend better.
-        finest = self.tol * (1.0 if reuse.is_recording() else self.solvers[-1].polish)
-        given = (frame, problems, self.tol, finest, self.keys, start)
+        finest = rough if reuse.is_recording() else self.tol * self.solver.polish
+        # A blend's value is off by its gap, but its slope by about the root of that.
+        tol = if_differentiated(link((frame, problems)), finest, rough)
+        given = (frame, problems, tol, finest, self.keys, start)
         frame, problems, tol, finest, keys, start = jax.lax.stop_gradient(given)
-        sweep = batched(lambda shared, batch: _sweep(self.solvers, *shared, *batch))
+        sweep = batched(lambda shared, batch: _sweep(self.solver, *shared, *batch))
         return reuse.choice(
             lambda: sweep((frame, tol, finest), (problems, keys, start)),
             partial(certify, frame, problems),
@@ -116,7 +122,7 @@ def _bisect(
     finest: Array,
     start: Solution,
 ) -> Solution:
-    count, shared = len(keys), solver.setup(frame)
+    count, shared, batch = len(keys), solver.setup(frame), solver.batch_size(frame)
     index, order = jnp.arange(count), jnp.lexsort(keys.T[::-1])
     place = jnp.zeros_like(order).at[order].set(index)
     trivial = trivial_solutions(frame, problems)
@@ -144,10 +150,11 @@ def _bisect(
         # A copy of a solved problem has its gap, and cannot be solved any better.
         is_open = wanted & ~solved & ~(gaps <= tol) & (gaps != gaps[order[left]])
         to_halve = jnp.zeros(count, bool).at[left].max(is_open)
-        return solutions, solved, sides, to_halve[left] & ~solved & (place == (left + right) // 2)
+        middles = to_halve[left] & ~solved & (place == (left + right) // 2)
+        return solutions, solved, sides, jnp.where(is_open.sum() <= batch, is_open, middles)
 
     distinct = jnp.cumsum(jnp.any(jnp.diff(keys[order], axis=0, prepend=keys[order[:1]]) != 0, 1))
-    stretch = distinct * max(_FIRST_ANCHORS, solver.batch_size(frame)) // (distinct[-1] + 1)
+    stretch = distinct * (max(_FIRST_ANCHORS, batch) - 1) // (distinct[-1] + 1)
     anchors = (stretch != jnp.roll(stretch, 1)) | (index == 0) | (index == count - 1)
     aim = jnp.where(distinct[-1] < _MOST_POLISHED, finest, tol)
     first = (start, jnp.zeros(count, bool), jnp.stack([place, place]), anchors[place])
@@ -156,7 +163,7 @@ def _bisect(
 
 
 def _sweep(
-    solvers: tuple[Solver, ...],
+    solver: Solver,
     frame: Frame,
     tol: Array,
     finest: Array,
@@ -166,15 +173,8 @@ def _sweep(
 ) -> Solution:
     trivial = trivial_solutions(frame, problems)
     start = trivial if start is None else start
-
-    def finish(solver: Solver, solutions: Solution, chosen: Array) -> Solution:
-        return _finish(solver, frame, solver.setup(frame), problems, solutions, chosen, finest)
-
-    if len(keys) <= _FIRST_ANCHORS:
-        # A cheaper first pass gains nothing on so few.
-        found = finish(solvers[-1], start, _gaps(problems, trivial) > tol)
-        return better(_adapted(frame, problems, found), trivial)
-    found = _bisect(solvers[0], frame, problems, keys, tol, tol if solvers[1:] else finest, start)
-    for solver in solvers[1:]:
-        found = finish(solver, found, _gaps(problems, found) > tol)
-    return found
+    if len(keys) > _FIRST_ANCHORS:
+        return _bisect(solver, frame, problems, keys, tol, finest, start)
+    wanted = _gaps(problems, trivial) > tol
+    found = _finish(solver, frame, solver.setup(frame), problems, start, wanted, finest)
+    return better(_adapted(frame, problems, found), trivial)

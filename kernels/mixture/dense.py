@@ -2,10 +2,9 @@
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from .objective import Iterate, Likelihood, evaluate, hessian_rows, unit_diagonal
+from .objective import Iterate, Likelihood, definite_solve, evaluate, hessian_rows, unit_diagonal
 from .streamed import Streamed
 
 _State = tuple[Iterate, Float[Array, " K"], Float[Array, ""], Int[Array, ""]]
@@ -33,9 +32,8 @@ def solve_dense(
         else:
             design = likelihood * (jnp.sqrt(share) / marginal)[:, None]
         hessian, scale = unit_diagonal(design, slack / weights)
-        factor = lax.linalg.cholesky(hessian, symmetrize_input=False)
-        move = scale * cho_solve(
-            (factor, True), scale * (score - 1 - size * barrier + barrier / weights)
+        move = scale * definite_solve(
+            hessian, scale * (score - 1 - size * barrier + barrier / weights)
         )
         slack_move = (barrier - slack * move) / weights - slack
         length = 0.99 / jnp.maximum(jnp.maximum(-move / weights, -slack_move / slack).max(), 0.99)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
+from ..staging.batching import unthreaded
 from .streamed import Streamed
 
 Likelihood = Float[Array, "rows K"] | Streamed
@@ -49,10 +51,17 @@ def unit_diagonal(
     return jnp.where(identity, 1 + _RIDGE, hessian * scale * scale[:, None]), scale
 
 
-def masked_cholesky(matrix: Float[Array, "m m"], keep: Bool[Array, " m"]) -> Float[Array, "m m"]:
-    """The lower factor of `matrix` on the rows and columns kept, with the identity elsewhere."""
-    masked = jnp.where(keep & keep[:, None], matrix, jnp.eye(len(keep)))
-    return lax.linalg.cholesky(masked, symmetrize_input=False)
+def masked(matrix: Float[Array, "m m"], keep: Bool[Array, " m"]) -> Float[Array, "m m"]:
+    """`matrix` on the rows and columns kept, with the identity elsewhere."""
+    return jnp.where(keep & keep[:, None], matrix, jnp.eye(len(keep)))
+
+
+def definite_solve(matrix: Float[Array, "m m"], side: Float[Array, " m"]) -> Float[Array, " m"]:
+    def solve(matrices: Array, sides: Array) -> Array:
+        factors = lax.linalg.cholesky(matrices, symmetrize_input=False)
+        return cho_solve((factors, True), sides[..., None])
+
+    return unthreaded(solve, len(side) ** 3 // 3, matrix[None], side[None])[0, :, 0]
 
 
 def hessian_rows(

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
 from .objective import (
     Iterate,
     Likelihood,
+    definite_solve,
     evaluate,
     hessian_rows,
-    masked_cholesky,
+    masked,
     scattered,
     unit_diagonal,
 )
@@ -130,7 +130,7 @@ def _nonnegative_minimum(
     def pivot(state: tuple[Array, ...]) -> tuple[Array, ...]:
         point, free, _, pivots = state
         slope = gradient + hessian @ (point - centre)
-        move = cho_solve((masked_cholesky(hessian, free), True), jnp.where(free, -slope, 0))
+        move = definite_solve(masked(hessian, free), jnp.where(free, -slope, 0))
         room = jnp.where(move < 0, point / -move, jnp.inf)
         length = jnp.minimum(room.min(), 1)
         blocked = room <= length

@@ -1,6 +1,7 @@
 """Batches of a size that suits the device, whatever `vmap` a caller wraps around them."""
 
 from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -8,9 +9,10 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
-from ..staging.sizes import factoring_batch, power_of_two
 from .blocks import in_batches
 from .devices import on_cpu
+from .sizes import factoring_batch, power_of_two
+from .tuning import tuning
 
 _THREADED_WORK = 200_000
 _SIDES = 2
@@ -36,7 +38,8 @@ def unthreaded(function: Callable[..., PyTree], work: int, *arguments: Array) ->
 
 
 def batched(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """Make `vmap` of function(shared, batch) lengthen its batch, or loop where `shared` varies.
+    """Make `vmap` of function(shared, batch) lengthen its batch, or where `shared` varies, take
+    as many members at a time as suit the device.
 
     A plain `vmap` would run every loop at its slowest member's pace, and lose the interpolation.
     """
@@ -48,18 +51,31 @@ def batched(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
             return leaf if is_mapped else jnp.broadcast_to(leaf, (size, *leaf.shape))
 
         batch = jax.tree.map(spread, batch, mapped[1])
+        length = next((leaf.shape[1] for leaf in jax.tree.leaves(batch)), 1)
         if any(jax.tree.leaves(mapped[0])):
 
-            def member(index: Array) -> PyTree:
+            def member(solve: Callable[..., PyTree], index: Array) -> PyTree:
                 own = jax.tree.map(lambda a, m: a[index] if m else a, shared, mapped[0])
-                return wrapped(own, jax.tree.map(lambda leaf: leaf[index], batch))
+                return solve(own, jax.tree.map(lambda leaf: leaf[index], batch))
 
-            result = jax.lax.map(member, jnp.arange(size))
+            if (group := tuning().members // length) > 1:
+                result = in_batches(jax.vmap(partial(member, function)), (jnp.arange(size),), group)
+            else:
+                result = jax.lax.map(partial(member, wrapped), jnp.arange(size))
         else:
-            length = jax.tree.leaves(batch)[0].shape[1]
             merged = jax.tree.map(lambda a: a.reshape(size * length, *a.shape[2:]), batch)
             result = wrapped(shared, merged)
             result = jax.tree.map(lambda a: a.reshape(size, length, *a.shape[1:]), result)
         return result, jax.tree.map(lambda _: True, result)
 
     return wrapped
+
+
+def grouped(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`batched`, for a function of one data set."""
+
+    @wraps(function)
+    def call(*arguments: PyTree) -> PyTree:
+        return batched(lambda shared, _: function(*shared))(arguments, ())
+
+    return call

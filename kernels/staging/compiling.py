@@ -192,6 +192,8 @@ def _options(level: int | None) -> dict[str, Any]:
         "xla_backend_optimization_level": level,
         "xla_cpu_parallel_codegen_split_count": 1 + 3 * level,
         "xla_cpu_use_fusion_emitters": False,
+        # It cuts each short sum into several kernels, which take a fifth of the time to compile.
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
     }
     return known_options(options)
 

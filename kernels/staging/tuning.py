@@ -11,13 +11,14 @@ from .devices import on_cpu
 class Tuning(NamedTuple):
     """No field can make a bound wrong: each changes only how the work is arranged."""
 
-    first_order_steps: int
-    """How many `Projected` steps a problem gets before `Newton`."""
     first_order_batch: int
+    """The most problems that `Projected` iterates together."""
     factoring_batch: int
     """The most problems that `Newton` factors together."""
     factoring_work: int
     """The most multiplications in one such batch. It waits for its slowest member."""
+    members: int
+    """The most problems of different data sets to solve together, under `vmap`."""
     chunk_numbers: int
     """How many numbers the targets that are solved together may hold."""
     block_numbers: int
@@ -28,8 +29,8 @@ class Tuning(NamedTuple):
     """The most rows of a device's array that are fetched to be read on the host."""
 
 
-CPU = Tuning(0, 16, 8, 4_000_000, 1 << 25, 1 << 17, 8, 1 << 21)
-ACCELERATOR = Tuning(3000, 4096, 1024, 1 << 40, 1 << 28, 1 << 27, 1, 1 << 17)
+CPU = Tuning(16, 8, 4_000_000, 1, 1 << 25, 1 << 17, 8, 1 << 21)
+ACCELERATOR = Tuning(4096, 1024, 1 << 40, 1024, 1 << 28, 1 << 27, 1, 1 << 17)
 
 # JAX traces again when this changes.
 _chosen = jax.make_user_context(None)

@@ -125,7 +125,7 @@ def pose(case, kind):
 @eqx.filter_jit
 def _search(solver, frame, problems, tol):
     keys = jnp.arange(1.0 * len(jax.tree.leaves(problems)[0]))[:, None]
-    solution = Search((solver,), tol, keys)(frame, problems)
+    solution = Search(solver, tol, keys)(frame, problems)
     return solution, problems.gap(solution.attained, solution.bound)
 
 

@@ -53,12 +53,16 @@ def test_derivatives_of_the_ends_match_central_differences(method):
     assert_close_by_argument(jax.jit(mode(ends))(np.zeros(6)), central_differences(ends, 6))
 
 
-def test_forward_derivatives_of_a_long_batch_match_differences():
-    def upper(shift):
-        return analysis("floc").confint(mean_at(np.linspace(-3, 3, 201) + shift)).upper
+@each_method
+def test_slopes_in_a_long_batch_match_differences_of_exact_solves(method):
+    exact = eb.prepare(eb.NormalSample(small.simulated()), PRIORS, METHODS[method], tol=1e-8)
 
-    differences = (upper(0.01) - upper(-0.01)) / 0.02
-    assert np.quantile(np.abs(jax.jacfwd(upper)(0.0) / differences - 1), 0.8) < 0.01
+    def ends(shift, prepared=exact):
+        return ends_of(prepared.confint(mean_at(np.linspace(-3, 3, 128) + shift)))
+
+    differences = (ends(1e-5) - ends(-1e-5)) / 2e-5
+    slopes = jax.jacfwd(jax.jit(ends))(0.0, analysis(method))
+    assert np.mean(np.abs(slopes / differences - 1) < 0.005) >= 0.99
 
 
 def test_derivatives_of_the_modulus_match_central_differences():
