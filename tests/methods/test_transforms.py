@@ -60,9 +60,12 @@ def test_slopes_in_a_long_batch_match_differences_of_exact_solves(method):
     def ends(shift, prepared=exact):
         return ends_of(prepared.confint(mean_at(np.linspace(-3, 3, 128) + shift)))
 
-    differences = (ends(1e-5) - ends(-1e-5)) / 2e-5
+    # A kink within the step, or rounding, spoils a difference. Two steps then disagree.
+    fine, coarse = ((ends(step) - ends(-step)) / (2 * step) for step in (1e-5, 1e-4))
+    is_known = np.abs(fine / coarse - 1) < 0.002
     slopes = jax.jacfwd(jax.jit(ends))(0.0, analysis(method))
-    assert np.mean(np.abs(slopes / differences - 1) < 0.005) >= 0.99
+    assert is_known.mean() > 0.9
+    assert np.mean(np.abs(slopes / fine - 1)[is_known] < 0.005) >= 0.99
 
 
 def test_derivatives_of_the_modulus_match_central_differences():
