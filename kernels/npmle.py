@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .derivatives import first_order_only, link, undefined_where
 from .mixture.dense import solve_dense
 from .mixture.objective import Iterate, Likelihood, masked, unit_diagonal
-from .mixture.sparse import WORKING_COLUMNS, solve_sparse
+from .mixture.sparse import WORKING_COLUMNS, solve_sparse, working_columns
 from .mixture.streamed import Streamed
 from .staging.batching import grouped
 from .staging.compiling import LIGHT_ENTRIES, quick_jit
@@ -111,7 +111,7 @@ def streamed_weights(
 def _maximum(
     likelihood: Likelihood, share: Array, allowed: Array, budget: Array, guess: Array | None = None
 ) -> tuple[Iterate, Array]:
-    if likelihood.shape[1] <= WORKING_COLUMNS:
+    if likelihood.shape[1] <= working_columns(likelihood):
         return solve_sparse(likelihood, share, allowed, budget, guess)
     first = jnp.minimum(budget, _SPARSE_STEPS)
     point, steps = solve_sparse(likelihood, share, allowed, first, guess)

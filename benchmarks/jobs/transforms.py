@@ -56,9 +56,13 @@ def gradient(table: Table) -> None:
     table.add("AMARI, prostate, 201 z, under `jit`", forward)
     slopes = jax.jit(jax.grad(lambda z, analysis: ends(analysis, z).sum()))
     backward = timed(lambda: slopes(z, analysis))
-    exact, step = _analysis(tol=1e-9), 1e-5
-    above, below = (_intervals(exact, z + shift).upper for shift in (step, -step))
-    error = np.mean(np.abs(backward.result * 2 * step / (above - below) - 1) > 0.005)
-    table.add(
-        "`jit(grad(...))`", backward, at_most(error, 0.01, "the share 0.5% off differences is")
+    exact = _analysis(tol=1e-8)
+    fine, coarse = (
+        (_intervals(exact, z + step).upper - _intervals(exact, z - step).upper) / (2 * step)
+        for step in (1e-5, 1e-4)
     )
+    # A kink within the step, or rounding, spoils a difference. Two steps then disagree.
+    is_known = np.abs(fine / coarse - 1) < 0.002
+    missed = np.mean(np.abs(backward.result / fine - 1)[is_known] > 0.005)
+    name = f"of {is_known.sum()} sure differences, the share missed by 0.5% is"
+    table.add("`jit(grad(...))`", backward, at_most(missed, 0.01, name))

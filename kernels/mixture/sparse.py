@@ -32,6 +32,11 @@ class _State(NamedTuple):
     steps: Int[Array, ""]
 
 
+def working_columns(likelihood: Likelihood) -> int:
+    """No fit needs more support points than there are rows."""
+    return min(WORKING_COLUMNS, 2 * likelihood.shape[0] + 7)
+
+
 def solve_sparse(
     likelihood: Likelihood,
     share: Float[Array, " rows"],
@@ -40,14 +45,12 @@ def solve_sparse(
     guess: Float[Array, " K"] | None = None,
 ) -> tuple[Iterate, Int[Array, ""]]:
     """A point within `excess`, and the steps taken. Gives up if the support fills the columns."""
-    size = likelihood.shape[1]
+    size, width = likelihood.shape[1], working_columns(likelihood)
 
     def unfinished(now: _State) -> Bool[Array, ""]:
         # One step beyond the tolerance squares the error in the weights, which derivatives need.
         worst = jnp.maximum(now.point.excess, now.previous_excess)
-        fits = (
-            size <= WORKING_COLUMNS or now.support.sum() <= WORKING_COLUMNS - _LEAST_SPARE_COLUMNS
-        )
+        fits = size <= width or now.support.sum() <= width - _LEAST_SPARE_COLUMNS
         return (worst > excess) & (now.steps < max_steps) & fits
 
     def step(now: _State) -> _State:
@@ -73,8 +76,9 @@ def solve_sparse(
 
     weights, support = jnp.full(size, 1 / size), jnp.zeros(size, bool)
     if guess is not None:
-        # About one row's weight on each column keeps every marginal positive.
-        weights, support = guess + 1 / len(share), guess > 1 / len(share)
+        # A little weight on each column keeps every marginal positive.
+        least = min(1 / len(share), 0.01 / size)
+        weights, support = guess + least, guess > least
         weights /= weights.sum()
     start = _State(evaluate(likelihood, share, weights), support, jnp.zeros(()), jnp.array(0))
     end = lax.while_loop(unfinished, step, start)
@@ -89,9 +93,8 @@ def _newton_target(
     The weights outside the working set move together, as one more column.
     """
     weights, marginal, score = now.point
-    columns = _working_set(now)
-    chosen = columns[:, None] == jnp.arange(len(weights))
-    inside = chosen.any(axis=0)
+    columns = _working_set(now, working_columns(likelihood))
+    inside = jnp.zeros(len(weights), bool).at[columns].set(True)
     outside = jnp.where(inside, 0, weights)
 
     rows, root_weights = hessian_rows(likelihood, share, marginal, now.steps)
@@ -103,20 +106,22 @@ def _newton_target(
     free = jnp.append(now.support[columns], True)
 
     solution = scale * _nonnegative_minimum(hessian, scale * gradient, centre / scale, free)
-    target = jnp.where(chosen, solution[:-1, None], 0).sum(axis=0) + solution[-1] * outside
+    target = (solution[-1] * outside).at[columns].set(solution[:-1])
     return target, inside & (target > 0)
 
 
-def _working_set(now: _State) -> Int[Array, " m"]:
+def _working_set(now: _State, width: int) -> Int[Array, " m"]:
     """The support, then the peaks of the score, then the highest scores."""
     score = now.point.score
-    if len(score) <= WORKING_COLUMNS:
+    if len(score) <= width:
         return jnp.arange(len(score))
     padded = jnp.pad(score, 1)
     peak = (score > padded[:-2]) & (score >= padded[2:]) & (score > 1)
     # The first step has no support to refine, so it takes columns from all over the grid.
-    urgency = jnp.where(now.steps == 0, scattered(len(score)), score / (1 + score))
-    return lax.top_k(urgency + peak + 2 * now.support, WORKING_COLUMNS)[1]
+    spread = jnp.sign(score - 1) * jnp.sqrt(jnp.sqrt(abs(score - 1)))
+    urgency = jnp.where(now.steps == 0, scattered(len(score)), 0.5 + spread / (2 + 2 * abs(spread)))
+    # Only single precision has a fast selection. The roots keep scores near 1 apart in it.
+    return lax.top_k((urgency + peak + 2 * now.support).astype(jnp.float32), width)[1]
 
 
 def _nonnegative_minimum(
