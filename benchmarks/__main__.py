@@ -4,12 +4,16 @@ import argparse
 import multiprocessing
 import os
 import platform
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
 import jax
 
-from benchmarks.jobs import JOBS, run
+from benchmarks.jobs import JOBS, QUICK, run
 from benchmarks.table import HEADER, Table
+from jaxeb.kernels.staging.devices import cores
+
+_PROCESSES = multiprocessing.get_context("spawn")
 
 
 def main() -> None:
@@ -20,7 +24,11 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("jobs", nargs="*", metavar="JOB", help="by default, all of them")
-    names = parser.parse_args().jobs or list(JOBS)
+    parser.add_argument(
+        "--quick", action="store_true", help="the main jobs, with one at a time for each two cores"
+    )
+    options = parser.parse_args()
+    names = options.jobs or list(QUICK if options.quick else JOBS)
     if unknown := [name for name in names if name not in JOBS]:
         parser.error(f"no job {', '.join(unknown)}; choose from {', '.join(JOBS)}")
 
@@ -32,18 +40,19 @@ def main() -> None:
         f"Python {platform.python_version()}, jax {jax.__version__}.\n\n{HEADER}",
         flush=True,
     )
-    if failed := [name for name in names if not _passes(name)]:
+    for setting in ("JAXEB_CACHE_MB", "JAX_COMPILATION_CACHE_DIR"):
+        os.environ.pop(setting, None)
+    turn = _PROCESSES.Lock()
+    with ThreadPoolExecutor(max(cores() // 2, 1) if options.quick else 1) as pool:
+        passed = list(pool.map(lambda name: _passes(name, turn), names))
+    if failed := [name for name, ok in zip(names, passed, strict=True) if not ok]:
         raise SystemExit(f"Failed: {', '.join(failed)}")
 
 
-def _passes(name: str) -> bool:
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["JAXEB_CACHE_DIR"] = cache
-        for setting in ("JAXEB_CACHE_MB", "JAX_COMPILATION_CACHE_DIR"):
-            os.environ.pop(setting, None)
-        process = multiprocessing.get_context("spawn").Process(target=run, args=(name,))
-        process.start()
-        process.join()
+def _passes(name: str, turn: AbstractContextManager) -> bool:
+    process = _PROCESSES.Process(target=run, args=(name, turn))
+    process.start()
+    process.join()
     if process.exitcode:
         Table(name).remark("", f"**FAILED** with exit status {process.exitcode}")
     return not process.exitcode

@@ -14,6 +14,9 @@ import psutil
 _MOST_REPEATS, _ENOUGH_SECONDS = 5, 1.0
 _SAMPLING_SECONDS = 0.02
 
+# Jobs that compile side by side hold this for their warm calls.
+turn: contextlib.AbstractContextManager = contextlib.nullcontext()
+
 
 class Seconds(NamedTuple):
     wall: float
@@ -65,7 +68,8 @@ def timed(call: Callable[[], Any], once: bool = False) -> Timing:
     with _resident_sizes(os.getpid()) as sizes:
         result, cold = _clocked(call)
         for _ in range(0 if once else _MOST_REPEATS):
-            repeats.append(_clocked(call)[1])
+            with turn:
+                repeats.append(_clocked(call)[1])
             if sum(seconds.wall for seconds in repeats) > _ENOUGH_SECONDS:
                 break
     return Timing(result, cold, min(repeats, default=None), max(sizes) - sizes[0])

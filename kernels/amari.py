@@ -26,8 +26,9 @@ Sides = Float[Array, "problems sides"]
 
 # Limits this near to 0, beside the functional's size, are 0 to rounding.
 _ROUNDING = 1e-12
-# The rounds before the last only place its knots, so their gaps may be this much larger.
-_ROUGH = 200.0
+# The rounds before the last only place its knots, so their gaps may be this much larger, up to a
+# limit. That moves an end by some thousandths of the width.
+_ROUGH, _ROUGHEST = 200.0, 0.05
 _FEWEST_POINTS = 1.7
 # A joint band's estimators are tuned as if it were this many independent tests.
 LIKELY_TESTS = 12.0
@@ -205,9 +206,11 @@ def _inverted(
         weights = jnp.where(is_coarse[:, None], 0, weights)
     slack = None if ratios.slack is None else jnp.stack([ratios.slack * weights] * 2, axis=1)
 
+    roughness = jnp.clip(_ROUGHEST / search.tol, 1, _ROUGH)
+
     def improve(carry: Any, index: Array) -> Any:
         outer, c, price, last = carry
-        rough = search._replace(roughness=jnp.where(index < rule.rounds - 1, _ROUGH, 1.0))
+        rough = search._replace(roughness=jnp.where(index < rule.rounds - 1, roughness, 1.0))
         c = jnp.stack([c.min(1), c.max(1)], axis=1)
         problems = Minimax((values[:, None] - c[..., None]) * weights[:, None], price, slack=slack)
         found = [minimax(fold, problems, rough, own) for fold, own in zip(folds, last, strict=True)]

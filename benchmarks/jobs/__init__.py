@@ -1,7 +1,12 @@
 """Every job. Each is a function that adds rows to a table."""
 
+import os
+import tempfile
+from contextlib import AbstractContextManager
+
 import jax
 
+from benchmarks import timing
 from benchmarks.jobs import (
     files,
     first_answers,
@@ -19,12 +24,14 @@ JOBS = {
     job.__name__.replace("_", "-"): job
     for job in (
         intervals.floc,
+        intervals.other_tables,
         intervals.chi_squared,
         intervals.poisson,
         intervals.binomial,
         intervals.amari,
         intervals.amari_one,
         modulus.modulus,
+        modulus.first_order_peers,
         fits.npmle_locations,
         fits.npmle_scales,
         fits.shrink,
@@ -48,12 +55,14 @@ JOBS = {
         scale.unequal_rows,
     )
 }
+QUICK = ("modulus", "amari", "many-z", "gradient", "floc", "chi-squared", "shrink", "bootstrap")
 
 
-def run(name: str) -> None:
-    """Run one job as the whole of this process's work."""
+def run(name: str, turn: AbstractContextManager) -> None:
+    """Run one job as the whole of this process's work. Jobs take turns for their warm calls."""
     jax.config.update("jax_enable_x64", True)
-    table = Table(name)
-    with table.optional():
+    table, timing.turn = Table(name), turn
+    with tempfile.TemporaryDirectory() as cache, table.optional():
+        os.environ["JAXEB_CACHE_DIR"] = cache
         JOBS[name](table)
     raise SystemExit(not table.passed)

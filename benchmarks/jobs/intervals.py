@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 import jaxeb as eb
 from benchmarks import inputs
@@ -78,6 +79,23 @@ def floc(table: Table) -> None:
     """F-localization at 2,001 z, against HiGHS."""
     data, run = eb.NormalSample(inputs.prostate()), "DKW, prostate, 2,001 z"
     _localized(table, run, inputs.mean_at(_Z), data, inputs.location_class(), eb.DKW(), "highs")
+
+
+def other_tables(table: Table) -> None:
+    """The `floc` job on tables that no constant was tuned to, as z-scores."""
+    for name, value, se in (
+        ("gwas_bmi", "beta", "se"),
+        ("ab_tests", "lift", "se"),
+        ("deseq2_airway", "log2FoldChange", "lfcSE"),
+    ):
+        rows = pd.read_csv(inputs.shared_file(f"{name}.csv"))
+        z = (rows[value] / rows[se]).dropna().to_numpy()
+        reach = np.quantile(np.abs(z), 0.995)
+        priors = eb.NormalLocationMixtures(np.linspace(-reach, reach, 121), scale=0.25)
+        table.first, target = None, inputs.mean_at(_Z)
+        _localized(
+            table, f"DKW, {name}, 2,001 z", target, eb.NormalSample(z), priors, eb.DKW(), "highs"
+        )
 
 
 def chi_squared(table: Table) -> None:

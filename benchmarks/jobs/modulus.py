@@ -15,8 +15,13 @@ _SOME = np.array([150, 480, 830]), np.array([1, 6, 11])
 _PEER_TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5)
 
 
-def modulus(table: Table) -> None:
-    """The modulus at 1,000 z × 14 δ, against Clarabel, jaxopt and MPAX."""
+def first_order_peers(table: Table) -> None:
+    """The `modulus` job, against jaxopt and MPAX too."""
+    modulus(table, with_peers=True)
+
+
+def modulus(table: Table, with_peers: bool = False) -> None:
+    """The modulus at 1,000 z × 14 δ, against Clarabel."""
     data, z = eb.NormalSample(inputs.prostate()), np.linspace(-3, 3, 1000)
     analysis = eb.prepare(data, inputs.location_class(), tol=_TOL, solver=eb.Projected())
     ours = timed(lambda: analysis.modulus(eb.MarginalDensity(eb.NormalSample(z[:, None])), DELTAS))
@@ -38,6 +43,8 @@ def modulus(table: Table) -> None:
         )
         table.add("CVXPY + Clarabel", theirs.scaled(factor), check, scaled)
 
+    if not with_peers:
+        return
     # In units of the modulus, so that a peer's absolute tolerance is a relative one.
     programs = [
         first_order.Program.of_modulus(band, design, *problem)
