@@ -44,7 +44,7 @@ class ChiSquared(Localization):
     def constraint(self, cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
         ball = _merged_ball if self.bins is None else _given_ball
         require_enough_clusters(cells.clusters)
-        return ball(cells.at_or_default(self.bins), alpha)
+        return ball(cells.smooth_or_at(self.bins), alpha)
 
 
 @quick_jit
@@ -86,15 +86,23 @@ def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
     size = min(_MOST_CELLS, strata * width)
     index = jnp.minimum(jnp.cumsum(closes) - closes, closes.sum() - 1)
     probabilities = jnp.tensordot(member, cells.probabilities, 1).reshape(closes.size, -1)
-    errors = jnp.pad(errors * ends, ((0, 0), (1, 1)))
-    counts, probabilities, errors = (
-        jax.ops.segment_sum(table, index, size)
-        for table in (counts.ravel(), probabilities, (errors[:, :-1] + errors[:, 1:]).ravel())
+    counts, probabilities = (
+        jax.ops.segment_sum(table, index, size) for table in (counts.ravel(), probabilities)
     )
+
+    def at_both_ends(amounts: Float[Array, "groups cuts"]) -> Array:
+        kept = jnp.pad(amounts * ends, ((0, 0), (1, 1)))
+        return jax.ops.segment_sum((kept[:, :-1] + kept[:, 1:]).ravel(), index, size)
+
     # Cells cut at quantiles have fixed counts and random probabilities, which lengthens the
     # statistic's tail. In simulations this factor restores the level down to 15 units a cell.
-    sparseness = (1 / jnp.where(counts > 0, counts, jnp.inf)).sum() / closes.sum()
-    threshold = (1 + 2 * sparseness) * upper_quantile(alpha, jnp.maximum(ends.sum(), 1), size)
+    inverses, freedom = 1 / jnp.where(counts > 0, counts, jnp.inf), jnp.maximum(ends.sum(), 1)
+    sparseness = inverses.sum() / closes.sum()
+    threshold = (1 + 2 * sparseness) * upper_quantile(alpha, freedom, size)
+    if cells.spills is not None:
+        # A unit that gives a share s across a cut takes s (1 − s) off two counts' variances.
+        down, up = member @ (cells.counts * cells.spills * (1 - 4 / 3 * cells.spills))
+        threshold *= 1 - at_both_ends(up[:, :-1] + down[:, 1:]) @ inverses / freedom
     threshold = jnp.where(thin, cells.design_effect / alpha, threshold)
     if cells.clusters is not None:
         merged = jax.ops.segment_sum(
@@ -105,7 +113,7 @@ def _merged_ball(cells: Cells, alpha: ArrayLike) -> ChiSquaredBall:
             threshold,
             factor * _clustered_quantile(cells.clusters._replace(counts=merged[None]), alpha),
         )
-    return _ball(counts, probabilities, errors, threshold)
+    return _ball(counts, probabilities, at_both_ends(errors), threshold)
 
 
 def _clustered_quantile(pooled: Clustering, alpha: ArrayLike) -> Array:

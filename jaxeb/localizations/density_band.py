@@ -52,7 +52,7 @@ class DensityBand(Localization):
         return "density band" + (" on [{:g}, {:g}]".format(*ends) if known else "")
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
-        cells = cells.at_or_default(None)
+        cells = cells.smooth_or_at(None, pooled=True)
         require_enough_clusters(cells.clusters)
         size = cells.counts.shape[-1] if cells.clusters is None else DEFAULT_CUTS + 1
         return _band(self, cells, alpha, fixed_draws(size))

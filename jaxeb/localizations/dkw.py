@@ -17,7 +17,8 @@ class DKW(Localization):
     """The distribution function is within √(log(2/α) / 2n) of the empirical one, for any n.
 
     With unequal noise the band is on the average distribution function, and 2 becomes 2e.
-    It is held at `bins`, or by default at up to 255 quantiles of the data.
+    It is held at `bins`, or by default at up to 255 quantiles of the data, where it is averaged
+    over the cells on either side.
     With clusters it is a wider band, which holds whatever the dependence within them.
     """
 
@@ -31,7 +32,7 @@ class DKW(Localization):
         return "DKW band" + ("" if self.bins is None else f" at {self.bins.shape[-1]:,} points")
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
-        return _band(cells.at_or_default(self.bins), alpha)
+        return _band(cells.smooth_or_at(self.bins, pooled=True), alpha)
 
 
 @quick_jit

@@ -54,8 +54,15 @@ class Multiscale(Localization):
         n = concrete(summary.n)
         return summary.equal_noise and not summary.discrete and (n is None or bool(n <= SUBSAMPLE))
 
+    def is_smooth(self, summary: Summary | None) -> bool:
+        """Whether the ranges are known to have smooth ends, and so counts that are not binomial."""
+        if self.bins is not None or summary is None:
+            return False
+        return bool(concrete(summary.may_smooth & (summary.n > SUBSAMPLE)))
+
     def constraint(self, cells: Cells, alpha: ArrayLike) -> HalfSpaces:
-        cells = cells.at_or_default(self.bins)
+        # The proof needs sharp cuts at fixed ranks. Those move with the observations instead.
+        cells = cells.smooth_or_at(self.bins, pooled=True, above=SUBSAMPLE)
         if self.bins is None:
             return _default_set(cells, alpha)
         knots = self.bins.shape[-1]

@@ -63,7 +63,7 @@ class AMARI(CertifiedMethod):
         pilot: the confidence set over which the bias is bounded. By default, F-localization's.
         pilot_level: its level: by default 0.998, or the authors' 0.99 for a pilot that you name.
             Its error is a part of 1 − `level`, and at most half of it.
-        bins: the cells on which the estimator is constant. By default, up to 256 at quantiles.
+        bins: the cells on which the estimator is constant. By default it has up to 256 smooth ones.
         plug_in: the prior under which the variance is minimised. By default, the NPMLE.
         criterion: `"length"` for the shortest interval, or `"mse"` for the least squared error.
         split: `"single"` builds the pilot and the estimator on a random half of the units, and
@@ -158,13 +158,13 @@ class AMARI(CertifiedMethod):
             region, status = localize(
                 self._pilot(summary), design, share, settings.rank, rank_step(model.priors)
             )
-            own = read.at_or_default(self.bins)
+            own = read.smooth_or_at(self.bins)
             require_enough_clusters(own.clusters)
             if self.plug_in is None:
                 marginal = _marginal(own, weights, own, _SPARE_UNITS)
             else:
                 other = part(modelled, read.counts.sum(1))
-                marginal = _marginal(other.at_or_default(self.bins), weights, own, 1e-9)
+                marginal = _marginal(other.smooth_or_at(self.bins), weights, own, 1e-9)
             left, sizes = _design_spectrum(own, marginal)
             left = leading(left, sizes, settings.rank, negligible, step, len(cells.counts) > 1)
             size = own.clusters and settings.alpha / (LIKELY_TESTS if self.simultaneous else 1)
@@ -189,7 +189,7 @@ class AMARI(CertifiedMethod):
             status, basis = _worst(statuses, is_valid), None
         if self.plug_in is None:
             warn_if_noise_matters(model, weights, status)
-        cuts, shortest = cells.at_or_default(self.bins).cuts, self.criterion == "length"
+        cuts, shortest = cells.smooth_or_at(self.bins).cuts, self.criterion == "length"
         common = model.priors, settings, status, plug_in, model.log_selection
         kind = _SimultaneousEngine if self.simultaneous else AmariEngine
         return kind(*common, anchors, folds, basis, cuts, shortest)
@@ -238,11 +238,11 @@ def _reduced(
     readings = Readings.of(
         directions, scales, cells.counts, spare, cells.cut_errors, cells.clusters, alpha
     )
-    return scales[..., None] * directions, left.T @ design, readings
+    return cells.by_sharp_cell(scales[..., None] * directions), left.T @ design, readings
 
 
 class AmariEngine(CertifiedEngine):
-    """`basis` holds the value of each of the design's functions in each cell that `cuts` make.
+    """`basis` holds the mean of each of the design's functions in each cell that `cuts` make.
 
     It is None if the sample was split.
     """

@@ -74,7 +74,7 @@ class Anchors(NamedTuple):
         points = _points(unit, target.at, priors)
         values, log_weights = on_stretches(target, points, priors)
         own = points if (factor := odds_factor(unit)) is None else odds_scaled(points, factor)
-        log_sizes, is_credit = self._row(unit, Stretches(jax.lax.stop_gradient(own), priors, 1))
+        log_sizes, is_credit = self._row(unit, Stretches(own, priors, 1))
         # Between points a value can be its neighbours', and a credit can be theirs too.
         possible = log_weights > -jnp.inf
         values = jnp.where(possible, values, -jnp.inf)
@@ -102,7 +102,7 @@ class Anchors(NamedTuple):
         peak, here = likelihood_at(some).log_density(jnp.clip(places, *some.parameter_range)).T
         cost = jnp.sqrt(2 * jnp.abs(peak - here)) + _REACH * jnp.abs(jnp.log(at.noise / some.noise))
         best = jnp.where(rows.counts > 0, jnp.nan_to_num(cost, nan=1e308), jnp.inf).argmin()
-        return jax.lax.stop_gradient(jax.tree.map(lambda a: a[best], rows))
+        return jax.tree.map(lambda a: a[best], rows)
 
     def _row(self, unit: Sample, points: Stretches) -> tuple[Array, Bool[Array, " points"]]:
         """The log size of f(z | μ) (n / α − e), and whether it is positive."""

@@ -41,11 +41,13 @@ class CertifiedMethod(Method):
         _, summary, priors = evidence
         if (everything := priors.continuum()) is None:
             model = MixtureModel.of(summary, priors)
-            return self.engine(model, model, settings, None)
+            return self.engine(model, model.smoothed(), settings, None)
         alpha, settings = settings.sharing(_ANCHORS_SHARE * settings.alpha)
         # Among all priors, a fit to the cells alone would put the outermost units anywhere.
         model = MixtureModel.of(summary, everything, summary_tails(summary))
-        return self.engine(informative(model), model, settings, Anchors.of(summary, alpha))
+        return self.engine(
+            informative(model), model.smoothed(), settings, Anchors.of(summary, alpha)
+        )
 
     @abc.abstractmethod
     def engine(

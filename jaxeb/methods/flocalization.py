@@ -48,6 +48,7 @@ class FLocalization(CertifiedMethod):
             if (counts := concrete(summary.tally.counts)) is not None and (counts % 1).any():
                 return "simultaneous, as far as fractional counts act as numbers of units"
             exact &= summary.nearby_variances is None and not summary.selection_varies()
+        exact &= not (isinstance(band, Multiscale) and band.is_smooth(summary))
         if exact and isinstance(band, Multiscale) and not band.is_proved(summary):
             if summary is None or summary.equal_noise:
                 return "simultaneous, for any n if its ranges count as fixed"

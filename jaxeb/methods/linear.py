@@ -19,6 +19,7 @@ class AffineEstimator(NamedTuple):
     """The mean over the units of `q`, at each unit's stratum of noise and its cell among `cuts`.
 
     Under every prior of the pilot set its bias is at most `max_bias`. Cuts of +inf are padding.
+    Without `bins` the estimator varies within a cell, and `q` is its mean over the units there.
     """
 
     q: Float[Array, "*shape strata cells"]

@@ -49,7 +49,7 @@ def _thinned(cells: Cells, key: Array) -> tuple[Cells, Cells, Array]:
     else:
         sides = [(own.counts.sum(2), own) for own in cells.clusters.halves(key)]
     first, second = (
-        dataclasses.replace(part(cells, own.sum(1)), counts=own, clusters=clusters)
+        dataclasses.replace(part(cells, own.sum(1)), counts=own, clusters=clusters, sums=None)
         for own, clusters in sides
     )
     return first, second, jnp.minimum(first.n, second.n)
@@ -70,4 +70,5 @@ def part(cells: Cells, sizes: Float[Array, " strata"]) -> Cells:
         counts=kept * cells.counts,
         probabilities=scale[..., None] * cells.probabilities,
         cut_errors=scale * cells.cut_errors,
+        sums=None if cells.sums is None else kept * cells.sums,
     )

@@ -138,6 +138,14 @@ class MixtureModel(eqx.Module):
         """The model of these cells alone."""
         return self._changed(cells=cells, rows=None, inner=None)
 
+    def smoothed(self) -> "MixtureModel":
+        """For a fit that moves smoothly with the observations, unless there are named cuts."""
+        if self.cells is None or self.summary is None or self.summary.layout.bins.size:
+            return self
+        return (
+            self if self.cells.sums is None else self._changed(cells=self.cells.smooth_or_at(None))
+        )
+
     def outcomes(self) -> Outcomes:
         return _outcomes(self._changed(summary=None))
 

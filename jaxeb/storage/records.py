@@ -115,6 +115,7 @@ class SummaryRecord(NamedTuple):
     observed: Any
     clusters: Any
     shifts: Any
+    sums: Any
 
     @classmethod
     def of(cls, summary: Summary) -> "SummaryRecord":
@@ -140,6 +141,7 @@ class SummaryRecord(NamedTuple):
             observed=None if summary.observed is None else _as_table(summary.observed),
             clusters=tally.clusters and ClustersRecord.made(layout.clusters, tally.clusters),
             shifts=layout.shifts and np.concatenate(layout.shifts),
+            sums=tally.sums,
         )
 
     def restored(self) -> Summary:
@@ -173,6 +175,7 @@ class SummaryRecord(NamedTuple):
             highest=array("highest_noise", seen),
             reach=array("reach", 2),
             valid=np.asarray(True),
+            sums=None if self.sums is None else array("sums", strata, layout.cuts.size + 1),
         )
         if self.shifts is not None:
             both = np.split(array("shifts", 2 * shifts.LEVELS - 1), [levels - 1])

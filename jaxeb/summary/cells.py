@@ -1,13 +1,14 @@
 """Observed counts beside their probabilities under each component of a prior class."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.kernels.clusters import (
     FEWEST_CLUSTERS,
@@ -20,6 +21,7 @@ from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
 from jaxeb.models.unseen import Unseen
 from jaxeb.summary.cuts import as_bins, on_scale, require_cuts, take
+from jaxeb.summary.smoothing import smoothed
 from jaxeb.summary.tally import ClusterTally
 
 
@@ -38,6 +40,9 @@ class Cells(eqx.Module):
         identical: whether all units have the same noise.
         clusters: the counts again by group of clusters, if units may depend on each other.
         unseen: the fit behind `probabilities`, under a selection that differs with the noise.
+        sums: of z in each stratum and cell, if the cells can be made smooth.
+        may_smooth: false if each value has a cell to itself, which suits rounded data better.
+        spills: if these cells are smooth, the shares of the sharp cells that went to either side.
     """
 
     counts: Float[Array, "strata cells"]
@@ -51,6 +56,9 @@ class Cells(eqx.Module):
     discrete: bool = eqx.field(static=True)
     clusters: Clustering | None = None
     unseen: Unseen | None = None
+    sums: Float[Array, "strata cells"] | None = None
+    may_smooth: Bool[Array, ""] | None = None
+    spills: Float[Array, "2 strata cells"] | None = None
 
     @property
     def n(self) -> Float[Array, ""]:
@@ -78,6 +86,23 @@ class Cells(eqx.Module):
         """As `at`, but None leaves out the cuts that only other uses of the summary asked for."""
         return self._coarsened(self.default_cuts) if bins is None else self.at(bins)
 
+    def smooth_or_at(self, bins: Any, pooled: bool = False, above: float = 0.0) -> "Cells":
+        """As `at_or_default`, but default cells are smooth if they hold more than `above` units.
+
+        Each stratum is smoothed in its own way, unless they are `pooled` first.
+        """
+        if bins is not None or self.sums is None:
+            return self.at_or_default(bins)
+        return _smooth(self, np.asarray(above, float), pooled=pooled and len(self.counts) > 1)
+
+    def by_sharp_cell(self, values: Float[Array, "strata cells rank"]) -> Array:
+        """The means, over the units between each two cuts, of functions of these cells."""
+        if self.spills is None:
+            return values
+        down, up = self.spills[..., None]
+        last, following = (jnp.roll(values, shift, 1) - values for shift in (1, -1))
+        return values + down * last + up * following
+
     def pooled(self) -> "Cells":
         """The same cells with all the strata in one."""
         return dataclasses.replace(
@@ -86,6 +111,8 @@ class Cells(eqx.Module):
             probabilities=self.probabilities.sum(0, keepdims=True),
             cut_errors=self.cut_errors.sum(0, keepdims=True),
             clusters=self._recounted(lambda counts: counts.sum(0, keepdims=True)),
+            sums=None if self.sums is None else self.sums.sum(0, keepdims=True),
+            spills=None,
         )
 
     def given_noise(self) -> "Cells":
@@ -113,10 +140,21 @@ class Cells(eqx.Module):
             cuts=cuts,
             cut_errors=jnp.pad(self.cut_errors, ((0, 0), (0, 1)))[:, index],
             clusters=self._recounted(lambda counts: regroup(counts, self.cuts, cuts)),
+            sums=None if self.sums is None else regroup(self.sums, self.cuts, cuts),
         )
 
     def _recounted(self, change: Callable[[Array], Array]) -> Clustering | None:
         return self.clusters and self.clusters._replace(counts=change(self.clusters.counts))
+
+
+@functools.partial(
+    quick_jit, heavy=lambda cells, _, pooled: len(cells.counts) > 1, static=("pooled",)
+)
+def _smooth(cells: Cells, above: ArrayLike, pooled: bool) -> Cells:
+    own: Any = (cells.pooled() if pooled else cells).at_or_default(None)
+    wanted = own.may_smooth & (own.n > above)
+    found = smoothed(own.counts, own.sums, own.probabilities, own.cuts, own.cut_errors, wanted)
+    return dataclasses.replace(own, sums=None, may_smooth=None, **found._asdict())
 
 
 @quick_jit

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import numpy as np
 
-from jaxeb.kernels.staging.tracing import Numbers, namespace
+from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples import Sample
 from jaxeb.samples.placement import odds_factor
 from jaxeb.summary.cuts import keep, normal_score_shares, piecewise_constant, take
@@ -69,7 +70,10 @@ def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
         noise, shifts = (xp.broadcast_to(x, rows.shape) for x in (noise, xp.log(factor)))
         edges, levels, ranks = split_levels(_plan_noise(noise, TRIALS_QUANTILES)[0], noise, shifts)
         stratum, shifted = _strata(ranks, noise.size), (levels, shifts)
-    layout = _plan_values(rows.z, noise, edges, stratum, bins, rows.discrete, partial, shifted)
+    # Cuts lie between observations, so with continuous ones they have derivatives.
+    moves = is_traced(rows.z) and not rows.discrete
+    plan = _moving_values if moves else _fixed_values
+    layout = plan(rows.z, noise, edges, stratum, bins, rows.discrete, partial, shifted)
     return layout if rows.clusters is None else layout._replace(clusters=_listed(rows.clusters))
 
 
@@ -101,7 +105,6 @@ def _strata(twice_middle: Numbers, rows: int) -> Numbers:
     return namespace(twice_middle).minimum(STRATA * twice_middle // (2 * rows), STRATA - 1)
 
 
-@piecewise_constant
 def _plan_values(
     z: Numbers,
     noise: Numbers,
@@ -148,6 +151,9 @@ def _plan_values(
     return Layout(
         cuts, candidates, bins, edges, stratum, rescale, by_rate, None, shifted and shifted[0]
     )
+
+
+_fixed_values, _moving_values = piecewise_constant(_plan_values), eqx.filter_jit(_plan_values)
 
 
 def tie_cell(value: np.ndarray) -> np.ndarray:

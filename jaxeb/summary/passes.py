@@ -126,7 +126,7 @@ def _tally_block(layout: Layout, rows: Sample, mesh: Mesh | None) -> Tally:
             jax.lax.pmax(jax.lax.stop_gradient(own.highest), axes),
             jax.lax.pmax(jax.lax.stop_gradient(own.reach), axes),
             jax.lax.psum(1 - own.valid, axes) == 0,
-            jax.lax.psum(own.clusters, axes),
+            *jax.lax.psum((own.clusters, own.sums), axes),
         )
 
     specs = (PartitionSpec(), jax.tree.map(lambda x: _by_rows(x, mesh), rows))

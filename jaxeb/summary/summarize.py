@@ -83,7 +83,7 @@ def summarize_for(
 
     is_whole = isinstance(data, Sample) and like is None
     chunks: Iterator[Sample] = (
-        in_effective_units(_checked(chunk), is_whole)
+        in_effective_units(_checked(chunk, is_whole, bins), is_whole)
         for chunk in (data if isinstance(data, Iterable) else [data])
     )
     first = next(chunks, None)
@@ -162,6 +162,7 @@ class _Pass:
         self.observed = observed_rows(chunk.replace(clusters=None), self.observed)
         for part, rows, gaps in tallies(layout, uncensored(layout, chunk), self.mesh):
             if part is not None:
+                part = part if chunk.ranges() is None else part._replace(sums=None)
                 self.total = part if self.total is None else add(layout, self.total, part)
             self.missing += gaps
             advance(0 if is_traced(part) else rows)
@@ -205,18 +206,20 @@ def _like_the_first(held: list[Sample], later: Iterator[Sample]) -> Iterator[Sam
             )
 
 
-def _checked(sample: Any) -> Sample:
+def _checked(sample: Any, is_whole: bool, bins: Numbers | None) -> Sample:
     if not isinstance(sample, Sample):
         raise ValueError(
             "data must be a sample such as NormalSample(z), an iterable of samples or a summary; "
             f"found a {type(sample).__name__}."
         )
-    if is_traced(sample.z):
-        message = (
-            "Cannot differentiate an interval in the observations z: they are binned, so it is "
-            "piecewise constant in them. npmle differentiates in z, and tabulated data can be "
-            "differentiated through counts=."
-        )
+    causes = {
+        "they are counts. Tabulate them and differentiate in counts=": sample.discrete,
+        "the cells of bins= are sharp and fixed. Leave bins out": bins is not None,
+        "the ends of censored ranges are fixed cuts": sample.ranges() is not None,
+        "the cuts of chunks, or of like=, do not follow them. Pass one sample": not is_whole,
+    }
+    if is_traced(sample.z) and (cause := next(filter(causes.get, causes), None)):
+        message = f"Cannot differentiate an interval in the observations z: {cause}."
         sample = sample.replace(z=refuse_derivative(sample.z, message))
     if sample.whole_noise and is_traced(sample.noise):
         message = f"Cannot differentiate in {sample.noise_name}, which are whole numbers."

@@ -15,7 +15,7 @@ from jaxeb.models import require_compatible
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
 from jaxeb.summary.cells import Cells, regroup
-from jaxeb.summary.cuts import choose_cuts, keep
+from jaxeb.summary.cuts import DEFAULT_CUTS, choose_cuts, keep, take
 from jaxeb.summary.layout import GROUPS, Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
 from jaxeb.summary.observed import CountedRows, merged, padded
@@ -64,6 +64,9 @@ class Summary(eqx.Module):
         self.default_cuts, self.cuts = choose_cuts(
             tally.counts, layout.cuts, layout.candidates, layout.bins, template.discrete
         )
+        if is_traced(layout.cuts):
+            # Which cuts are chosen has no derivative, but each one moves with the observations.
+            self.cuts = take(layout.cuts, jnp.searchsorted(layout.cuts, self.cuts))
 
     @property
     def n(self) -> Numbers:
@@ -88,6 +91,12 @@ class Summary(eqx.Module):
     @property
     def is_clustered(self) -> bool:
         return self.tally.clusters is not None
+
+    @property
+    def may_smooth(self) -> Numbers:
+        """Whether the default cells can be smooth, and the values are too many to have one each."""
+        occupied = (self.tally.counts.sum(0) > 0).sum()
+        return (occupied > DEFAULT_CUTS + 1) & (self.tally.sums is not None)
 
     def selection_varies(self) -> bool:
         """Whether units with the same μ may have had different chances of being seen."""
@@ -222,6 +231,8 @@ def _cells(summary: Summary, priors: PriorClass) -> Cells:
         identical=(tally.lowest.min() == tally.highest.max()) & (levels.needed.sum() == 1),
         discrete=summary.discrete,
         unseen=unseen,
+        sums=None if tally.sums is None else regroup(tally.sums, layout.cuts, cuts),
+        may_smooth=None if tally.sums is None else jnp.asarray(summary.may_smooth),
         clusters=None
         if own is None
         else Clustering.of(regroup(own.counts, layout.cuts, cuts), jnp.asarray(own.sizes)),

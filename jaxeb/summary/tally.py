@@ -27,7 +27,8 @@ class Tally(NamedTuple):
     or the noise itself if that is whole; then those of any `law_terms` or `shift_terms`.
     A level with no rows has `lowest > highest`.
     With equal noise there is one stratum and one level. `reach` holds the largest −z and the
-    largest z, on the scale of the cuts.
+    largest z, on the scale of the cuts. `sums` are those of z, for continuous units that are exact
+    and independent.
     """
 
     counts: Numbers
@@ -37,6 +38,7 @@ class Tally(NamedTuple):
     reach: Numbers
     valid: Numbers
     clusters: ClusterTally | None = None
+    sums: Numbers | None = None
 
 
 def tally(layout: Layout, rows: Sample) -> Tally:
@@ -57,6 +59,7 @@ def tally(layout: Layout, rows: Sample) -> Tally:
         values = shifted_rate(values, -centres * layout.by_rate)
         terms = shift_terms(layout.noise_edges, level, noise, shifts - centres)
     reach = xp.stack([-values.min(), values.max()])
+    is_summed = not rows.discrete and rows.clusters is None
 
     def by_cluster(place: Numbers, strata: int) -> ClusterTally:
         slot = xp.broadcast_to(layout.slots(xp.asarray(rows.clusters)), z.shape)
@@ -68,25 +71,30 @@ def tally(layout: Layout, rows: Sample) -> Tally:
         clusters = (
             None if rows.clusters is None else by_cluster(xp.searchsorted(layout.cuts, values), 1)
         )
-        counts = _histogram(layout.cuts, values, weights)
+        counts, totals = _histogram(layout.cuts, values, weights)
         moments = counts.sum() * xp.stack([xp.ones_like(x), x, x * x])
         sums = [xp.broadcast_to(weights * term, z.shape).sum() for term in terms]
         moments = xp.concatenate([moments, xp.asarray(sums)])
-        return Tally(
-            counts[None], moments[:, None], noise[None], noise[None], reach, valid, clusters
-        )
+        level_of_all = moments[:, None], noise[None], noise[None]
+        summed = totals[None] if is_summed else None
+        return Tally(counts[None], *level_of_all, reach, valid, clusters, summed)
 
     cell = xp.searchsorted(layout.cuts, values)
     place = xp.asarray(layout.stratum)[level] * cells + cell
     levels = layout.stratum.size
+
+    def by_cell(amounts: Numbers) -> Numbers:
+        return _scatter("add", place, amounts, STRATA * cells).reshape(STRATA, cells)
+
     return Tally(
-        _scatter("add", place, weights, STRATA * cells).reshape(STRATA, cells),
+        by_cell(weights),
         xp.stack([_scatter("add", level, weights * y, levels) for y in (1.0, x, x * x, *terms)]),
         _scatter("min", level, noise, levels),
         _scatter("max", level, noise, levels),
         reach,
         valid,
         None if rows.clusters is None else by_cluster(place, STRATA),
+        by_cell(weights * values) if is_summed else None,
     )
 
 
@@ -110,6 +118,7 @@ def add(layout: Layout, a: Tally, b: Tally) -> Tally:
         xp.maximum(a.reach, b.reach),
         a.valid & b.valid & comparable,
         jax.tree.map(xp.add, a.clusters, b.clusters),
+        None if a.sums is None or b.sums is None else a.sums + b.sums,
     )
 
 
@@ -129,18 +138,22 @@ def _with_levels(layout: Layout, part: Tally) -> Tally:
         part.reach,
         part.valid,
         clusters and clusters._replace(counts=clusters.counts * own[..., None]),
+        None if part.sums is None else xp.where(own, part.sums, 0.0),
     )
 
 
-def _histogram(cuts: Numbers, values: Numbers, weights: Numbers) -> Numbers:
+def _histogram(cuts: Numbers, values: Numbers, weights: Numbers) -> tuple[Numbers, Numbers]:
+    """The units in each cell, and the sum of their values."""
     xp = namespace(values)
     if xp is np and weights.ndim == 0:
         # Sorting a block is several times faster than a binary search for each row.
         values.sort()
-        return weights * np.diff(
-            np.searchsorted(values, cuts, "right"), prepend=0, append=values.size
-        )
-    return _scatter("add", xp.searchsorted(cuts, values), weights, cuts.size + 1)
+        starts = np.append(0, np.searchsorted(values, cuts, "right"))
+        rows, sums = np.diff(starts, append=values.size), np.zeros(starts.size)
+        sums[rows > 0] = np.add.reduceat(values, starts[rows > 0])
+        return weights * rows, weights * sums
+    cell, size = xp.searchsorted(cuts, values), cuts.size + 1
+    return _scatter("add", cell, weights, size), _scatter("add", cell, weights * values, size)
 
 
 _REDUCTIONS = {"add": (np.add, 0.0), "min": (np.minimum, np.inf), "max": (np.maximum, -np.inf)}
