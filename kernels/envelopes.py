@@ -28,7 +28,7 @@ _COARSE = 6.0
 _RISE = 0.01
 # Values are raised by up to this share, where that keeps an end from being lost.
 _LIFT = 0.1
-_BISECTIONS = 26
+_BISECTIONS = 40
 _GRID, _ENDS, _INWARD = slice(PROBES, -PROBES), np.array([0, -1]), np.array([1, -1])
 
 

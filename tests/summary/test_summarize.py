@@ -159,7 +159,9 @@ def test_refusals_name_their_cause():
         "no chunks": lambda: summarize([]),
         "must be a sample": lambda: summarize(Z),
         "bins must be finite": lambda: summarize(NormalSample(Z), bins=[np.nan]),
-        "npmle differentiates in z": lambda: jax.grad(lambda z: summarize(NormalSample(z)).n)(Z),
+        "Leave bins out": lambda: jax.grad(lambda z: summarize(NormalSample(z), bins=[0]).n)(Z),
+        "Pass one sample": lambda: jax.grad(lambda z: summarize([NormalSample(z)]).n)(Z),
+        "they are counts": lambda: jax.grad(lambda z: summarize(PoissonSample(z)).n)(3.0),
         "in trials": lambda: jax.grad(lambda n: summarize(BinomialSample(1, n)).n)(3.0),
         "in bins": lambda: jax.grad(lambda b: summarize(NormalSample(Z), bins=b).n)(Z[:2]),
     }
