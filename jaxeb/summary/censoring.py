@@ -1,11 +1,12 @@
 """Cells for censored data. No cut may pass through a range, so every unit's cell is known."""
 
+import jax
 import numpy as np
 
 from jaxeb.core.checks import require
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.samples import Sample
-from jaxeb.summary.cuts import keep, piecewise_constant, take
+from jaxeb.summary.cuts import keep, moving, take
 from jaxeb.summary.layout import Layout
 
 _MOST_ENDS = 256
@@ -55,6 +56,7 @@ def _stand_ins(sample: Sample) -> Numbers:
     z = xp.broadcast_to(xp.asarray(sample.z, float), sample.shape)
     if sample.discrete:
         return z
+    z = jax.lax.stop_gradient(z) if is_traced(z) else z
     return xp.where(
         (z == upper) & (lower < upper), z, xp.maximum(xp.nextafter(z, np.inf), z + 1e-300)
     )
@@ -66,7 +68,7 @@ def _open_ranges(sample: Sample) -> tuple[Numbers, Numbers]:
     return _sorted_where(lower < upper, *sample.cuts_around(lower, upper))
 
 
-@piecewise_constant
+@moving
 def _sorted_where(wanted: Numbers, starts: Numbers, stops: Numbers) -> tuple[Numbers, ...]:
     xp = namespace(wanted, starts, stops)
     return tuple(xp.sort(xp.where(wanted, ends, np.inf).reshape(-1)) for ends in (starts, stops))
@@ -77,7 +79,7 @@ def _inside(points: Numbers, starts: Numbers, stops: Numbers) -> Numbers:
     return xp.searchsorted(starts, points) > xp.searchsorted(stops, points, side="right")
 
 
-@piecewise_constant
+@moving
 def _cut_around(layout: Layout, starts: Numbers, stops: Numbers) -> Layout:
     xp = namespace(layout, starts)
     ends = xp.concatenate([starts, stops])

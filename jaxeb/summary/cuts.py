@@ -41,6 +41,12 @@ def piecewise_constant(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def moving(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `piecewise_constant`, for cuts that have derivatives in the values they lie between."""
+    fixed, compiled = piecewise_constant(function), eqx.filter_jit(function)
+    return lambda *arguments: (compiled if is_traced(arguments) else fixed)(*arguments)
+
+
 def as_bins(bins: Any, *, increasing: bool = True) -> Numbers | None:
     """A caller's cut points as a checked vector."""
     if bins is None:

@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples import Sample
 from jaxeb.samples.placement import odds_factor
-from jaxeb.summary.cuts import keep, normal_score_shares, piecewise_constant, take
+from jaxeb.summary.cuts import keep, moving, normal_score_shares, piecewise_constant, take
 from jaxeb.summary.shifts import TRIALS_QUANTILES, ShiftLevels, shifted_rate, split_levels
 
 STRATA = 16
@@ -70,9 +69,7 @@ def plan_layout(rows: Sample, partial: bool, bins: Numbers) -> Layout:
         noise, shifts = (xp.broadcast_to(x, rows.shape) for x in (noise, xp.log(factor)))
         edges, levels, ranks = split_levels(_plan_noise(noise, TRIALS_QUANTILES)[0], noise, shifts)
         stratum, shifted = _strata(ranks, noise.size), (levels, shifts)
-    # Cuts lie between observations, so with continuous ones they have derivatives.
-    moves = is_traced(rows.z) and not rows.discrete
-    plan = _moving_values if moves else _fixed_values
+    plan = _moving_values if is_traced(rows.z) and not rows.discrete else _fixed_values
     layout = plan(rows.z, noise, edges, stratum, bins, rows.discrete, partial, shifted)
     return layout if rows.clusters is None else layout._replace(clusters=_listed(rows.clusters))
 
@@ -153,7 +150,7 @@ def _plan_values(
     )
 
 
-_fixed_values, _moving_values = piecewise_constant(_plan_values), eqx.filter_jit(_plan_values)
+_fixed_values, _moving_values = piecewise_constant(_plan_values), moving(_plan_values)
 
 
 def tie_cell(value: np.ndarray) -> np.ndarray:

@@ -52,7 +52,9 @@ def smoothed(
         sum(rule[:, i, None] * padded[:, i : i + len(rule)] for i in range(5)) for rule in rules
     )
     # Even a component whose mass is all at one end of the cell errs by no more than this.
-    error = jnp.abs(surprise).max(-1) / 2
+    # By index, since the derivative of `max` is NaN where fused code rounds its operand in two ways.
+    worst = jnp.abs(surprise).argmax(-1, keepdims=True)
+    error = jnp.abs(jnp.take_along_axis(surprise, worst, -1)[..., 0]) / 2
     lower = jnp.clip(lower, jnp.minimum(probabilities, 0), jnp.maximum(probabilities, 0))
     n = counts.sum()
     allowed = _TOLERANCE * jnp.sqrt(counts.sum(0) + 1) * counts.sum(1, keepdims=True) / n**2

@@ -215,7 +215,6 @@ def _checked(sample: Any, is_whole: bool, bins: Numbers | None) -> Sample:
     causes = {
         "they are counts. Tabulate them and differentiate in counts=": sample.discrete,
         "the cells of bins= are sharp and fixed. Leave bins out": bins is not None,
-        "the ends of censored ranges are fixed cuts": sample.ranges() is not None,
         "the cuts of chunks, or of like=, do not follow them. Pass one sample": not is_whole,
     }
     if is_traced(sample.z) and (cause := next(filter(causes.get, causes), None)):

@@ -129,11 +129,12 @@ def test_new_data_of_a_similar_size_is_not_traced_again(method):
 
 
 def test_derivatives_that_would_be_partial_are_refused():
-    def lower(z, at):
-        return eb.confint(mean_at(at), eb.NormalSample(z), PRIORS, METHODS["floc"]).lower
+    def lower(z):
+        method = eb.FLocalization(eb.DKW([0.0]))
+        return eb.confint(mean_at(1.0), eb.NormalSample(z), PRIORS, method).lower
 
     with pytest.raises(ValueError, match="observations"):
-        jax.eval_shape(jax.grad(lower), small.simulated(), 1.0)
+        jax.eval_shape(jax.grad(lower), small.simulated())
     with pytest.raises(ValueError, match="worst-case priors"):
         jax.eval_shape(jax.jacfwd(lambda at: analysis("floc").extremes(mean_at(at))), 1.0)
     with pytest.raises(ValueError, match="first derivatives only"):
