@@ -52,7 +52,7 @@ def smoothed(
         sum(rule[:, i, None] * padded[:, i : i + len(rule)] for i in range(5)) for rule in rules
     )
     # Even a component whose mass is all at one end of the cell errs by no more than this.
-    # By index, since the derivative of `max` is NaN where fused code rounds its operand in two ways.
+    # By index: the derivative of `max` is NaN where fused code rounds its operand in two ways.
     worst = jnp.abs(surprise).argmax(-1, keepdims=True)
     error = jnp.abs(jnp.take_along_axis(surprise, worst, -1)[..., 0]) / 2
     lower = jnp.clip(lower, jnp.minimum(probabilities, 0), jnp.maximum(probabilities, 0))

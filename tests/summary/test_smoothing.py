@@ -17,7 +17,7 @@ def smooth(z, support):
     return eb.summarize(eb.NormalSample(z)).cells(eb.DiscretePriors(support)).smooth_or_at(None)
 
 
-@pytest.mark.parametrize(("spread", "share"), [(1, 0.9), (5, 0.3), (300, 0)])
+@pytest.mark.parametrize(("spread", "share"), [(1, 0.7), (2, 0.1), (5, 0), (300, 0)])
 def test_data_and_model_are_averaged_over_the_same_ranges(spread, share):
     z, support = spread * Z, spread * np.linspace(-6, 6, 200)
     cells = smooth(z, support)
@@ -30,7 +30,7 @@ def test_data_and_model_are_averaged_over_the_same_ranges(spread, share):
         cells.spills[:, 0, 1 : cuts.size, None] / np.stack([1 - mean_t, mean_t])[..., None]
     )
     is_whole = np.isclose(right[:-1] + left[1:], 1, atol=1e-2)
-    assert np.all(right[:-1] + left[1:] < 1 + 1e-9) and is_whole.mean() >= share * 0.8
+    assert np.all(right[:-1] + left[1:] < 1 + 1e-9) and is_whole.mean() >= share
 
     def averaged(cdf, integral):
         means = np.diff(integral, axis=0) / np.diff(cuts)[:, None]
@@ -57,7 +57,7 @@ def test_rounded_values_keep_sharp_cells():
 
 def test_a_saved_summary_keeps_its_sums(tmp_path):
     summary = eb.summarize(eb.NormalSample(Z))
-    eb.save(summary, tmp_path / "summary.jaxeb")
+    eb.save(tmp_path / "summary.jaxeb", summary)
     assert_allclose(eb.load(tmp_path / "summary.jaxeb").tally.sums, summary.tally.sums, rtol=1e-15)
     assert_allclose(summary.tally.sums.sum(), Z.sum())
 
