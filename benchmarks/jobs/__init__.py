@@ -45,6 +45,7 @@ JOBS = {
         transforms.vmap,
         transforms.data_sets,
         transforms.gradient,
+        transforms.data_gradient,
         scale.large_n,
         scale.unequal_noise,
         scale.many_z,

@@ -66,3 +66,23 @@ def gradient(table: Table) -> None:
     missed = np.mean(np.abs(backward.result / fine - 1)[is_known] > 0.005)
     name = f"of {is_known.sum()} sure differences, the share missed by 0.5% is"
     table.add("`jit(grad(...))`", backward, at_most(missed, 0.01, name))
+
+
+def data_gradient(table: Table) -> None:
+    """The gradient of an AMARI lower end in a million observations, against the forward call."""
+    z = jax.numpy.asarray(inputs.simulated(10**6)[0])
+    priors = eb.default_priors(eb.NormalSample(z))
+
+    def lower(z: jax.Array) -> jax.Array:
+        return eb.confint(inputs.mean_at(2.0), eb.NormalSample(z), priors).lower
+
+    end, with_slopes = jax.jit(lower), jax.jit(jax.value_and_grad(lower))
+    forward = timed(lambda: end(z))
+    table.add("AMARI, n = 1e6, one z, under `jit`", forward)
+    backward = timed(lambda: with_slopes(z))
+    step = 1e-6 * z * np.random.default_rng(0).normal(1, 1, z.size)
+    change = (with_slopes(z + step)[0] - with_slopes(z - step)[0]) / 2
+    error = abs(backward.result[1] @ step / change - 1)
+    table.add(
+        "`jit(grad(...))` in the data", backward, at_most(error, 1e-3, "error from differences")
+    )
