@@ -11,14 +11,15 @@ from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.localizations.base import Localization, padded_band
 from jaxeb.summary import Cells
 from jaxeb.summary.cuts import as_bins
+from jaxeb.summary.passes import SUBSAMPLE
 
 
 class DKW(Localization):
     """The distribution function is within √(log(2/α) / 2n) of the empirical one, for any n.
 
     With unequal noise the band is on the average distribution function, and 2 becomes 2e.
-    It is held at `bins`, or by default at up to 255 quantiles of the data, where it is averaged
-    over the cells on either side.
+    It is held at `bins`, or by default at up to 255 quantiles of the data. Beyond 65,536 units it
+    is averaged there over the cells on either side.
     With clusters it is a wider band, which holds whatever the dependence within them.
     """
 
@@ -32,7 +33,8 @@ class DKW(Localization):
         return "DKW band" + ("" if self.bins is None else f" at {self.bins.shape[-1]:,} points")
 
     def constraint(self, cells: Cells, alpha: ArrayLike) -> Band:
-        return _band(cells.smooth_or_at(self.bins, pooled=True), alpha)
+        # Sharp cuts bind more tightly, and need no smoothing while every unit can move them.
+        return _band(cells.smooth_or_at(self.bins, pooled=True, above=SUBSAMPLE), alpha)
 
 
 @quick_jit
