@@ -6,13 +6,17 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxeb.analysis import Analysis, prepare
+from jaxeb.core.checks import warn
 from jaxeb.core.display import percent
 from jaxeb.core.status import Status
+from jaxeb.dependence.fit import noise_varies
+from jaxeb.dependence.links import link_of
+from jaxeb.dependence.population import DependentPriors
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.methods import FLocalization
 from jaxeb.methods.base import as_level
 from jaxeb.results import ConfidenceInterval
-from jaxeb.samples import Sample
+from jaxeb.samples import CensoredSample, Sample
 from jaxeb.targets import Among, FalseSignRate
 
 # Few units beyond a threshold leave its rate unknown, so the rate can rise again far out.
@@ -47,22 +51,45 @@ class SignList(NamedTuple):
         )
 
 
+def as_statistics(data: Sample) -> Sample:
+    """z / se, if the default prior would depend on the noise or covariates; or else `data`.
+
+    μ / se has the sign of μ, and one prior for it holds under any dependence. A fitted shift would
+    move the zeros off 0, and count half of their signs as right.
+    """
+    if link_of(data) != "identity" or not (data.covariates is not None or noise_varies([data])):
+        return data
+    se = np.asarray(data.noise)
+    t = np.asarray(data.z) / np.where((se > 0) & (se < np.inf), se, np.nan)
+    # Statistics of low counts or few digits pile up near 0, where a list needs only their number.
+    ends = (np.where(abs(t) <= 1, end, t) for end in (-1.0, 1.0))
+    return CensoredSample(data.replace(z=t, noise=1.0, covariates=None), *ends)
+
+
 def longest_list(data: Sample, rate: float = 0.05, analysis: Analysis | None = None) -> SignList:
     """The most units, by |z| / se, whose expected share of wrong signs is surely at most `rate`.
 
     An effect of 0 has the wrong sign. The confidence is the level of `analysis`, which must be
-    simultaneous, and by default is `prepare(data, method=FLocalization())`.
+    simultaneous. By default it is F-localization of z / se, so effects may depend on anything.
     """
     if is_traced((data, rate, analysis)):
         raise ValueError("A list has no fixed length, so it cannot be made inside a transform.")
     rate = float(as_level(rate, "rate"))
+    if analysis is None:
+        data = as_statistics(data)
+        analysis = prepare(data, method=FLocalization())
+    priors = analysis.priors
+    if isinstance(priors, DependentPriors) and "location" in priors.population.dependence.effects():
+        warn(
+            "This analysis shifts each unit's prior, and so allows for no effects of exactly 0. "
+            "If there are many, the list is too long: make it from the rows alone."
+        )
 
     def beyond(thresholds: np.ndarray) -> FalseSignRate:
         ends = thresholds.reshape(-1, *(1,) * len(data.shape))
         return FalseSignRate(Among(data, ends, absolute=True, standardized=True))
 
     coarse = beyond(_THRESHOLDS)
-    analysis = analysis or prepare(data, method=FLocalization())
     # One confidence set serves every round, so the search costs no confidence.
     analysis = analysis._aimed_at(analysis._rows(coarse)[0])
     if not getattr(analysis.engine, "simultaneous", False) or not analysis.engine.settings.ends[1]:

@@ -26,6 +26,7 @@ from jaxeb.core.display import (
     status_names,
     varying,
 )
+from jaxeb.lists import as_statistics
 from jaxeb.methods.base import Method, as_level
 from jaxeb.plots.dependence import dependence_panels
 from jaxeb.plots.style import Axes
@@ -157,6 +158,11 @@ def intervals(
             else saved.typical_rows(record.summary, saved.covariate_names(record.priors))
         )
     check_outputs(file, out, rows=data.shape[0] * bool(per_row or list_rate))
+    about = describe(data, source.ratio) if file or example else None
+    if list_rate and chosen is None and (statistics := as_statistics(data)) is not data:
+        if save is not None:
+            raise ValueError("--list analyses value / se, which serves no other use: drop --save.")
+        data, about = statistics, f"{about}\nThe list rests on z / se alone: μ is that ratio's mean"
     goal = question.asked_of(data, source)
     smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())
     is_certified = any(each and each.is_certified for each in methods.values())
@@ -194,8 +200,8 @@ def intervals(
     missing = is_missing(data) if per_row else False
     each = {name: _columns(result, missing) for name, result in results.items()}
     wide = _side_by_side(estimates, each)
-    if file or example:
-        print(describe(data, source.ratio))
+    if about:
+        print(about)
     if record is not None:
         print(f"Analysis: of {record.summary.n:,.10g} units, from {load}")
     print(
@@ -206,6 +212,7 @@ def intervals(
     if results and "tol" in options:
         print(f"  tol        {options['tol']:g} of the width (--tol sets it)")
     members = question.members(goal, data)
+    members = as_ratios(members) if source.ratio else members
     arguments, shown = arguments | members, varying(arguments)[0] | members
     print(format_table(shown | (wide if len(each) == 1 else _brief(estimates, each))))
     is_open = any(np.isinf([c["lower"], c["upper"]]).any() for c in each.values())

@@ -100,7 +100,7 @@ def shrink(
         whole_between(top, "--top", 1, data.shape[0])
     with working("Scoring" if load else "Fitting"), counting_from_one():
         result = eb.shrink(data, prior or given_priors, level=level, threshold=threshold)
-        found = (result.as_ratios() if ratio else result).columns()
+        found = (shown := result.as_ratios() if ratio else result).columns()
         if top is not None:
             found["prob_top"] = result.prob_top(top)
         if repeat is not None:
@@ -109,7 +109,7 @@ def shrink(
     print(describe(data, ratio))
     if load is not None:
         print(f"Prior: from {load}")
-    print(result.describe())
+    print(shown.describe())
     if repeat is not None:
         logs = found["log_predictive"] * (1 if data.counts is None else data.counts)
         print(f"  held out        {np.nansum(logs):.4f}, from {np.sum(~np.isnan(logs)):,} rows")
@@ -125,8 +125,8 @@ def shrink(
             [
                 functools.partial(eb.plot_prior, result.prior)
                 if top is None
-                else functools.partial(plot_ranking, result, found["prob_top"], top),
-                functools.partial(eb.plot_shrinkage, data, result),
+                else functools.partial(plot_ranking, shown, found["prob_top"], top),
+                functools.partial(eb.plot_shrinkage, data, shown),
                 *dependence_panels(data, result.prior),
             ],
         )

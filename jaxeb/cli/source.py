@@ -251,7 +251,7 @@ def describe(sample: Sample, ratio: bool = False) -> str:
     family = type(sample.plain()).__name__
     labels = None if sample.clusters is None else np.unique(sample.clusters[~is_missing(sample)])
     clusters = "" if labels is None else f", in {labels.size:,} clusters"
-    scale = "\nRatios: μ, se and sd are of logarithms; means and limits are exponentiated" * ratio
+    scale = "\nRatios: means and limits are ratios; μ, se, sd and loss are of logarithms" * ratio
     return f"Data: {units:,.10g} units of a {family}{censored}{selected}{clusters}{scale}"
 
 

@@ -143,9 +143,9 @@ def _from_sizes(value: Floats, size: Floats, is_bound: Bool[np.ndarray, "*rows"]
     se[rough] = np.where(count > 0, drawn, se[rough])
     if guessed := np.sum((count > 0) | is_bound[rough]):
         warn(
-            f"In {guessed:,} rows, rounding or a p-value such as 0.000 or <0.001 leaves the "
-            "standard error open. Each takes one that its digits allow, so its own interval is "
-            "rough. Give exact errors if the table has them."
+            f"In {guessed:,} of the rows, rounding or a p-value such as 0.000 or <0.001 leaves "
+            "the standard error open. Each takes one that its digits allow, so its own interval "
+            "is rough. Give exact errors if the table has them."
         )
     return se
 

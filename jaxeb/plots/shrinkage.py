@@ -26,19 +26,22 @@ def plot_shrinkage(data: Sample, result: Shrinkage, ax: Axes | None = None) -> A
     z, noise, mean = (column.ravel()[rows] for column in given)
     raw, name = (z / noise, f"z / {data.noise_name}") if data.discrete else (z, "z")
     near = _near(raw)
+    raw, name = (np.exp(z), "ratio") if result.in_ratios else (raw, name)
     raw, noise, mean, beyond = raw[near], noise[near], mean[near], np.sum(~near & ~np.isnan(mean))
     usual = noise[(noise > 0) & np.isfinite(noise)]
     low, high = np.quantile(usual, [0.01, 0.99]) if usual.size else (1, 1)
     dots: dict[str, Any] = {"s": 6 if raw.size > 200 else 20, "linewidths": 0, "rasterized": True}
     if low < high:
         drawn = ax.scatter(raw, mean, c=noise.clip(low, high), norm=LogNorm(low, high), **dots)
-        ax.figure.colorbar(drawn, ax=ax, label=data.noise_name)
+        ticks = np.geomspace(low, high, 4)
+        bar = ax.figure.colorbar(drawn, ax=ax, label=data.noise_name, ticks=ticks, format="%.3g")
+        bar.minorticks_off()
     else:
         ax.scatter(raw, mean, color=colour(0), **dots)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     ax.axline((0, 0), slope=1, color="0.5", linewidth=0.8, linestyle="--", label="no shrinkage")
     note = f"far rows left out: {beyond:,}" if beyond else ""
-    return finish(ax, "Posterior means", name, "E[μ | z]", note)
+    return finish(ax, "Posterior means", name, "exp " * result.in_ratios + "E[μ | z]", note)
 
 
 def plot_ranking(result: Shrinkage, chances: Numbers, k: int, ax: Axes | None = None) -> Axes:
@@ -53,7 +56,7 @@ def plot_ranking(result: Shrinkage, chances: Numbers, k: int, ax: Axes | None = 
         ax.vlines(ranks[some], *ends, color=ink, linewidth=0.6, label=label)
     ax.plot(ranks, mean[order], color="black", linewidth=1.2, label="posterior mean")
     title = f"The top {k:,}, with {percent(result.level)} credible intervals"
-    return finish(ax, title, "rank of the posterior mean", "μ")
+    return finish(ax, title, "rank of the posterior mean", "exp " * result.in_ratios + "μ")
 
 
 def _near(raw: np.ndarray) -> np.ndarray:

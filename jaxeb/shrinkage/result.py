@@ -30,7 +30,7 @@ PerRow = Float[Numbers, "*shape"]
 
 # Draws are made this many to a row at a time, or fewer if the rows are many.
 _AT_ONCE, _MOST_HELD, _MOST_DRAWS = 256, 1 << 24, 10**7
-_NOT_COLUMNS = ("data", "prior", "log_likelihood", "level", "threshold")
+_NOT_COLUMNS = ("data", "prior", "log_likelihood", "level", "threshold", "in_ratios")
 
 
 class Shrinkage(eqx.Module):
@@ -68,6 +68,7 @@ class Shrinkage(eqx.Module):
     log_likelihood: Float[ArrayLike, ""]
     level: Float[ArrayLike, ""]
     threshold: Float[ArrayLike, ""]
+    in_ratios: bool = eqx.field(static=True, default=False)
 
     def draws(self, count: int = 1000, key: Any = 0) -> Float[Numbers, "count *shape"]:
         """Independent draws of each row's μ from its posterior. `key` is a JAX key or a seed."""
@@ -124,9 +125,10 @@ class Shrinkage(eqx.Module):
         return {name: a.reshape(-1) for name in names if (a := getattr(self, name)) is not None}
 
     def as_ratios(self) -> "Shrinkage":
-        """For data that are logarithms of ratios: the mean and the interval as ratios."""
-        names, xp = ("posterior_mean", "credible_lower", "credible_upper"), namespace(self.lfdr)
-        return dataclasses.replace(self, **{name: xp.exp(getattr(self, name)) for name in names})
+        """For data that are logarithms of ratios: the mean, interval and threshold as ratios."""
+        names = ("posterior_mean", "credible_lower", "credible_upper", "threshold")
+        ratios = {name: namespace(self.posterior_mean).exp(getattr(self, name)) for name in names}
+        return self if self.in_ratios else dataclasses.replace(self, in_ratios=True, **ratios)
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -156,7 +158,8 @@ class Shrinkage(eqx.Module):
 
         alpha, found = 1 - self.level, []
         if self.svalue is not None:
-            positive = units((chosen := self.svalue <= alpha) & (self.posterior_mean > 0))
+            chosen, no_effect = self.svalue <= alpha, float(self.in_ratios)
+            positive = units(chosen & (self.posterior_mean > no_effect))
             found.append(f"{units(chosen)} with svalue ≤ {alpha:.3g} ({positive} positive)")
         if self.qvalue is not None:
             found.append(f"{units(self.qvalue <= alpha)} with qvalue ≤ {alpha:.3g}")

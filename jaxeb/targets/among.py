@@ -62,7 +62,7 @@ class Among(ManyUnits):
             raise ValueError(
                 f"Among takes a sample, such as NormalSample(z); got {type(sample).__name__}."
             )
-        if standardized and not sample.additive_noise:
+        if standardized and not sample.plain().additive_noise:
             raise ValueError(
                 "standardized needs estimates with standard errors; "
                 f"got a {type(sample.plain()).__name__}."

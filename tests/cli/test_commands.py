@@ -129,7 +129,10 @@ def test_a_saved_prior_scores_new_rows_and_refuses_other_data(run, tmp_path):
 def test_ratios_come_back_as_ratios(run, tmp_path):
     (tmp_path / "new.csv").write_text("id,OR,s\n007,3,1\n008,0.5,2\n009,,1\n")
     eb.save("bare", eb.NormalScaleMixtures([2.0]).with_weights([1]))
-    run("shrink new.csv --value OR --se s --ratio --load bare --save fit --out out.csv")
+    given = "new.csv --value OR --se s --ratio --threshold 1.5"
+    said = run(f"shrink {given} --load bare --save fit --level 0.5").out
+    assert "a threshold of 1.5" in said and "2 with svalue ≤ 0.5 (1 positive)" in said
+    run(f"shrink {given} --load bare --out out.csv")
     found, mean = pd.read_csv("out.csv"), np.log([3, 0.5, np.nan]) * [4 / 5, 4 / 8, 1]
     assert_allclose(found.posterior_mean, np.exp(mean))
     assert_allclose(found.credible_upper[0], np.exp(mean[0] + 1.959964 * 0.8**0.5), rtol=1e-5)
@@ -141,6 +144,10 @@ def test_ratios_come_back_as_ratios(run, tmp_path):
     assert "for exp E[μ | z]" in run(f"intervals {given} --at 0.25,4 --out out.csv").out
     found = pd.read_csv("out.csv")[["z", "lower", "upper"]]
     assert_allclose(found, [[0.25, 0.5, 0.5], [4, 2, 2]], rtol=1e-4)
+    run(f"intervals {given} --among 1:3 --out out.csv")
+    found = pd.read_csv("out.csv").iloc[0]
+    assert found.z_to == 3
+    assert_allclose(np.log(found.mean_z), logs[(logs > 0) & (logs < np.log(3))].mean())
 
 
 def test_a_saved_analysis_serves_new_rows_without_the_data(run, tmp_path, bichsel):

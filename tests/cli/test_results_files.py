@@ -93,7 +93,7 @@ def test_p_values_beyond_a_float_and_printed_zeros(read):
     ):
         assert_allclose(data.lower, lower, atol=0.005)
         assert list(np.isinf(data.upper)) == [False, False, True, True, False, False]
-    with pytest.warns(UserWarning, match="In 2 rows.* leaves the standard error open"):
+    with pytest.warns(UserWarning, match="In 2 of the rows.* leaves the standard error open"):
         data = read("b,p\n2,0.000\n-2,<0.001\n1,1E-400\n", value="b", p="p")
     assert_allclose(data.se, [2 / lower[2], 2 / stats.norm.isf(0.0005), 1 / 42.83], rtol=2e-4)
 

@@ -154,3 +154,16 @@ def test_the_list_is_the_longest_that_the_band_allows_and_survives_saving(tmp_pa
     ratio = analysis.confint(eb.Exaggeration(eb.Among(data, cuts, absolute=True)))
     assert np.all((ratio.lower <= 1.01) & (ratio.estimate < ratio.upper) & (ratio.upper < 1.3))
     assert not eb.longest_list(data, 1e-300, analysis).rows.size
+
+
+def test_a_list_counts_zeros_as_wrong_when_the_other_effects_shift_with_the_noise():
+    rng = np.random.default_rng(0)
+    se = np.exp(0.8 * rng.normal(size=16_000))
+    centre = 1.3 * np.log(se)
+    found = eb.longest_list(
+        eb.NormalSample(rng.normal((rng.random(se.size) < 0.4) * rng.normal(centre, 2), se), se)
+    )
+    cut, mu = found.threshold, stats.norm.ppf((np.arange(200)[:, None] + 0.5) / 200, centre, 2)
+    right, wrong = (0.4 * stats.norm.sf(cut - sign * abs(mu) / se).mean() for sign in (1, -1))
+    wrong += 0.6 * 2 * stats.norm.sf(cut)
+    assert 0.03 < wrong / (right + wrong) < 0.05
