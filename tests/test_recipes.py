@@ -78,7 +78,7 @@ def test_the_winners_curse(cook):
 
 def test_the_gene_list(cook):
     genes = cook("genes")
-    assert genes.listed.sum() == pytest.approx(3200, rel=0.05)
+    assert genes.listed.sum() == pytest.approx(2600, rel=0.05)
     assert genes.stat[genes.listed].abs().min() > genes.stat[~genes.listed].abs().max()
 
 

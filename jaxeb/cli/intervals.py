@@ -162,7 +162,7 @@ def intervals(
     if list_rate and chosen is None and (statistics := as_statistics(data)) is not data:
         if save is not None:
             raise ValueError("--list analyses value / se, which serves no other use: drop --save.")
-        data, about = statistics, f"{about}\nThe list rests on z / se alone: μ is that ratio's mean"
+        data, about = statistics, f"{about}\nThe list rests on z / se alone, so μ stands for μ / se"
     goal = question.asked_of(data, source)
     smooth = goal.needs_density and not all(m and m.is_certified for m in methods.values())
     is_certified = any(each and each.is_certified for each in methods.values())

@@ -45,6 +45,8 @@ def strongest_rows(
 
 
 def _cells(table: "Table", names: list[str], rows: np.ndarray) -> dict[str, np.ndarray]:
+    from jaxeb.files import heading
+
     found, start = {name: np.full(rows.size, "", object) for name in names}, 0
     for batch in table.batches() if names else ():
         for place in np.flatnonzero((start <= rows) & (rows < start + batch.num_rows)):
@@ -54,4 +56,4 @@ def _cells(table: "Table", names: list[str], rows: np.ndarray) -> dict[str, np.n
                 cells[place] = "".join(c if c.isprintable() else " " for c in text)
         if (start := start + batch.num_rows) > rows.max():
             break
-    return found
+    return {heading(name): cells for name, cells in found.items()}

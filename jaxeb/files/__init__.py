@@ -3,7 +3,7 @@
 from jaxeb.files.cells import Column, read_covariate, read_labels, read_numbers, read_spellings
 from jaxeb.files.output import check_output, check_place, replacing, write_table
 from jaxeb.files.reading import open_table
-from jaxeb.files.table import STANDARD, Table
+from jaxeb.files.table import STANDARD, Table, heading
 
 __all__ = [
     "STANDARD",
@@ -11,6 +11,7 @@ __all__ = [
     "Table",
     "check_output",
     "check_place",
+    "heading",
     "open_table",
     "read_covariate",
     "read_labels",

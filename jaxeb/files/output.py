@@ -7,7 +7,6 @@ import io
 import itertools
 import json
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.csv
 
-from jaxeb.files.table import STANDARD
+from jaxeb.files.table import STANDARD, heading
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
 _TABLE_SUFFIXES = [".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", ".xlsx"]
@@ -120,8 +119,7 @@ def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
         )
 
     columns = [text(c) if pa.types.is_nested(c.type) else c for c in batch.columns]
-    names = [re.sub(r"^__index_(level_\d+)__$", r"\1", name) for name in batch.schema.names]
-    return pa.record_batch(columns, names)
+    return pa.record_batch(columns, list(map(heading, batch.schema.names)))
 
 
 def _write_delimited(

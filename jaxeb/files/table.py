@@ -58,6 +58,11 @@ class Table(NamedTuple):
         return self.free_name(name + "_eb") if name in self.names else name
 
 
+def heading(name: str) -> str:
+    """A column's name for people. An unnamed index of pandas gets that of `reset_index`."""
+    return re.sub(r"^__index_(level_\d+)__$", r"\1", name)
+
+
 def header_score(cells: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
     """How much a row looks like the header: the wanted names in it, then its cells with words."""
     keys = set(map(_key, cells))

@@ -55,6 +55,7 @@ def plot_ranking(result: Shrinkage, chances: Numbers, k: int, ax: Axes | None = 
         ends = result.credible_lower[order[some]], result.credible_upper[order[some]]
         ax.vlines(ranks[some], *ends, color=ink, linewidth=0.6, label=label)
     ax.plot(ranks, mean[order], color="black", linewidth=1.2, label="posterior mean")
+    ax.set_yscale("log" if result.in_ratios else "linear")
     title = f"The top {k:,}, with {percent(result.level)} credible intervals"
     return finish(ax, title, "rank of the posterior mean", "exp " * result.in_ratios + "μ")
 
