@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ from jaxeb.core.arrays import as_floats, common_shape, positive, stays_on_device
 from jaxeb.core.checks import require, require_x64, warn
 from jaxeb.core.settings import Settings
 from jaxeb.dependence.population import DependentPriors
-from jaxeb.families.moderation import is_estimated, moderated
+from jaxeb.families.moderation import moderated
 from jaxeb.kernels.conic.newton import Newton
 from jaxeb.kernels.conic.solver import Solver
 from jaxeb.kernels.derivatives import fixed_where, link, refuse_derivative, undefined_where
@@ -25,7 +25,7 @@ from jaxeb.kernels.staging.sizes import chunk_size
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.methods import AMARI, Method, linear, margins
 from jaxeb.methods.base import Ends, Engine, Evidence, all_bins, as_level
-from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod, floored
+from jaxeb.methods.certified import CertifiedEngine, CertifiedMethod, WholeClassEngine, floored
 from jaxeb.methods.interpolation import interpolated_ends
 from jaxeb.methods.linear import AffineEstimator
 from jaxeb.mixture.defaults import class_for, default_priors
@@ -39,7 +39,7 @@ from jaxeb.summary import Summary
 from jaxeb.summary.dependent import suited
 from jaxeb.summary.summarize import summarize_for
 from jaxeb.summary.summary import require_grid_size
-from jaxeb.targets import PosteriorMean, Target
+from jaxeb.targets import Target
 
 Data = Sample | Iterable[Sample] | Summary | MixtureModel
 Found = TypeVar("Found")
@@ -86,8 +86,17 @@ class Analysis(eqx.Module):
                 found = interpolated_ends(engine, rows, chunk)
             else:
                 found = self._over(_ends, rows, [*rows.sweep()])
-            if not is_open:
-                found = self._widened(_restored(found, placed), target, placed, valid)
+            if not is_open and rows is not placed:
+                found = _restored(found, placed)
+            if (
+                not is_open
+                and self.summary
+                and target._samples()
+                and isinstance(engine, WholeClassEngine)
+            ):
+                fits = engine, self.priors, self.summary, self.level
+                given = target if target.point is None else target.made_harmless(valid)
+                found = margins.with_margins(found, given, placed, *fits, self._over)
             numbers, status = statuses.of_intervals(engine, _shaped(found, target.shape), valid)
         numbers = self._undefined(numbers, status, target.by_entry())
         return ConfidenceInterval(*numbers, status, self.level, target, self.priors, *self._names())
@@ -158,42 +167,14 @@ class Analysis(eqx.Module):
         if is_solved:
             target.require_defined(self.priors)
         target = target if is_traced(target) else jax.tree.map(np.asarray, target)
-        for sample in target._samples() if isinstance(self.priors, DependentPriors) else ():
-            self.priors.population.dependence.warn_of_novelty(sample)
+        if isinstance(self.priors, DependentPriors):
+            for sample in target._samples():
+                self.priors.population.dependence.warn_of_novelty(sample)
         target = moderated(target, getattr(self.summary, "variances", None))
         valid = target.is_valid()
         if target.sets:  # Their units are merged before each entry gets a copy.
             return target.within(self.priors).made_harmless(valid), valid
         return target.made_harmless(valid).within(self.priors).flatten(), valid
-
-    def _widened(self, found: Ends, target: Target, rows: Any, valid: Numbers) -> Ends:
-        """The ends, with the errors of the fits that came before the data were counted."""
-        if self.summary is None or not self.method.is_certified or not target._samples():
-            return found
-        engine, parts = cast(CertifiedEngine, self.engine), []
-        if target.point is None:
-            fits = self.priors, self.summary.variances, self.summary.nearby_variances
-            return margins.widened_by_refits(found, target, engine, self.level, *fits)
-        given: Any = target.made_harmless(valid)
-        each = margins.normal_quantile(self.level, sum(self.engine.settings.ends))
-        if (nearby := self.summary.nearby_variances) is not None and is_estimated(given.at):
-            fits = nearby, self.priors
-            parts += [each * self._over(margins.by_variances, given, [*given.sweep()], fits)]
-        if isinstance(self.priors, DependentPriors):
-            population = self.priors.population
-            if engine.simultaneous:
-                each = margins.scheffe_quantile(self.level, population.freedom)
-            own = population.errors(moderated(given.at, self.summary.variances))
-            parts += [each * self._over(margins.by_dependence, (rows, own), [*rows.sweep()])]
-            if (
-                isinstance(rows, PosteriorMean)
-                and not engine.simultaneous
-                and all(engine.settings.ends)
-            ):
-                parts[-1] = margins.in_quadrature(found, parts[-1])
-        if not parts:
-            return found
-        return margins.widened(found, parts, margins.reach(given, engine.anchors))
 
     def _over(self, function: Any, rows: PyTree, keys: list[Numbers], given: tuple = ()) -> PyTree:
         chunk = chunk_size(self.engine.numbers_per_target)
@@ -210,8 +191,6 @@ class Analysis(eqx.Module):
 
 def _restored(found: Ends, placed: Any) -> Ends:
     """The inverse of `Target.on_common_scale`."""
-    if placed.on_common_scale() is placed:
-        return found
     shift, scale = placed.at.covariates.columns
     ends = shift[:, None] + scale[:, None] * found.ends
     return found._replace(ends=ends, estimate=shift + scale * found.estimate)
@@ -281,18 +260,7 @@ def prepare(
         if whole.is_clustered and not method.allows_clusters:
             raise ValueError(f"{type(method).__name__} needs independent units, not clusters.")
         sample = moderated(data, whole.variances) if isinstance(data, Sample) else None
-        population = getattr(whole, "population", None) if method.is_certified else None
-        if priors is None:
-            priors = class_for(whole if stays_on_device(sample) else sample or whole, population)
-        elif method.is_certified:
-            priors = suited(priors, whole)
-        elif isinstance(priors, DependentPriors):
-            # Its grid is for τ, and these methods need one for μ.
-            priors = priors.common() if is_traced(whole) else class_for(sample or whole, None)
-        plug_in = getattr(method, "plug_in", None)
-        is_moved = isinstance(priors, DependentPriors) and priors.population.varies
-        if is_moved and plug_in and not isinstance(plug_in.priors, DependentPriors):
-            warn(_ONE_PLUG_IN)
+        priors = _class_for(priors, method, sample, whole)
         if sample and sample.covariates is not None:
             sample = sample.replace(covariates=None)
             if not isinstance(priors, DependentPriors):
@@ -308,6 +276,25 @@ def prepare(
         if isinstance(priors, DependentPriors):
             shown = DependentPriors(shown, priors.population)
         return Analysis(engine, whole, method, level, shown, source)
+
+
+def _class_for(
+    priors: PriorClass | None, method: Method, sample: Sample | None, summary: Summary
+) -> PriorClass:
+    """The class that was asked for, or the default, in the form that the method needs."""
+    population = getattr(summary, "population", None) if method.is_certified else None
+    if priors is None:
+        priors = class_for(summary if stays_on_device(sample) else sample or summary, population)
+    elif method.is_certified:
+        priors = suited(priors, summary)
+    elif isinstance(priors, DependentPriors):
+        # Its grid is for τ, and these methods need one for μ.
+        priors = priors.common() if is_traced(summary) else class_for(sample or summary, None)
+    plug_in = getattr(method, "plug_in", None)
+    is_moved = isinstance(priors, DependentPriors) and priors.population.varies
+    if is_moved and plug_in and not isinstance(plug_in.priors, DependentPriors):
+        warn(_ONE_PLUG_IN)
+    return priors
 
 
 def confint(

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .staging.tracing import Numbers
+
 _BISECTIONS = 52
 
 
@@ -36,3 +38,9 @@ def upper_quantile(alpha: ArrayLike, freedom: ArrayLike, most_freedom: int) -> F
     quantile = low + width
     density = doubled_densities(quantile).sum(where=orders == freedom) / 2
     return quantile - (alpha - fixed) / density
+
+
+def approximate_quantile(normal: Numbers, freedom: Numbers) -> Numbers:
+    """Wilson and Hilferty's cube, at the level of this normal quantile and for any `freedom`."""
+    spread = 2 / (9 * freedom)
+    return freedom * (1 - spread + normal * spread**0.5) ** 3

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float
 
+from .chi_squared import approximate_quantile
 from .staging.tracing import Numbers
 
 Scalar = Float[Array, ""]
@@ -131,10 +132,7 @@ def quadratic_quantile(covariance: Float[Array, "cells cells"], alpha: ArrayLike
     second += 1e-60
     third = jnp.maximum(third, second**1.5 / len(covariance) ** 0.5)
     freedom = second**3 / third**2
-    # Wilson and Hilferty's cube.
-    spread = 2 / (9 * freedom)
-    growth = (1 - spread - ndtri(alpha) * jnp.sqrt(spread)) ** 3 - 1
-    return first + third / second * freedom * growth
+    return first + third / second * (approximate_quantile(-ndtri(alpha), freedom) - freedom)
 
 
 def kish(sizes: Any) -> Any:

@@ -20,7 +20,7 @@ from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.localizations import Localization, default_localization
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, as_level
-from jaxeb.methods.certified import compiled, ratios_of
+from jaxeb.methods.certified import WholeClassEngine, compiled, ratios_of
 from jaxeb.methods.regions import localize, require_localization
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import NormalLocationMixtures
@@ -86,7 +86,8 @@ class Fourier(Method):
         own = cells.at_or_default(None)
         estimator = _estimator(summary, own, self.cutoff)
         require_enough_clusters(own.clusters)
-        return _Engine(priors, settings, status, region, own, model.fit()[0].weights, estimator)
+        plug_in = model.prior(model.fit()[0].weights)
+        return _Engine(priors, settings, status, plug_in, None, None, region, own, estimator)
 
 
 @quick_jit
@@ -114,10 +115,9 @@ def _estimator(summary: Summary, cells: Cells, cutoff: Numbers | None) -> Deconv
     return deconvolution(lower, upper, 6 * spread, cutoffs, middles, noise, units / cells.n)
 
 
-class _Engine(Engine):
+class _Engine(WholeClassEngine):
     region: Region
     cells: Cells
-    fitted: Float[Array, " components"]
     estimator: Deconvolution
 
     @property
@@ -159,7 +159,10 @@ def _intervals(engine: _Engine, ratios: Ratios, psi: Array) -> Ends:
         return jnp.tensordot((q - (q * shares).sum(-1, keepdims=True)) ** 2, table) / cells.n
 
     # The sample's own variance misses a large Q in cells that happen to be empty.
-    variances = variance(cells.counts / cells.n), variance(cells.probabilities @ engine.fitted)
+    variances = (
+        variance(cells.counts / cells.n),
+        variance(cells.probabilities @ engine.plug_in.weights),
+    )
     largest = jnp.maximum(*variances)
     if cells.clusters is not None:
         basis = jnp.moveaxis(q.reshape(count * cutoffs, *q.shape[2:]), 0, -1)

@@ -56,17 +56,23 @@ class CertifiedMethod(Method):
         """The confidence set and estimators come from `model`, and the plug-in from `fitted`."""
 
 
-class CertifiedEngine(Engine):
-    """An engine whose ends come from certificates over a region.
+class WholeClassEngine(Engine):
+    """An engine that allows for every prior of its class. Its `plug_in` sizes the margins.
 
     Under selection its weights are those of the units seen, and `log_selection` converts them.
-    It offers targets their `Ranges`.
     """
 
     plug_in: Prior
     log_selection: Float[Array, " components"] | None
     anchors: Anchors | None
     simultaneous: ClassVar[bool] = False
+
+
+class CertifiedEngine(WholeClassEngine):
+    """An engine whose ends come from certificates over a region.
+
+    It offers targets their `Ranges`.
+    """
 
     @property
     @abc.abstractmethod

@@ -1,6 +1,7 @@
 """What the errors of fitting the variances' prior and the dependence add to an interval."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -12,16 +13,18 @@ from scipy.special import ndtri
 
 from jaxeb.dependence.population import DependentPriors
 from jaxeb.families import StudentSample
-from jaxeb.families.moderation import moderated
+from jaxeb.families.moderation import is_estimated, moderated
 from jaxeb.families.variances import VariancePrior
+from jaxeb.kernels.chi_squared import approximate_quantile
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.methods.anchors import Anchors
 from jaxeb.methods.base import Ends
-from jaxeb.methods.certified import CertifiedEngine, estimates_of
+from jaxeb.methods.certified import WholeClassEngine, estimates_of
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples.placement import Placement
+from jaxeb.summary import Summary
 from jaxeb.targets import Among, PosteriorMean, Target
 from jaxeb.targets.units import is_units
 
@@ -34,8 +37,45 @@ _SHIFT_STEP, _SCALE_STEP = 0.3, 0.1
 _UNITS = 128
 
 
+def with_margins(
+    found: Ends,
+    target: Target,
+    rows: Target,
+    engine: WholeClassEngine,
+    priors: PriorClass,
+    summary: Summary,
+    level: Numbers,
+    over: Callable[..., Errors],
+) -> Ends:
+    """The ends, with the errors of the fits that came before the data were counted.
+
+    `rows` is the target, placed. `over` applies a function of the engine to flat rows.
+    """
+    nearby, ends = summary.nearby_variances, engine.settings.ends
+    if (at := target.point) is None:
+        of_variances, of_dependence = _of_sets(target, engine, priors, summary)
+    else:
+        of_variances = of_dependence = None
+        if nearby is not None and is_estimated(at):
+            of_variances = over(by_variances, target, [*target.sweep()], (nearby, priors))
+        if isinstance(priors, DependentPriors):
+            own = priors.population.errors(moderated(at, summary.variances))
+            of_dependence = over(by_dependence, (rows, own), [*rows.sweep()])
+
+    each = normal_quantile(level, sum(ends))
+    margins = [] if of_variances is None else [each * of_variances]
+    if isinstance(priors, DependentPriors) and of_dependence is not None:
+        if engine.simultaneous:
+            margins += [scheffe_quantile(level, priors.population.freedom) * of_dependence]
+        elif isinstance(target, PosteriorMean) and all(ends):
+            margins += [in_quadrature(found, each * of_dependence)]
+        else:
+            margins += [each * of_dependence]
+    return widened(found, margins, reach(target, engine.anchors)) if margins else found
+
+
 def by_variances(
-    shared: tuple[CertifiedEngine, VariancePrior, PriorClass], targets: Target
+    shared: tuple[WholeClassEngine, VariancePrior, PriorClass], targets: Target
 ) -> Errors:
     """The plug-in estimate's error, from pairs of priors on either side of the fitted one."""
     engine, nearby, priors = shared
@@ -52,7 +92,9 @@ def _by_variances(
     return _root(jnp.nansum((values[::2] - values[1::2]) ** 2, axis=0))
 
 
-def by_dependence(engine: CertifiedEngine, rows: tuple[Any, Float[Numbers, "targets 3"]]) -> Errors:
+def by_dependence(
+    engine: WholeClassEngine, rows: tuple[Any, Float[Numbers, "targets 3"]]
+) -> Errors:
     """The plug-in estimate's error, for placed targets with their `Population.errors`."""
     targets, errors = rows
     n = None if engine.anchors is None else engine.anchors.n
@@ -79,36 +121,25 @@ def _by_dependence(plug_in: Prior, n: Numbers | None, targets: Any, errors: Numb
     return _root(jnp.nansum(products * errors, axis=-1))
 
 
-def widened_by_refits(
-    found: Ends,
-    target: Target,
-    engine: CertifiedEngine,
-    level: Numbers,
-    priors: PriorClass,
-    variances: VariancePrior | None,
-    nearby: VariancePrior | None,
-) -> Ends:
+def _of_sets(
+    target: Target, engine: WholeClassEngine, priors: PriorClass, summary: Summary
+) -> tuple[Errors | None, Errors | None]:
     """For a target that joins several units. Their errors are not independent, and may cancel."""
     some = jax.tree.map(
         lambda node: node.sampled(_UNITS) if isinstance(node, Among) else node,
         target,
         is_leaf=is_units,
     )
-    each, parts = normal_quantile(level, sum(engine.settings.ends)), []
     plug_in = engine.plug_in if is_traced(engine.plug_in) else engine.plug_in.thinned()
-    if nearby is not None and any(map(is_estimated, some._samples())):
-        parts += [each * _by_variances(plug_in, nearby, priors, some)]
+    of_variances = of_dependence = None
+    if summary.nearby_variances is not None and any(map(is_estimated, some._samples())):
+        of_variances = _by_variances(plug_in, summary.nearby_variances, priors, some)
     if isinstance(priors, DependentPriors):
-        if engine.simultaneous:
-            each = scheffe_quantile(level, priors.population.freedom)
-        parts += [each * _by_draws(plug_in, priors, moderated(some, variances))]
-    if not parts:
-        return found
-    parts = [(part if is_traced(part) else np.asarray(part)).ravel() for part in parts]
-    if isinstance(target, PosteriorMean) and not engine.simultaneous and all(engine.settings.ends):
-        parts[-1] = in_quadrature(found, parts[-1])
-    in_range = target._samples()[0].parameter_range
-    return widened(found, parts, in_range if target.moves_with_mu else target.limits)
+        of_dependence = _by_draws(plug_in, priors, moderated(some, summary.variances))
+    return jax.tree.map(
+        lambda part: (part if is_traced(part) else np.asarray(part)).ravel(),
+        (of_variances, of_dependence),
+    )
 
 
 @functools.partial(quick_jit, heavy=lambda *given: given[-1].work > 512)
@@ -149,9 +180,8 @@ def normal_quantile(level: Numbers, sides: int) -> Numbers:
 
 
 def scheffe_quantile(level: Numbers, freedom: Numbers) -> Numbers:
-    """For every combination of that many errors at once: the root of Wilson and Hilferty's χ²."""
-    spread = 2 / (9 * freedom)
-    return freedom**0.5 * (1 - spread + normal_quantile(level, 1) * spread**0.5) ** 1.5
+    """For every combination of that many errors at once."""
+    return approximate_quantile(normal_quantile(level, 1), freedom) ** 0.5
 
 
 def in_quadrature(found: Ends, margin: Numbers) -> Numbers:
@@ -167,9 +197,14 @@ def in_quadrature(found: Ends, margin: Numbers) -> Numbers:
 
 def reach(targets: Any, anchors: Anchors | None) -> Any:
     """How far margins can matter. Whatever the fit, a unit's own z bounds its posterior mean."""
-    at = targets.at
-    if anchors is None or type(targets) is not PosteriorMean or isinstance(at, StudentSample):
-        return at.parameter_range if targets.moves_with_mu else targets.limits
+    at = targets.point
+    if (
+        anchors is None
+        or at is None
+        or type(targets) is not PosteriorMean
+        or isinstance(at, StudentSample)
+    ):
+        return targets._samples()[0].parameter_range if targets.moves_with_mu else targets.limits
     threshold = anchors.log_threshold
     threshold = threshold if is_traced(threshold) else np.asarray(threshold)
     xp = namespace(at, threshold)

@@ -109,3 +109,12 @@ def test_identified_set_is_the_linear_program(trials):
 def test_other_families_are_refused(method, message):
     with pytest.raises(ValueError, match=f"{message}; got a PoissonSample"):
         eb.prepare(eb.examples.bichsel(), method=method)
+
+
+def test_fourier_allows_for_a_prior_that_moves_with_the_noise():
+    rng = np.random.default_rng(0)
+    se = rng.uniform(0.5, 2, 2000)
+    data, at = eb.NormalSample(rng.normal(np.log(se), np.hypot(1, se)), se), np.array([0.0, 1.0])
+    ci = eb.confint(eb.MarginalDensity(eb.NormalSample(at, 1.0)), data, method=eb.Fourier())
+    truth = stats.norm.pdf(at, 0, np.sqrt(2))
+    assert np.all((ci.lower < truth) & (truth < ci.upper) & (ci.upper - ci.lower < 0.15))
