@@ -1,4 +1,6 @@
-"""The first-order solver alone, beside an interior-point solver and two first-order ones."""
+"""Both solvers, beside an interior-point solver and two first-order ones."""
+
+import functools
 
 import numpy as np
 
@@ -23,9 +25,12 @@ def first_order_peers(table: Table) -> None:
 def modulus(table: Table, with_peers: bool = False) -> None:
     """The modulus at 1,000 z × 14 δ, against Clarabel."""
     data, z = eb.NormalSample(inputs.prostate()), np.linspace(-3, 3, 1000)
-    analysis = eb.prepare(data, inputs.location_class(), tol=_TOL, solver=eb.Projected())
-    ours = timed(lambda: analysis.modulus(eb.MarginalDensity(eb.NormalSample(z[:, None])), DELTAS))
-    table.add("`Projected()`, marginal density, 14,000 problems", ours, certified(ours.result))
+    target = eb.MarginalDensity(eb.NormalSample(z[:, None]))
+    for solver in (eb.Newton(), eb.Projected()):
+        analysis = eb.prepare(data, inputs.location_class(), tol=_TOL, solver=solver)
+        ours = timed(functools.partial(analysis.modulus, target, DELTAS))
+        run = f"`{type(solver).__name__}()`, marginal density, 14,000 problems"
+        table.add(run, ours, certified(ours.result))
 
     band = inputs.confidence_set(analysis, eb.DensityBand(), 0.01)
     design, deltas = inputs.cell_design(analysis)[0], DELTAS[_SOME[1]]
