@@ -1,6 +1,5 @@
 """Bias-aware intervals from minimax affine estimators, and their inversion for ratios."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -18,9 +17,8 @@ from .conic.region import Region
 from .conic.sensitivity import moving_influence, moving_maximum
 from .conic.solver import select
 from .conic.sweep import Search, trivial_solutions
-from .critical import half_width, largest_quantile, variance_price
+from .critical import half_width, variance_price
 from .ranges import SIGNS, Range, Ratios, capped_range
-from .sets import Band
 
 Sides = Float[Array, "problems sides"]
 
@@ -30,8 +28,6 @@ _ROUNDING = 1e-12
 # limit. That moves an end by some thousandths of the width.
 _ROUGH, _ROUGHEST = 200.0, 0.05
 _FEWEST_POINTS = 1.7
-# A joint band's estimators are tuned as if it were this many independent tests.
-LIKELY_TESTS = 12.0
 
 
 class Fold(NamedTuple):
@@ -162,37 +158,7 @@ def _accepted(outer: _Knots, inner: _Knots) -> tuple[Float[Array, "problems 2"],
 
 
 def ratio_interval(folds: tuple[Fold, ...], ratios: Ratios, rule: Rule, search: Search) -> Range:
-    """Anderson–Rubin inversion within the pilot range. The ends are NaN if no value is accepted."""
-    return _inverted(folds, ratios, rule, search)[0]
-
-
-def joint_band(fold: Fold, ratios: Ratios, rule: Rule, search: Search, draws: Array) -> Band:
-    """The priors under which the estimators of these ratios all have means near their estimates.
-
-    A range over them carries each estimator's bias exactly, whatever the target.
-    """
-    tuning = dataclasses.replace(rule, alpha=rule.alpha / LIKELY_TESTS, ends=(True, True))
-    influence = _inverted((fold,), ratios, tuning, search)[1].reshape(-1, len(fold.design))
-    readings = fold.readings
-    # A ratio that needs no estimator, or is not defined, adds no row.
-    live = jnp.linalg.norm(jax.lax.stop_gradient(influence), axis=1) > 1e-100
-    influence = jnp.where(live[:, None], influence, 0.0)
-    se = jnp.where(live, readings.se(influence), 1.0)
-    form = readings.covariance
-    form = form if readings.clustered is None else readings.clustered[0] + 1e-2 * form
-    loadings = influence @ jnp.linalg.cholesky(form + 1e-12 * jnp.trace(form) * jnp.eye(len(form)))
-    loadings /= jnp.sqrt(jnp.sum(loadings**2, axis=1, keepdims=True) + 1e-250)
-    critical = largest_quantile(loadings @ draws, rule.alpha)
-    below, above = critical * leaning_errors(se, readings.lean(influence), critical)
-    centre = influence @ readings.means + (above - below) / 2
-    radius = (above + below) / 2 + readings.grouping_bias(influence)
-    return Band(influence @ fold.design, centre, radius)
-
-
-def _inverted(
-    folds: tuple[Fold, ...], ratios: Ratios, rule: Rule, search: Search
-) -> tuple[Range, Float[Array, "problems sides rank"]]:
-    """The intervals, and the first fold's estimators for their ends.
+    """Anderson–Rubin inversion within the pilot range. The ends are NaN if no value is accepted.
 
     The first round estimates at the pilot's ends, and each later one at the last round's ends.
     """
@@ -226,15 +192,13 @@ def _inverted(
         gap = jnp.max(jnp.stack([one.gap for one in found]), axis=0)
         last = jax.lax.stop_gradient([one.solution for one in found])
         ends, accepted = _accepted(outer, inner)
-        return (outer, ends, price, last), (gap, accepted, found[0].influence)
+        return (outer, ends, price, last), (gap, accepted)
 
     price = jnp.ones_like(pilot) / len(folds)
     blank = Minimax(jnp.zeros((*pilot.shape, values.shape[1])), price, slack=slack)
     unsolved = [trivial_solutions(Minimax.frame(f.region, f.design), blank) for f in folds]
     start = (_Knots(pilot, pilot, pilot), pilot, price, jax.lax.stop_gradient(unsolved))
-    (outer, ends, _, last), (gaps, accepted, influence) = reuse.scan(
-        improve, start, jnp.arange(rule.rounds)
-    )
+    (outer, ends, _, last), (gaps, accepted) = reuse.scan(improve, start, jnp.arange(rule.rounds))
 
     rejected = ~accepted[-1] | (pilot[:, 0] > pilot[:, 1])
     # Where the pilot range sets an end, its gap counts; elsewhere the estimator's does.
@@ -245,4 +209,4 @@ def _inverted(
     )
     hardest = last[0].point.x[:, jnp.arange(2), jnp.arange(2)[::-1], : values.shape[1]]
     ends = jnp.where(rejected[:, None], jnp.nan, ratios.released(ends))
-    return Range(ends, gap, hardest), influence[-1]
+    return Range(ends, gap, hardest)

@@ -12,12 +12,13 @@ from jaxeb.core.checks import as_key
 from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.affine import Readings, Table, cell_scales, leading_space
-from jaxeb.kernels.amari import LIKELY_TESTS, Fold, Rule, joint_band, ratio_interval
+from jaxeb.kernels.amari import Fold, Rule, ratio_interval
 from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.interior import spectrum
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.critical import fixed_draws
 from jaxeb.kernels.grids import SIZES
+from jaxeb.kernels.joint import LIKELY_TESTS, joint_band
 from jaxeb.kernels.ranges import Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
@@ -285,8 +286,7 @@ class _SimultaneousEngine(AmariEngine):
         rows = _spread_out(targets)
         some = jax.tree.map(lambda leaf: namespace(leaf, rows).asarray(leaf)[rows], targets)
         terms, (fold,) = self.terms(some.as_ratio()), self.folds
-        draws = fixed_draws(len(fold.design))
-        band = reuse.run(joint_band, fold, terms, self.rule, self.search(terms), draws)
+        band = joint_band(fold, terms, self.settings.alpha, fixed_draws(len(fold.design)))
         region, status = narrowed(fold.region, band, self.settings.rank, rank_step(self.priors))
         common = self.priors, self.settings, _worst((self.status, status), True), self.plug_in
         return LocalizedEngine(*common, self.log_selection, self.anchors, region)

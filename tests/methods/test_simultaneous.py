@@ -38,3 +38,18 @@ def test_the_band_holds_together_and_lies_between_the_two_methods():
 def test_cross_fitting_is_refused():
     with pytest.raises(ValueError, match="one pilot"):
         eb.AMARI(split="cross", simultaneous=True)
+
+
+def test_the_bands_derivatives_match_central_differences():
+    """They pass through the critical value, the estimators, and the pilot's centre."""
+    z = small.simulated()
+
+    def ends(by):
+        data = eb.NormalSample(z, 1 + by[0], counts=1 + by[1] * (z > 1))
+        options = {"level": 0.95 + by[2] / 10, "rank": 12, "tol": 1e-7}
+        band = eb.confint(small.mean_at(Z + by[3]), data, small.PRIORS, METHOD, **options)
+        return (band.upper - band.lower).mean()
+
+    differences = [(ends(step) - ends(-step)) / 2e-4 for step in 1e-4 * np.eye(4)]
+    # The draws turn with the design's basis, which only the differences feel.
+    assert_allclose(jax.jit(jax.grad(ends))(np.zeros(4)), differences, rtol=0.025)
