@@ -11,7 +11,7 @@ from scipy import integrate, stats
 import jaxeb as eb
 from benchmarks.coverage import cases, figures, tables
 from benchmarks.coverage.study import LEVEL, measure
-from benchmarks.coverage.truths import Mixture, uniform_poisson_marginal
+from benchmarks.coverage.truths import Exponentials, Mixture, uniform_poisson_marginal
 from jaxeb.kernels.affine import Readings, cell_scales
 from jaxeb.kernels.amari import Rule
 
@@ -55,6 +55,16 @@ def test_limits_for_a_rare_cell_are_near_the_exact_poisson_ones(count, sign):
     mean, lean, limits = rare_cell(count, sign)
     assert_allclose([mean, lean], [sign * count, sign], atol=1e-9)
     assert 0.02 < stats.poisson.cdf(count, np.max(sign * np.array(limits))) < 0.08
+
+
+@pytest.mark.parametrize("means", [[-1.0, 2.0], [0.7]])
+def test_the_exponential_priors_values_match_quadrature(means):
+    prior, at = Exponentials(means), eb.NormalSample([-2.0, 0.5], [1.0, 1.5])
+    mu = (np.arange(-20_000, 20_000) + 0.5) / 1000
+    density = sum(stats.expon.pdf(mu / mean) / abs(mean) for mean in means)
+    joint = density * stats.norm.pdf(at.z[:, None], mu, at.noise[:, None])
+    assert_allclose(prior.mean(at), joint @ mu / joint.sum(1), rtol=1e-5)
+    assert_allclose(prior.probability(at, 0.5), joint @ (mu > 0.5) / joint.sum(1), rtol=1e-5)
 
 
 def test_the_true_values_match_quadrature():

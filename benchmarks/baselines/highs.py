@@ -22,6 +22,8 @@ def _model(band: Band | HalfSpaces) -> highspy.Highs:
     lower, upper = (np.append(np.full(len(matrix), end), 1.0) for end in (least, most))
     model = highspy.Highs()
     model.silent()
+    # It can stall for minutes in the search for a first member.
+    model.setOptionValue("simplex_iteration_limit", 10 * sum(rows.shape))
     model.addVars(size, np.zeros(size), np.full(size, np.inf))
     model.addRows(len(upper), lower, upper, rows.nnz, rows.indptr, rows.indices, rows.data)
     model.changeObjectiveSense(highspy.ObjSense.kMaximize)

@@ -16,8 +16,11 @@ from jaxeb.kernels.staging.progress import track
 
 def main(
     runs: Annotated[
-        int, typer.Option(min=0, help="Data sets for each case. 0 only reports.")
-    ] = 400,
+        int | None,
+        typer.Option(
+            min=0, help="Data sets for each case: 400, or the paper's 1,000. 0 only reports."
+        ),
+    ] = None,
     only: Annotated[str, typer.Option(help="A pattern in 'part: case: method'.")] = "",
     seed: Annotated[int, typer.Option(min=0)] = 0,
     published: Annotated[bool, typer.Option(help="Use the authors' sets and level.")] = False,
@@ -34,9 +37,10 @@ def main(
     if not jobs:
         raise typer.BadParameter("no case matches it.", param_hint="--only")
     out.mkdir(parents=True, exist_ok=True)
-    for name, case, method in track(jobs, len(jobs), "Simulating") if runs else []:
-        path = out / (re.sub(r"\W+", "-", name) + ".csv")
-        measure(case, method, runs, seed, published).to_csv(path, index=False)
+    for name, case, method in track(jobs, len(jobs), "Simulating") if runs != 0 else []:
+        path = out / (re.sub(r"\W+", "-", name) + "-published" * published + ".csv")
+        count = runs or (1000 if case.part == "paper" else 400)
+        measure(case, method, count, seed, published).to_csv(path, index=False)
     saved = [pd.read_csv(path) for path in sorted(out.glob("*.csv"))]
     if not saved:
         raise typer.BadParameter(f"{out} holds no results to report on.", param_hint="--runs")
@@ -44,6 +48,8 @@ def main(
         table = tables.summary(results).to_string(float_format="{:.3g}".format)
         typer.echo(f"{part}\n{table}\n")
         figures.BY_PART[str(part)](results).savefig(out / f"coverage-{part}.png", dpi=80)
+        if part == "paper":
+            figures.bands(results).savefig(out / "bands.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The simulated designs: the paper's, hard ones, the default class's, and one at growing n."""
+"""The simulated designs: a function for each part of the study."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 import jaxeb as eb
-from benchmarks.coverage.truths import Mixture, uniform_poisson_marginal
+from benchmarks.coverage.truths import Exponentials, Mixture, Truth, uniform_poisson_marginal
 from jaxeb.methods import Method
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
@@ -15,6 +15,13 @@ from jaxeb.targets import Target
 
 Rng = np.random.Generator
 Observe = Callable[[Rng, np.ndarray], Sample]
+
+_DEFAULTS = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
+_OURS = _DEFAULTS | {"simultaneous AMARI": eb.AMARI(simultaneous=True)}
+_COMPARED = _OURS | {
+    "DKW": eb.FLocalization(eb.DKW()),
+    "density band": eb.FLocalization(eb.DensityBand()),
+}
 
 
 class Question(NamedTuple):
@@ -53,7 +60,7 @@ class Case(NamedTuple):
     methods: dict[str, Method]
 
 
-def _questions(prior: Mixture, at: Sample, lower: float) -> list[Question]:
+def _questions(prior: Truth, at: Sample, lower: float) -> list[Question]:
     above = eb.PosteriorProbability(at, lower=lower)
     return [
         Question("mean", eb.PosteriorMean(at), at.z, prior.mean(at)),
@@ -98,7 +105,7 @@ def _unequal_binomial(rng: Rng, mu: np.ndarray) -> Sample:
     return eb.BinomialSample(rng.binomial(trials, mu), trials)
 
 
-def _simulator(prior: Mixture, observe: Observe, n: int) -> Callable[[Rng], Sample]:
+def _simulator(prior: Truth, observe: Observe, n: int) -> Callable[[Rng], Sample]:
     return lambda rng: observe(rng, prior.draw(rng, n))
 
 
@@ -112,14 +119,7 @@ def paper() -> list[Case]:
         "location": eb.NormalLocationMixtures(np.linspace(-4, 4, 161), 0.25),
         "scale": eb.NormalScaleMixtures(0.1 * 1.1 ** np.arange(54)),
     }
-    methods = {
-        "multiscale": eb.FLocalization(),
-        "DKW": eb.FLocalization(eb.DKW()),
-        "simultaneous AMARI": eb.AMARI(simultaneous=True),
-        "density band": eb.FLocalization(eb.DensityBand()),
-        "AMARI": eb.AMARI(),
-        "log-spline": eb.LogSpline(),
-    }
+    methods = _COMPARED | {"log-spline": eb.LogSpline()}
     at, n = eb.NormalSample(np.linspace(-3, 3, 31)), 5000
     return [
         Case(
@@ -133,6 +133,27 @@ def paper() -> list[Case]:
         )
         for kind, priors in classes.items()
         for name, prior in truths.items()
+    ]
+
+
+def untuned() -> list[Case]:
+    """Priors that had no part in choosing the methods' constants, under the default class."""
+    truths: dict[str, Truth] = {
+        "Laplace": Exponentials([-1.0, 1.0]),
+        "Exponential": Exponentials([1.0]),
+        "Two modes": Mixture([0.5, 0.5], [-2.0, 2.0], 0.3),
+        "Sparse": Mixture([0.9, 0.1], 0.0, [0.0, 3.0]),
+    }
+    at, n = eb.NormalSample(np.linspace(-3, 3, 13)), 5000
+    cases = [
+        Case("untuned", name, n, _simulator(g, _normal, n), None, _questions(g, at, 0.5), _COMPARED)
+        for name, g in truths.items()
+    ]
+    simulate = _simulator(truths["Laplace"], _unequal_normal, n)
+    priors = eb.default_priors(simulate(np.random.default_rng(0)), independent=True)
+    return [
+        *cases,
+        cases[0]._replace(name="Laplace, per-unit se", simulate=simulate, priors=priors),
     ]
 
 
@@ -161,11 +182,8 @@ def hard() -> list[Case]:
         ("Binomial, thin tail", 200, Mixture([0.98, 0.02], [0.1, 0.9]), _binomial, shares),
         ("Binomial, per-unit trials", 200, Mixture([1.0], [0.3]), _unequal_binomial, shares),
     ]
-    methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
     return [
-        Case(
-            "hard", name, n, _simulator(prior, observe, n), priors, _questions(prior, *at), methods
-        )
+        Case("hard", name, n, _simulator(prior, observe, n), priors, _questions(prior, *at), _OURS)
         for name, n, prior, observe, (priors, *at) in table
     ]
 
@@ -212,7 +230,6 @@ def default() -> list[Case]:
         ("Poisson, near a million", 500, large, _poisson, million, 1e6),
         ("Binomial, fair coin", 500, Mixture([1.0], 0.5), _binomial, binomial, 0.5),
     ]
-    methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
     ranks = np.array([0, 0.01, 0.2, 0.5, 0.8, 0.99, 1])
     return [
         Case(
@@ -222,7 +239,7 @@ def default() -> list[Case]:
             _simulator(prior, observe, n),
             None,
             [*_questions(prior, *at), RowQuestion(prior, ranks)],
-            methods,
+            _OURS,
         )
         for name, n, prior, observe, *at in table
     ]
@@ -267,12 +284,11 @@ def clustered() -> list[Case]:
         ("20 equal, one μ each", bell, "normal", 20, 0.0, 1.0),
         ("1,000 unequal, one μ each", bell, "normal", 1000, 1.0, 1.0),
     ]
-    methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
     cases = []
     for name, prior, family, clusters, spread, sharing in table:
         priors, *at = rates if family == "poisson" else real
         simulate = _in_clusters(prior, family, clusters, n, spread, sharing)
-        cases.append(Case("clusters", name, n, simulate, priors, _questions(prior, *at), methods))
+        cases.append(Case("clusters", name, n, simulate, priors, _questions(prior, *at), _DEFAULTS))
     return cases + [
         case._replace(
             name=f"{case.name}, unlabelled",
@@ -398,7 +414,6 @@ def selected() -> list[Case]:
         ("Sparse, past 1.96", 2000, sparse, 1.96, points, usual),
         ("Poisson, no zeros", 2000, Mixture([0.7, 0.3], [0.5, 2.0]), None, rates, counts),
     ]
-    methods = {"F-localization": eb.FLocalization(), "AMARI": eb.AMARI()}
     return [
         Case(
             "selected",
@@ -407,7 +422,7 @@ def selected() -> list[Case]:
             _hits(prior, threshold, n),
             priors,
             _questions(prior, *at),
-            methods,
+            _DEFAULTS,
         )
         for name, n, prior, threshold, priors, at in table
     ]
@@ -442,4 +457,5 @@ def growing() -> list[Case]:
 
 
 def all_cases() -> list[Case]:
-    return [*paper(), *hard(), *default(), *clustered(), *dependent(), *selected(), *growing()]
+    parts = paper, untuned, hard, default, clustered, dependent, selected, growing
+    return [case for part in parts for case in part()]

@@ -12,7 +12,6 @@ from jaxeb.plots.style import canvas, colour
 _COLOURS = {
     "AMARI": 0,
     "F-localization": 1,
-    "multiscale": 1,
     "DKW": 4,
     "simultaneous AMARI": 5,
     "density band": 2,
@@ -36,6 +35,29 @@ def paper(results: pd.DataFrame) -> Figure:
             pair[0].set_ylim(-0.03, 1.03)
             pair[1].set_ylim(0)
     return _with_legend(figure)
+
+
+def bands(results: pd.DataFrame) -> Figure:
+    """The authors' bands beside ours on their Spiky prior, with each end averaged over the runs."""
+    rows = results[(results.case == "Spiky, location class") & (results.target == "mean")]
+    figure, (axes,) = _panels(1, 2, (8.4, 3), sharey=True)
+    pairs = {
+        "Exact at any n": {"DKW": "authors' DKW band", "F-localization": "FLocalization()"},
+        "Asymptotic": {
+            "density band": "authors' density band",
+            "simultaneous AMARI": "AMARI(simultaneous=True)",
+        },
+    }
+    for ax, (title, labels) in zip(axes, pairs.items(), strict=True):
+        for (method, label), fill in zip(labels.items(), ("0.82", colour(0)), strict=True):
+            own = rows[rows.method == method]
+            label += f": {own.length.mean():.2f} long"
+            ax.fill_between(own.z, own.lower, own.upper, color=fill, linewidth=0, label=label)
+        ax.plot(rows.groupby("z").truth.first(), color="black", linewidth=1, label="the truth")
+        ax.set(title=title, xlabel="z")
+        ax.legend(loc="upper left", frameon=False, fontsize=9)
+    axes[0].set_ylabel("95% band for E[μ | z]")
+    return figure
 
 
 def hard(results: pd.DataFrame) -> Figure:
@@ -77,7 +99,12 @@ def _panels(rows: int, columns: int, size: tuple[float, float], **options: bool)
 
 
 def _look(method: str) -> dict[str, str]:
-    return {"label": method, "color": colour(_COLOURS[method])}
+    name, published, _ = method.partition(", published")
+    return {
+        "label": method,
+        "color": colour(_COLOURS[name]),
+        "linestyle": ":" if published else "-",
+    }
 
 
 def _lines(ax: Axes, results: pd.DataFrame, x: str, y: str, **style: object) -> None:
@@ -93,6 +120,7 @@ def _with_legend(figure: Figure) -> Figure:
 
 BY_PART = {
     "paper": paper,
+    "untuned": paper,
     "hard": hard,
     "default": hard,
     "clusters": hard,

@@ -1,6 +1,7 @@
 """Run one method on many simulated data sets, and count."""
 
 import contextlib
+import time
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -65,24 +66,37 @@ def measure(
 ) -> pd.DataFrame:
     """A row for each target and z. An empty interval is a miss. Only finite ones have a length.
 
-    `together` is the share of runs in which all of the case's intervals held at once. Every method
-    sees the same data sets.
+    `together` is the share of runs in which all of the case's intervals held at once; for
+    simultaneous AMARI, all of one call's. Every method sees the same data sets.
     """
     rngs = np.random.default_rng([seed, zlib.crc32(case.name.encode())]).spawn(runs)
-    found = [_one_run(case, case.methods[method], rng, published) for rng in rngs]
+    found, clock = [], [time.process_time()]
+    for rng in rngs:
+        found.append(_one_run(case, case.methods[method], rng, published))
+        clock.append(time.process_time())
     lower, upper, status, truth = np.stack(found, 1)
     held = (lower <= truth + _ROUNDING) & (truth - _ROUNDING <= upper)
     length = upper - lower
+    by_call = getattr(case.methods[method], "simultaneous", False)
+    together = held.all(2).mean(0) if by_call else held.all((1, 2)).mean()
+
+    def finite_mean(values: np.ndarray) -> pd.Series:
+        return pd.DataFrame(np.where(np.isinf(values), np.nan, values).reshape(runs, -1)).mean()
+
     columns = {
         "target": np.repeat([question.name for question in case.questions], truth.shape[2]),
         "z": [question.z for question in case.questions],
         "truth": truth.mean(0),
         "coverage": held.mean(0),
-        "length": pd.DataFrame(np.where(np.isinf(length), np.nan, length).reshape(runs, -1)).mean(),
+        "length": finite_mean(length),
+        "lower": finite_mean(lower),
+        "upper": finite_mean(upper),
         "unbounded": np.isinf(length).mean(0),
         "empty": (status == eb.Status.EMPTY).mean(0),
         "loose": (status == eb.Status.LOOSE).mean(0),
     }
-    labels = {"part": case.part, "case": case.name, "n": case.n, "method": method, "runs": runs}
+    name = method + ", published" * published
+    labels = {"part": case.part, "case": case.name, "n": case.n, "method": name, "runs": runs}
     flat = {name: np.ravel(column) for name, column in columns.items()}
-    return pd.DataFrame({**labels, **flat, "together": held.all((1, 2)).mean()})
+    whole = {"together": together.min(), "seconds": np.median(np.diff(clock))}
+    return pd.DataFrame(labels | flat | whole)

@@ -14,6 +14,7 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
         empty=("empty", "mean"),
         unbounded=("unbounded", "mean"),
         loose=("loose", "mean"),
+        seconds=("seconds", "first"),
     )
     lengths = results.groupby([*keys, "target"]).length.mean().unstack()
     return table.join(lengths.add_prefix("length of "))

@@ -13,6 +13,7 @@ from benchmarks.jobs import (
     fits,
     intervals,
     modulus,
+    random_problems,
     rates,
     scale,
     steps,
@@ -52,6 +53,7 @@ JOBS = {
         scale.grid,
         rates.kernels,
         steps.steps,
+        random_problems.random_problems,
         scale.rows,
         scale.unequal_rows,
     )
