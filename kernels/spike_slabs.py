@@ -65,7 +65,7 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
         return negative + positive, positive, loss(-locations, far_side)
 
     def at_threshold() -> tuple[Rows, Rows, Rows]:
-        gaps, side = threshold - locations, jnp.sign(threshold)
+        gaps, side = jnp.subtract(threshold, locations), jnp.sign(threshold)
         far_side = normal_cdf(-jnp.abs(gaps / scales))
         outside = jnp.where(side * gaps > 0, far_side, 1 - far_side)
         opposite = normal_cdf(-side * (threshold + locations) / scales)

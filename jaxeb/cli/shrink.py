@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
@@ -100,7 +100,7 @@ def shrink(
         whole_between(top, "--top", 1, data.shape[0])
     with working("Scoring" if load else "Fitting"), counting_from_one():
         result = eb.shrink(data, prior or given_priors, level=level, threshold=threshold)
-        found = (shown := result.as_ratios() if ratio else result).columns()
+        found: dict[str, Any] = (shown := result.as_ratios() if ratio else result).columns()
         if top is not None:
             found["prob_top"] = result.prob_top(top)
         if repeat is not None:
@@ -113,7 +113,10 @@ def shrink(
     if repeat is not None:
         logs = found["log_predictive"] * (1 if data.counts is None else data.counts)
         print(f"  held out        {np.nansum(logs):.4f}, from {np.sum(~np.isnan(logs)):,} rows")
-    observed = {"z": np.exp(data.z) if ratio else data.z, data.noise_name: data.noise}
+    observed: dict[str, Any] = {
+        "z": np.exp(data.z) if ratio else data.z,
+        data.noise_name: data.noise,
+    }
     print(strongest_rows(result, observed, found, table, names))
     if save is not None:
         saved.save(save, result.prior, columns)
@@ -159,7 +162,7 @@ def _second_measurement(source: Source, table: "Table", text: str) -> eb.Sample:
         raise ValueError(f"--again must name {like}; got {text!r}.")
     # With two options, such as --se and --df, the column replaces the one that is not --df.
     changed = dict(zip(sorted(options, key="df".__eq__), noise, strict=False))
-    unused = dict.fromkeys(("selected", "selected_abs", "cluster", "covariates"))
+    unused: dict[str, Any] = dict.fromkeys(("selected", "selected_abs", "cluster", "covariates"))
     second = source._replace(
         value=value, noise=source.noise | changed, standardized=False, **unused
     )

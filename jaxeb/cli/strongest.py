@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxeb.core.display import format_table
-from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.shrinkage import Shrinkage
 
 if TYPE_CHECKING:
     from jaxeb.files import Table
 
-Columns = Mapping[str, Numbers]
+Columns = Mapping[str, np.ndarray]
 
 _ROWS, _LONGEST_NAME = 10, 30
 _ESTIMATES = ("posterior_mean", "credible_lower", "credible_upper")

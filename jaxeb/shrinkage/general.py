@@ -96,7 +96,7 @@ class LogPredictive(PosteriorTarget):
     label = "log p(z′ | z)"
 
     def __init__(self, at: Sample, again: Sample):
-        self.at, self.again = points(at), points(again).replace(covariates=None)
+        self.at, self.again = points(at), again.replace(counts=None, covariates=None, clusters=None)
 
     def _value(self, prior: Prior) -> Values:
         posterior, logs = self._posterior(prior.priors)

@@ -15,7 +15,7 @@ Column = Float[Numbers, " rows"]
 
 def running_means(rates: Column, counts: Column | None) -> Column:
     """The mean rate of all units whose own is no larger. Equal rates get equal values."""
-    if namespace(rates, counts) is not np:
+    if not isinstance(rates, np.ndarray):
         return _running_means(rates, counts)
     order = np.argsort(rates)
     rates = rates[order]
@@ -32,7 +32,7 @@ def running_means(rates: Column, counts: Column | None) -> Column:
 
 
 @functools.partial(quick_jit, heavy=lambda rates, _: rates.size > LIGHT_ENTRIES)
-def _running_means(rates: Array, counts: Array | None) -> Array:
+def _running_means(rates: Array, counts: Column | None) -> Array:
     # The bits of such numbers are in their order, with NaN last, and have a far faster sort.
     bits = jax.lax.bitcast_convert_type(jnp.abs(jax.lax.stop_gradient(rates)), jnp.uint64)
     places = jnp.arange(rates.size, dtype=jnp.uint32)

@@ -61,7 +61,8 @@ def scores(
 
 def draws(prior: Mixture, rows: Sample, _: None, key: Array, count: int, cuts: Array) -> Array:
     def of_block(rows: Sample, levels: Array) -> Array:
-        return _quantiles(prior, *_posterior(prior, jnp.append(cuts, 0.0), rows)[:3], levels.T).T
+        edges, masses, spike, _ = _posterior(prior, jnp.append(cuts, 0.0), rows)
+        return _quantiles(prior, edges, masses, spike, levels.T).T
 
     levels = jax.random.uniform(key, (len(rows.z), count))
     return in_batches(of_block, (rows, levels), block_size(_NUMBERS_PER_ROW))

@@ -111,11 +111,10 @@ class Shrinkage(eqx.Module):
         size = min(
             rounded_up(count), _AT_ONCE, power_of_two(_MOST_HELD // self.posterior_mean.size)
         )
-        given = self.data, self.prior
-        if is_traced(given):
-            message = "Draws have no derivative, since the choice of a component jumps."
-            given = tuple(refuse_derivative(x, message) if is_traced(x) else x for x in given)
-        draw = drawing(*given, size)
+        message = "Draws have no derivative, since the choice of a component jumps."
+        given: Any = self.data, self.prior
+        data, prior = (refuse_derivative(x, message) if is_traced(x) else x for x in given)
+        draw = drawing(data, prior, size)
         for start in range(0, count, size):
             yield draw(jax.random.fold_in(key, start))[:, : count - start]
 

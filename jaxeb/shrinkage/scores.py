@@ -92,7 +92,7 @@ def _dependence(prior: Prior) -> Dependence | None:
 
 def _scores(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple[Scores, Any]:
     way = _way(data, prior, threshold)
-    score = functools.partial(_compiled(way.module.scores), way.prior, **way.options)
+    score: Callable = functools.partial(_compiled(way.module.scores), way.prior, **way.options)
     if is_staged() and way.module is not general:
         score = _with_derivatives(score, functools.partial(general.scores, prior))
 
@@ -103,9 +103,8 @@ def _scores(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple[Scor
         logs = xp.asarray(found.log_marginal)
         if rows.selection() is not None:
             logs = logs - xp.asarray(_compiled(general.log_chance_seen)(prior, bare, moves))
-        return found._replace(log_marginal=None), (_total if xp is np else _compiled(_total))(
-            rows, logs
-        )
+        total = _total if xp is np else _compiled(_total)
+        return found._replace(log_marginal=None), total(rows, logs)
 
     return in_chunks(of_chunk, data, _dependence(prior), way.module is normal)
 
@@ -121,7 +120,7 @@ def _transformed(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple
     """Bad rows are NaN. A good row stands in for them, which keeps NaN out of other derivatives."""
     rows = flat_rows(data)
     valid, missing = rows.is_valid(), jnp.isnan(rows.z + rows.noise)
-    good = take_rows(rows, jnp.where(valid, jnp.arange(valid.size), valid.argmax()))
+    good: Any = take_rows(rows, jnp.where(valid, jnp.arange(valid.size), valid.argmax()))
     good = good.replace(counts=jnp.where(valid, good.counts, 0.0))
     scores, total = _scores(good, prior, tail, threshold)
     valid &= (tail > 0) & (tail < 0.5) & jnp.isfinite(threshold)
@@ -149,9 +148,9 @@ def _way(data: Sample, prior: Prior, threshold: Any) -> _Way:
     if is_placed or (dependence is not None and (data.folded or data.ranges() is not None)):
         return _Way(general, prior, {})
     with eagerly(prior):
-        mixture, thinned = as_mixture(prior, data.folded), prior.thinned
-        if mixture is None:
-            return _Way(general, thinned(), {})
+        mixture, slow = as_mixture(prior, data.folded), _Way(general, prior.thinned(), {})
+    if mixture is None:
+        return slow
     laws, family = jax.device_get(mixture.laws), type(data.plain())
     if type(laws) is Normal and data.ranges() is None:
         if family in (NormalSample, FoldedNormalSample):
@@ -167,8 +166,7 @@ def _way(data: Sample, prior: Prior, threshold: Any) -> _Way:
         return _Way(panels, mixture, {"cuts": panels.prior_cuts(laws)})
     if (family, type(laws)) in conjugate.PAIRS:
         return _Way(conjugate, mixture, {})
-    with eagerly(prior):
-        return _Way(general, thinned(), {})
+    return slow
 
 
 @functools.cache

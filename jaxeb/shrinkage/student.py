@@ -34,7 +34,7 @@ def node_count(rows: Sample, reach: float) -> int | None:
     most, xp = 1.0, namespace(rows)
     for _, se, df in t_laws(rows):
         with np.errstate(over="ignore"):
-            distance = (abs(rows.z) + reach) / xp.where(se == 0, np.inf, se)
+            distance = (xp.abs(rows.z) + reach) / xp.where(se == 0, np.inf, se)
             start, stop, step = log_precision_nodes(distance, xp.asarray(df))
         most = float(xp.nanmax((stop - start) / step + 1, initial=most))
     return _NODE_STEP * math.ceil(most / _NODE_STEP) if most <= _MOST_NODES else None
