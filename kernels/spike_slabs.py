@@ -1,8 +1,10 @@
 """Posteriors of a normal mean under a spike at 0 plus normal slabs, for many rows at once.
 
-Components run along the first axis, so that every operation is vectorised over the rows.
+Components run along the first axis, so that every operation is vectorised over the rows. All
+summaries have derivatives, so `where` stands for `abs` and `maximum`, whose kinks would not cancel.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -52,26 +54,32 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
     (spike, weights, locations, scales), log_marginal = posterior(prior, z, se)
     mean = (weights * locations).sum(0)
     variance = spike * mean**2 + (weights * (scales**2 + (locations - mean) ** 2)).sum(0)
-    far_side = normal_cdf(-jnp.abs(locations / scales))
-    negative = (weights * jnp.where(locations > 0, far_side, 1 - far_side)).sum(0)
-    positive = (weights * jnp.where(locations > 0, 1 - far_side, far_side)).sum(0)
 
-    def loss(gaps: Table, far_side: Table) -> Rows:
-        t = jnp.abs(gaps / scales)
-        curved = jnp.maximum(jnp.exp(-0.5 * t**2 - LOG_ROOT_TWO_PI) - t * far_side, 0.0)
-        return (weights * (jnp.maximum(gaps, 0.0) + scales * curved)).sum(0)
+    def split_at(point: ArrayLike) -> tuple[Rows, Rows, Rows, Rows]:
+        """The slabs' masses below and above a point, their density there, and their loss."""
+        t = (point - locations) / scales
+        far_side = normal_cdf(-(distance := jnp.where(t > 0, t, -t)))
+        height = jnp.exp(-0.5 * t**2 - LOG_ROOT_TWO_PI)
+        curved = jnp.maximum(height - distance * far_side, 0.0)
+        return (
+            (weights * jnp.where(t > 0, 1 - far_side, far_side)).sum(0),
+            (weights * jnp.where(t > 0, far_side, 1 - far_side)).sum(0),
+            (weights * height / scales).sum(0),
+            (weights * scales * (jnp.where(t > 0, t, 0.0) + curved)).sum(0),
+        )
+
+    negative, positive, density, loss = split_at(0.0)
 
     def at_zero() -> tuple[Rows, Rows, Rows]:
-        return negative + positive, positive, loss(-locations, far_side)
+        # The threshold is 0 here, and gives only the slopes to its right.
+        above, below = (mass - threshold * density for mass in (positive, negative))
+        return above + below, above, loss + threshold * (negative + spike)
 
     def at_threshold() -> tuple[Rows, Rows, Rows]:
-        gaps, side = jnp.subtract(threshold, locations), jnp.sign(threshold)
-        far_side = normal_cdf(-jnp.abs(gaps / scales))
-        outside = jnp.where(side * gaps > 0, far_side, 1 - far_side)
-        opposite = normal_cdf(-side * (threshold + locations) / scales)
-        above = (weights * jnp.where(gaps > 0, far_side, 1 - far_side)).sum(0) + spike * (side < 0)
-        on_spike = spike * jnp.maximum(threshold, 0.0)
-        return (weights * (outside + opposite)).sum(0), above, loss(gaps, far_side) + on_spike
+        (below, above, _, lost), is_up = split_at(threshold), jnp.greater(threshold, 0)
+        opposite = normal_cdf(jnp.where(is_up, -1, 1) * (threshold + locations) / scales)
+        beyond = jnp.where(is_up, above, below) + (weights * opposite).sum(0)
+        return beyond, above + spike * ~is_up, lost + spike * is_up * threshold
 
     def end(side: Array) -> Rows:
         law = SpikeSlabs(spike, weights, side * locations, scales)
@@ -82,7 +90,7 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
     beyond, above, lost = jax.lax.cond(threshold == 0, at_zero, at_threshold)
     found = Scores(
         mean,
-        jnp.sqrt(variance),
+        jnp.sqrt(jnp.where(variance == 0, 1.0, variance)) * (variance != 0),
         lower,
         upper,
         jnp.clip(spike + jnp.minimum(negative, positive), _TINY, 1.0),
@@ -110,24 +118,34 @@ def posterior(prior: SpikeSlabs, z: Rows, se: Rows) -> tuple[SpikeSlabs, Rows]:
     inverse = 1 / se
     kept = 1 / (1 + (scales * inverse) ** 2)
     exponent = jnp.where(weights > 0, -0.5 * kept * ((z - locations) * inverse) ** 2, -jnp.inf)
-    top, root = exponent.max(0), jnp.sqrt(kept)
+    top, root = jax.lax.stop_gradient(exponent).max(0), jnp.sqrt(kept)
     masses = weights * root * jnp.exp(exponent - top)
     total = masses.sum(0)
     means = locations + (scales * inverse) ** 2 * kept * (z - locations)
     law = SpikeSlabs(masses[-1] / total, masses[:-1] / total, means[:-1], (scales * root)[:-1])
-    log_marginal = top + jnp.log(total * inverse) - LOG_ROOT_TWO_PI
+    log_marginal = top + jnp.log(total * jnp.where(inverse == 0, 1.0, inverse)) - LOG_ROOT_TWO_PI
     return law, jnp.where(inverse == 0, 0.0, log_marginal)
 
 
 def _quantile(law: SpikeSlabs, negative: Rows, q: ArrayLike) -> Rows:
     """The smallest x with P(μ ≤ x) ≥ q, given P(μ < 0)."""
     on_spike = (negative < q) & (q <= negative + law.spike)
-    mass = jnp.where(on_spike, 1.0, law.weights.sum(0))
-    share = jnp.where(negative < q, q - law.spike, q) / mass
-    goal = ndtri(jnp.where(on_spike, 0.5, share))
-    slabs = law._replace(weights=law.weights / mass)
-    root = _probit_root(slabs, goal, negative < q, on_spike)
-    return jnp.where(on_spike, 0.0, root)
+    below = jnp.where(negative < q, q - law.spike, q)
+
+    def miss(x: Rows) -> Rows:
+        return (law.weights * normal_cdf((x - law.locations) / law.scales)).sum(0) - below
+
+    def solve(*_: object) -> Rows:
+        mass = jnp.where(on_spike, 1.0, law.weights.sum(0))
+        goal = ndtri(jnp.where(on_spike, 0.5, below / mass))
+        root = _probit_root(law._replace(weights=law.weights / mass), goal, negative < q, on_spike)
+        return jnp.where(on_spike, 0.0, root)
+
+    def divided(slope: Callable[[Rows], Rows], change: Rows) -> Rows:
+        density = slope(jnp.ones_like(change))
+        return change / jnp.where(on_spike | (density == 0), jnp.inf, density)
+
+    return jax.lax.custom_root(miss, jnp.zeros_like(negative), solve, divided)
 
 
 def _probit_root(slabs: SpikeSlabs, goal: Rows, is_positive: Array, skip: Array) -> Rows:

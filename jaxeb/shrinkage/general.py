@@ -1,4 +1,4 @@
-"""Posteriors of any family under any prior, from targets: the slow way, which has derivatives."""
+"""Posteriors of any family under any prior, from targets: the slow way."""
 
 import math
 from typing import Any

@@ -7,7 +7,7 @@ from jaxtyping import Array
 from jaxeb.dependence.model import Moves
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
-from jaxeb.kernels.staging.blocks import in_batches
+from jaxeb.kernels.staging.blocks import map_rows
 from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.samples import Sample
 from jaxeb.shrinkage.mixture import Mixture
@@ -18,17 +18,17 @@ _NUMBERS_PER_ROW, _UNSORTED_BLOCKS = 1024, 16
 def scores(
     prior: Mixture, rows: Sample, moves: Moves | None, tail: float, threshold: float
 ) -> Scores:
-    def of_block(rows: Sample, moves: Moves | None) -> Scores:
-        return spike_slabs.scores(*_arguments(prior, rows, moves), tail, threshold)
+    def of_block(block: tuple[Sample, Moves | None]) -> Scores:
+        return spike_slabs.scores(*_arguments(prior, *block), tail, threshold)
 
     # Few rows at a time stay in the cache, and wait only for each other.
     size = block_size(_NUMBERS_PER_ROW)
     if rows.z.size <= _UNSORTED_BLOCKS * size:
-        return in_batches(of_block, (rows, moves), size)
+        return map_rows(of_block, (rows, moves), size)
     # Rows that are alike need as many steps, so they go together.
     noisiness = rows.noise / (rows.noise + jnp.nanmean(rows.noise))
     order = jnp.argsort(jnp.floor(2 * rows.z / rows.noise) + noisiness)
-    found = in_batches(of_block, jax.tree.map(lambda x: x[order], (rows, moves)), size)
+    found = map_rows(of_block, jax.tree.map(lambda x: x[order], (rows, moves)), size)
     return jax.tree.map(lambda x: jnp.empty_like(x).at[order].set(x, unique_indices=True), found)
 
 

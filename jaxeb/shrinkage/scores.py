@@ -16,7 +16,13 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.population import DependentPriors
-from jaxeb.families import CustomSample, FoldedNormalSample, NormalSample, ScaledChiSquaredSample
+from jaxeb.families import (
+    CustomSample,
+    FoldedNormalSample,
+    NormalSample,
+    ScaledChiSquaredSample,
+    StudentSample,
+)
 from jaxeb.kernels.derivatives import link, undefined_where
 from jaxeb.kernels.spike_slabs import Scores
 from jaxeb.kernels.staging.compiling import is_staged, quick_jit
@@ -93,7 +99,7 @@ def _dependence(prior: Prior) -> Dependence | None:
 def _scores(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple[Scores, Any]:
     way = _way(data, prior, threshold)
     score: Callable = functools.partial(_compiled(way.module.scores), way.prior, **way.options)
-    if is_staged() and way.module is not general:
+    if is_staged() and way.module in (conjugate, panels):
         score = _with_derivatives(score, functools.partial(general.scores, prior))
 
     def of_chunk(rows: Sample, moves: Moves | None, _: int) -> tuple[Scores, Any]:
@@ -155,12 +161,16 @@ def _way(data: Sample, prior: Prior, threshold: Any) -> _Way:
     if type(laws) is Normal and data.ranges() is None:
         if family in (NormalSample, FoldedNormalSample):
             return _Way(normal, mixture, {})
-        if not is_traced((data, threshold)):
+        if issubclass(family, StudentSample) and is_staged():
+            return _Way(student, mixture, {"reach": math.inf, "nodes": student.BLIND_NODES})
+        if issubclass(family, StudentSample):
             reach = (np.abs(laws.location) + laws.scale).max()
             if dependence is not None:
                 shift, scale = dependence(data)
                 reach = (abs(shift) + 2 * scale * reach).max()
-            if nodes := student.node_count(data, reach := float(max(abs(threshold), reach))):
+            if nodes := student.node_count(
+                data.plain(), reach := float(max(abs(threshold), reach))
+            ):
                 return _Way(student, mixture, {"reach": reach, "nodes": nodes})
     if issubclass(family, CustomSample | ScaledChiSquaredSample) or data.ranges() is not None:
         return _Way(panels, mixture, {"cuts": panels.prior_cuts(laws)})

@@ -59,6 +59,8 @@ def shrink(
     require_x64()
     if not isinstance(data, Sample):
         raise ValueError(f"data must be a sample, such as NormalSample(z, se); got {type(data)}.")
+    if np.ndim(level) or np.ndim(threshold):
+        raise ValueError("level and threshold must each be one number, which serves every row.")
     level, threshold = (x if is_traced(x) else float(x) for x in (level, threshold))
     require((level > 0) & (level < 1), level, "level", "lie strictly between 0 and 1")
     require(abs(threshold) < math.inf, threshold, "threshold", "be finite")
@@ -97,7 +99,10 @@ def shrink(
     counts = None if counts is None else xp.broadcast_to(counts, data.shape).reshape(-1)
     signed, qvalue = data.parameter_range[0] < 0, None
     if is_traced(threshold):
-        qvalue = running_means(jnp.where(threshold == 0, scores.lfdr, 1 - scores.beyond), counts)
+        # At 0 the lfdr has more digits, but no slope in the threshold.
+        null = 1 - scores.beyond
+        exact = null - jax.lax.stop_gradient(null) + jax.lax.stop_gradient(scores.lfdr)
+        qvalue = running_means(jnp.where(threshold == 0, exact, null), counts)
     elif signed or threshold != 0:
         qvalue = running_means(1 - scores.beyond if threshold else scores.lfdr, counts)
     columns = {

@@ -16,7 +16,7 @@ from jaxeb.families.student import log_precision_density, log_precision_nodes, t
 from jaxeb.kernels import spike_slabs
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI
 from jaxeb.kernels.spike_slabs import Scores, SpikeSlabs
-from jaxeb.kernels.staging.blocks import in_batches
+from jaxeb.kernels.staging.blocks import map_rows
 from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.kernels.staging.tracing import namespace
 from jaxeb.samples import Sample
@@ -24,6 +24,8 @@ from jaxeb.shrinkage.mixture import Mixture
 
 # Counts are multiples of the first, so that similar data share compiled code.
 _NODE_STEP, _MOST_NODES = 32, 512
+# Rows that a transform hides get this many, which fail only hundreds of se beyond every component.
+BLIND_NODES, _LAST_SHARE = 128, 1e-8
 _NUMBERS_PER_ROW = 1 << 17
 
 
@@ -83,8 +85,9 @@ def draws(
     reach: float,
     nodes: int,
 ) -> Array:
-    def of_row(law: SpikeSlabs, *others: Array) -> Array:
-        return Mixture.of_spike_slabs(law).draws(jax.random.fold_in(key, others[-1]), count)[0]
+    def of_row(law: SpikeSlabs, _: Array, z: Array, __: Array, place: Array) -> Array:
+        found = Mixture.of_spike_slabs(law).draws(jax.random.fold_in(key, place), count)[0]
+        return jnp.where(jnp.isnan(z), jnp.nan, found)
 
     return _map_posteriors(of_row, prior, rows, moves, reach, nodes)
 
@@ -94,7 +97,8 @@ def _map_posteriors(
 ) -> Any:
     """`function` of each row's posterior, log marginal, z, se and place.
 
-    The posterior is again a spike and slabs, with one slab for each slab and noise.
+    The posterior is again a spike and slabs, with one slab for each slab and noise. With an
+    infinite `reach` the noises go as far as they can, and a row that needs more becomes missing.
     """
 
     def of_row(
@@ -107,21 +111,25 @@ def _map_posteriors(
         shares = jnp.exp(logs + log_weights - log_marginal)
         slabs = (x.reshape(-1, 1) for x in (weights * shares, *laws))
         law = SpikeSlabs((spike @ shares)[None], *slabs)
+        is_cut = usual & jnp.isinf(reach) & (shares[::nodes].sum() > _LAST_SHARE)
+        z = jnp.where(is_cut, jnp.nan, z)
         return function(law, jnp.where(usual, log_marginal, 0.0), z, *more)
 
+    rows = rows.plain()
     usual = jnp.isfinite(rows.z + rows.noise) & (rows.noise > 0)
     safe = rows.replace(z=jnp.where(usual, rows.z, 0.0), noise=jnp.where(usual, rows.noise, 1.0))
     columns = moves, usual, *_noises(safe, reach, nodes), rows.z, rows.noise, jnp.arange(len(usual))
     if (size := block_size(_NUMBERS_PER_ROW)) > 1:
-        return in_batches(jax.vmap(of_row), columns, size)
-    return jax.lax.map(lambda row: of_row(*row), columns)
+        return map_rows(lambda block: jax.vmap(of_row)(*block), columns, size)
+    return jax.lax.map(jax.checkpoint(lambda row: of_row(*row)), columns)
 
 
 def _noises(rows: Any, reach: float, count: int) -> tuple[Array, Array]:
     """The log weights and the standard errors of each row's normal noises."""
     laws = [jnp.stack(jnp.broadcast_arrays(rows.z, *law)) for law in t_laws(rows)]
     z, share, se, df = jnp.stack(laws, axis=-1)[..., None]
-    start, stop, _ = log_precision_nodes((jnp.abs(z) + reach) / se, df)
+    start, stop, widest = log_precision_nodes(*jax.lax.stop_gradient(((abs(z) + reach) / se, df)))
+    start = jnp.maximum(start, stop - (count - 1) * widest)
     step = (stop - start) / (count - 1)
     u = start + step * jnp.arange(count)
     log_weights = log_precision_density(u, df) + jnp.log(share * step)

@@ -141,3 +141,30 @@ def test_transforms_give_the_same_columns_and_their_slopes():
     fixed_prior = jax.jit(jax.grad(loss))(Z, SE, None)
     assert_allclose(fixed_prior, slopes[0], rtol=1e-6)
     assert np.isfinite(fixed_prior).all()
+
+
+@pytest.mark.parametrize("df", [np.inf, 1.5])
+def test_slopes_hold_at_a_threshold_of_zero_and_in_student_noise(df):
+    def columns(z, se, threshold, level):
+        data = eb.NormalSample(z, se) if df == np.inf else KnownScaleStudentSample(z, se, df)
+        found = eb.shrink(data, spike_and_slabs(), level=level, threshold=threshold)
+        known = jnp.stack([*found.columns().values()])[:, [0, 1, 2, 3, 5, 6]]
+        return jnp.append(known, found.log_likelihood)
+
+    given, mix = (Z, SE, 0.0, 0.9), np.random.default_rng(0).normal(size=67)
+    loss = jax.value_and_grad(lambda *x: mix @ columns(*x), (0, 1, 2, 3))
+    value, slopes = jax.jit(loss)(*given)
+    assert float(value) == pytest.approx(float(mix @ columns(*given)), abs=1e-7)
+    for place, way in enumerate([np.arange(7), np.arange(7) < 4, 1, 1]):
+        moved = [x + 1e-6 * way if k == place else x for k, x in enumerate(given)]
+        change = mix @ (columns(*moved) - columns(*given)) / 1e-6
+        assert float(np.sum(slopes[place] * way)) == pytest.approx(float(change), rel=1e-3)
+
+
+def test_selection_leaves_a_student_posterior_as_it_is():
+    data = KnownScaleStudentSample(Z[1:4], SE[1:4], 3)
+    plain, selected = (
+        eb.shrink(x, spike_and_slabs()) for x in (data, eb.SelectedSample(data, 1, absolute=True))
+    )
+    assert_allclose(selected.to_frame(), plain.to_frame())
+    assert selected.log_likelihood > plain.log_likelihood + 1

@@ -415,8 +415,9 @@ def test_bad_arguments_are_named(prior):
     data = eb.NormalSample(pd.Series([1.0, -2.0]))
     with pytest.raises(ValueError, match="level"):
         eb.shrink(data, prior, level=95)
-    with pytest.raises(ValueError, match="threshold"):
-        eb.shrink(data, prior, threshold=np.nan)
+    for threshold in np.nan, [0, 1]:
+        with pytest.raises(ValueError, match="threshold"):
+            eb.shrink(data, prior, threshold=threshold)
     with pytest.raises(ValueError, match="threshold must not be negative"):
         eb.shrink(eb.PoissonSample([1, 2]), threshold=-1)
     with pytest.raises(ValueError, match="row 1 is 1e"):
