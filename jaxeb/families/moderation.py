@@ -85,7 +85,9 @@ def _moderated(rows: StudentSample, variances: VariancePrior) -> Sample:
     pull = variances.df / (variances.df + df[..., None])
     scales = xp.sqrt(pull * variances.scales**2 + (1 - pull) * se[..., None] ** 2)
     joint = variances.log_joint(2 * xp.log(xp.maximum(se, 1e-150)), df)
-    shares = xp.exp(xp.maximum(joint - joint.max(-1, keepdims=True), -600.0))
+    # A maximum's derivative is NaN where compiled code rounds its operand in two ways.
+    top = (jax.lax.stop_gradient(joint) if is_traced(joint) else joint).max(-1, keepdims=True)
+    shares = xp.exp(xp.maximum(joint - top, -600.0))
     shares = shares / shares.sum(-1, keepdims=True)
 
     noise, least = xp.exp((shares * xp.log(scales)).sum(-1)), variances.df.min()
