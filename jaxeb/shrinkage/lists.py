@@ -17,7 +17,8 @@ def running_means(rates: Column, counts: Column | None) -> Column:
     """The mean rate of all units whose own is no larger. Equal rates get equal values."""
     if not isinstance(rates, np.ndarray):
         return _running_means(rates, counts)
-    order = np.argsort(rates)
+    # Their bits have the same order, and one NaN would make a sort of floats far slower.
+    order = np.argsort(np.abs(rates).view(np.uint64))
     rates = rates[order]
     if counts is None:
         means = np.cumsum(rates)

@@ -27,7 +27,10 @@ def scores(
         return map_rows(of_block, (rows, moves), size)
     # Rows that are alike need as many steps, so they go together.
     noisiness = rows.noise / (rows.noise + jnp.nanmean(rows.noise))
-    order = jnp.argsort(jnp.floor(2 * rows.z / rows.noise) + noisiness)
+    kind = jnp.floor(2 * rows.z / rows.noise).clip(-999, 999) + noisiness
+    kind = jnp.nan_to_num(256 * kind).astype(int)
+    # One sort of whole numbers is several times as fast as `argsort`.
+    order = jnp.sort(kind * kind.size + jnp.arange(kind.size)) % kind.size
     found = map_rows(of_block, jax.tree.map(lambda x: x[order], (rows, moves)), size)
     return jax.tree.map(lambda x: jnp.empty_like(x).at[order].set(x, unique_indices=True), found)
 
