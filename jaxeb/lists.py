@@ -20,7 +20,7 @@ from jaxeb.samples import CensoredSample, Sample
 from jaxeb.targets import Among, FalseSignRate
 
 # Few units beyond a threshold leave its rate unknown, so the rate can rise again far out.
-_THRESHOLDS = np.append(np.arange(51) / 10, np.arange(11, 22) / 2)
+_THRESHOLDS = np.append(np.arange(55) / 10, np.arange(11, 17) / 2)
 # The search for the shortest threshold ends at one row, or at this distance.
 _CLOSE = 5e-3
 

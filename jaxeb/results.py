@@ -112,7 +112,7 @@ class ConfidenceInterval(_Tabular, eqx.Module):
     @property
     def label(self) -> str:
         label = "exp " * (self.in_ratios and is_effect(self.target)) + self.target.label
-        return label + "".join(f" among {among.describe()}" for among in self.target.sets[:1])
+        return label + " in a set of units" * bool(self.target.sets)
 
     def as_ratios(self) -> "ConfidenceInterval":
         """For data that are logarithms of ratios: means, quantiles and their points as ratios."""

@@ -16,6 +16,7 @@ from benchmarks.jobs import (
     random_problems,
     rates,
     scale,
+    sets,
     steps,
     transforms,
 )
@@ -47,6 +48,7 @@ JOBS = {
         transforms.data_sets,
         transforms.gradient,
         transforms.data_gradient,
+        sets.sets,
         scale.large_n,
         scale.unequal_noise,
         scale.many_z,

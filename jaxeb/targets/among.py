@@ -102,10 +102,7 @@ class Among(ManyUnits):
         Condition("lower", wording, np.asarray, (self._has_room(),)).enforce()
 
     def __repr__(self) -> str:
-        return f"Among {self.describe()}"
-
-    def describe(self) -> str:
-        return f"units with {self._name('|z|', '/')} in a range"
+        return f"Among: {self._name('|z|', '/')} in a range, shape {self.shape}"
 
     def plain(self) -> Sample:
         return self.rows

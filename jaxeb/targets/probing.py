@@ -1,18 +1,18 @@
 """Searches that ask a method for one ratio after another, with the solver it has compiled."""
 
 import abc
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.kernels.conic.solver import select
-from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import is_traced, repeat
+from jaxeb.kernels.staging.tracing import is_traced, namespace, repeat
 from jaxeb.priors import PriorClass
 from jaxeb.targets.base import PosteriorTarget, Ranges, Target, under_each_in_turn
 from jaxeb.targets.posterior import PosteriorMean
@@ -20,6 +20,7 @@ from jaxeb.targets.posterior import PosteriorMean
 Rows = Float[Array, " problems"]
 Open = Bool[Array, " problems"]
 Pairs = Float[Array, "problems 2"]
+Places = Float[Array, "problems places"]
 
 # The share of the tolerance that a solve may use, where its gap adds to the search's.
 _SOLVER_SHARE = 1 / 32
@@ -44,18 +45,32 @@ class Probe(NamedTuple):
 
 
 class SearchedTarget(PosteriorTarget):
-    """A target that is no ratio, whose ends come from a search and have no derivative."""
+    """A target that is no ratio. Its ends come from a search over the argument x of some ratios.
+
+    Their derivatives come from one more solve, at the places where the search ended.
+    """
 
     shares_solutions: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def search(self, ranges: Ranges) -> Range: ...
+    def search(self, ranges: Ranges) -> tuple[Range, Places]: ...
+
+    @abc.abstractmethod
+    def readings(self, ranges: Ranges, x: Places) -> Places:
+        """Numbers that set the ends, each of which moves with at most its own x."""
+
+    @abc.abstractmethod
+    def moves(
+        self, ends: Pairs, at: Places, slopes: Places, changes: Places, attains: bool
+    ) -> Pairs:
+        """The ends' changes, given the readings `at` the places, their slopes and their changes."""
 
     def interval(self, ranges: Ranges) -> Range:
-        if is_traced((ranges, self)):
-            message = f"Cannot differentiate the interval for a {type(self).__name__}."
-            ranges, self = jax.lax.stop_gradient(refuse_derivative((ranges, self), message))
-        return self.search(ranges)
+        return _searched((ranges, self)) if is_traced((ranges, self)) else self.search(ranges)[0]
+
+    def repeated(self, count: int) -> Self:
+        """A flat target with each row that many times."""
+        return jax.tree.map(lambda leaf: jnp.repeat(leaf, count, axis=0), self)
 
     def as_ratio(self) -> Target:
         return PosteriorMean(self.at).flatten()
@@ -64,15 +79,43 @@ class SearchedTarget(PosteriorTarget):
         return under_each_in_turn(self, priors, weights)
 
 
+@eqx.filter_custom_jvp
+def _searched(inputs: tuple[Ranges, SearchedTarget]) -> Range:
+    return inputs[1].search(inputs[0])[0]
+
+
+@_searched.def_jvp
+def _(primals: Any, tangents: Any) -> tuple[Range, Range]:
+    ((ranges, target),), (tangent,) = primals, tangents
+    found, x = target.search(ranges)
+    is_moving = jax.tree.map(lambda leaf: leaf is not None, tangent, is_leaf=lambda t: t is None)
+    moving, fixed = eqx.partition((ranges, target), is_moving, is_leaf=lambda t: t is None)
+
+    def readings(moving: Any, x: Places) -> Places:
+        ranges, target = eqx.combine(moving, fixed)
+        return target.readings(ranges, x)
+
+    at, linear = jax.linearize(readings, moving, x)
+    slopes = linear(jax.tree.map(jnp.zeros_like, moving), jnp.ones_like(x))
+    changes = linear(tangent, jnp.zeros_like(x))
+    ends = target.moves(found.ends, at, slopes, changes, ranges.simultaneous)
+    return found, Range(ends, *map(jnp.zeros_like, found[1:]))
+
+
+def for_search(ranges: Ranges, alpha: ArrayLike) -> Ranges:
+    xp = namespace(ranges.settings.tol, alpha)
+    tol = xp.asarray(ranges.settings.tol * (_SOLVER_SHARE if ranges.simultaneous else 1.0))
+    return ranges.retuned(tol=tol, alpha=alpha)
+
+
 def probe(ranges: Ranges, terms: Ratios, wanted: Open, alpha: ArrayLike) -> Probe:
     """The ranges of the `wanted` ratios. Only a pointwise method has a use for `alpha`."""
-    traced, settings = is_traced((ranges, terms, wanted)), ranges.settings
+    traced = is_traced((ranges, terms, wanted))
     xp = jnp if traced else np
-    tol = xp.asarray(settings.tol * (_SOLVER_SHARE if ranges.simultaneous else 1.0))
 
     def attempt(state: tuple[Array, Probe]) -> tuple[Array, Probe]:
         count, known = state
-        own = ranges.retuned(tol=tol, alpha=xp.where(count == 0, alpha, CAUTIOUS))
+        own = for_search(ranges, xp.where(count == 0, alpha, CAUTIOUS))
         found = own.ratio_range(_only(terms, known.rejected))
         return count + 1, _read(known, found, terms, count == 0, ranges.simultaneous)
 

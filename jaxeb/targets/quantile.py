@@ -28,9 +28,11 @@ from jaxeb.targets.probing import (
     NARROWEST,
     Open,
     Pairs,
+    Places,
     Probe,
     Rows,
     SearchedTarget,
+    for_search,
     probe,
 )
 from jaxeb.targets.variance import mean_and_variance
@@ -55,8 +57,27 @@ class PosteriorQuantile(SearchedTarget):
     def _rules(self) -> list[Condition]:
         return [probability("q", self.q)]
 
-    def search(self, ranges: Ranges) -> Range:
-        return _search(ranges, self)
+    def search(self, ranges: Ranges) -> tuple[Range, Places]:
+        found = _search(ranges, self)
+        return found, jnp.tile(jnp.nan_to_num(found.ends, posinf=0, neginf=0), 2)
+
+    def readings(self, ranges: Ranges, x: Places) -> Places:
+        """For each end, the limit of P(μ ≤ x | z) that is q there; then any point mass at it."""
+        support, settings = _start(self, ranges.priors, ranges.region.centre)[0], ranges.settings
+        own = for_search(ranges, _shared(settings.alpha, support, all(settings.ends)))
+        rows = self.repeated(2)
+        limits = -own.ratio_range(_negated(own.terms(_below(rows, x[:, :2].ravel())), rows.q)).ends
+        distances = jnp.abs(support.atoms[:, None] - x[:, 2:, None])
+        atoms = jnp.take_along_axis(support.atoms, distances.argmin(-1), 1)
+        atoms = jnp.where(distances.min(-1) <= 2 * support.resolution, atoms, jnp.inf)
+        return jnp.hstack([limits.reshape(-1, 4)[:, ::3], atoms])
+
+    def moves(
+        self, ends: Pairs, at: Places, slopes: Places, changes: Places, attains: bool
+    ) -> Pairs:
+        is_smooth = jnp.isfinite(ends) & (slopes[:, :2] > 0)
+        smooth = jnp.where(is_smooth, -changes[:, :2], 0) / jnp.where(is_smooth, slopes[:, :2], 1)
+        return jnp.where(at[:, 2:] < jnp.inf, changes[:, 2:], smooth)
 
     def _value(self, prior: Prior) -> Values:
         posterior, log_weights = self._posterior(prior.priors)

@@ -7,6 +7,7 @@ which bounds it between the m that were tried.
 
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -23,9 +24,11 @@ from jaxeb.targets.probing import (
     NARROWEST,
     Open,
     Pairs,
+    Places,
     Probe,
     Rows,
     SearchedTarget,
+    for_search,
     mean_under,
     probe,
 )
@@ -47,8 +50,32 @@ class PosteriorVariance(SearchedTarget):
     def __init__(self, at: At):
         self.at = points(at)
 
-    def search(self, ranges: Ranges) -> Range:
+    def search(self, ranges: Ranges) -> tuple[Range, Places]:
         return _search(ranges, self)
+
+    def readings(self, ranges: Ranges, x: Places) -> Places:
+        """The lower end at two m, the upper end at two more, and the middle of the mean's ends."""
+        own, count = for_search(ranges, ranges.settings.alpha / sum(ranges.settings.ends)), len(x)
+        terms = own.terms(_SquaredDistance(self.repeated(4).at, x[:, :4].ravel()))
+        if not ranges.simultaneous:
+            both = terms, own.terms(PosteriorMean(self.at))
+            terms = jax.tree.map(lambda *parts: jnp.concatenate(parts), *both)
+        ends = own.ratio_range(terms).ends
+        limits, means = ends[: 4 * count].reshape(count, 4, 2), ends[-count:]
+        return jnp.column_stack([limits[:, :2, 0], limits[:, 2:, 1], _middle(means)])
+
+    def moves(
+        self, ends: Pairs, at: Places, slopes: Places, changes: Places, attains: bool
+    ) -> Pairs:
+        """An end is a least value over m, often at a kink. Its two sides mix to a slope of 0."""
+        left, right = slopes[:, 0:4:2], slopes[:, 1:4:2]
+        share = jnp.clip(jnp.nan_to_num(right / (right - left), nan=0.5), 0, 1)
+        if not attains:  # The upper end's m is not the best, and follows the mean.
+            share = share.at[:, 1].set(0.5)
+        moved = share * changes[:, 0:4:2] + (1 - share) * changes[:, 1:4:2]
+        if not attains:
+            moved = moved.at[:, 1].add(jnp.nan_to_num(left + right)[:, 1] / 2 * changes[:, 4])
+        return jnp.where((ends > 0) & (ends < jnp.inf), moved, 0)
 
     def _value(self, prior: Prior) -> Values:
         posterior, log_weights = self._posterior(prior.priors)
@@ -98,11 +125,12 @@ class _State(NamedTuple):
     reached: Pairs
     solver_gap: Rows
     found: Range
+    upper_m: Rows
     m: Rows
     is_open: Open
 
 
-def _search(ranges: Ranges, targets: PosteriorVariance) -> Range:
+def _search(ranges: Ranges, targets: PosteriorVariance) -> tuple[Range, Places]:
     """The search starts in the middle of the mean's interval.
 
     AMARI's upper end is taken only there, as the least of many tests has no level. Its two ends
@@ -123,7 +151,18 @@ def _search(ranges: Ranges, targets: PosteriorVariance) -> Range:
         found = probe(ranges, asked, state.is_open, alpha)
         return _updated(state, found, moments, settings.tol, ranges.simultaneous, is_exact)
 
-    return repeat(_goes_on, step, start, is_traced((ranges, targets, start))).found
+    last = repeat(_goes_on, step, start, is_traced((ranges, targets, start)))
+    return last.found, _around(last, origin, settings.tol)
+
+
+@quick_jit
+def _around(state: _State, origin: Rows, tol: Numbers) -> Places:
+    """Either side of each end's m, as far as the search may have missed the best."""
+    lower, upper = state.found.ends.T
+    step = jnp.sqrt(tol * jnp.nan_to_num(jnp.where(upper < jnp.inf, upper - lower, lower)))
+    best = _envelope(state.knots, state.floors)[1], state.upper_m
+    places = [origin + m + side * step for m in best for side in SIGNS]
+    return jnp.stack([*places, origin], axis=1)
 
 
 @quick_jit
@@ -153,6 +192,7 @@ def _start(
         unknown * jnp.array([1.0, -1.0]),
         zeros,
         Range(unknown, zeros, corners),
+        zeros,
         zeros,
         jnp.ones(count, bool),
     )
@@ -228,6 +268,7 @@ def _updated(
         reached,
         solver_gap,
         Range(ends, gap, extremes),
+        jnp.where(upper < state.found.ends[:, 1], state.m, state.upper_m),
         m,
         is_open & ~rejected & ~jnp.isnan(gap),
     )

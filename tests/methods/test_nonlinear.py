@@ -165,7 +165,13 @@ def test_a_compiled_search_gives_the_same_ends():
     np.testing.assert_allclose(jax.jit(ends)(z), ends(z))
 
 
-@pytest.mark.parametrize("target", [eb.PosteriorVariance, lambda at: eb.PosteriorQuantile(at, 0.5)])
-def test_derivatives_are_refused_by_name(target):
-    with pytest.raises(ValueError, match="Cannot differentiate the interval for a Posterior"):
-        jax.grad(lambda z: localized("discrete").confint(target(eb.NormalSample(z))).upper)(1.0)
+@pytest.mark.parametrize("target", [eb.PosteriorVariance, lambda at: eb.PosteriorQuantile(at, 0.4)])
+def test_the_ends_have_derivatives_in_a_batch(target):
+    def ends(z):
+        ci = localized("location").confint(target(eb.NormalSample(z)))
+        return jax.numpy.stack([ci.lower, ci.upper], -1)
+
+    z, step = CASES["location"].z, 0.02
+    differences = (ends(z + step) - ends(z - step)) / (2 * step)
+    found = jax.jit(jax.vmap(jax.jacrev(ends)))(z)
+    np.testing.assert_allclose(found, differences, rtol=0.02, atol=2e-3)
