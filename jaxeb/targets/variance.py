@@ -125,7 +125,7 @@ class _State(NamedTuple):
     reached: Pairs
     solver_gap: Rows
     found: Range
-    upper_m: Rows
+    best_m: Pairs
     m: Rows
     is_open: Open
 
@@ -160,8 +160,7 @@ def _around(state: _State, origin: Rows, tol: Numbers) -> Places:
     """Either side of each end's m, as far as the search may have missed the best."""
     lower, upper = state.found.ends.T
     step = jnp.sqrt(tol * jnp.nan_to_num(jnp.where(upper < jnp.inf, upper - lower, lower)))
-    best = _envelope(state.knots, state.floors)[1], state.upper_m
-    places = [origin + m + side * step for m in best for side in SIGNS]
+    places = [origin + m + side * step for m in state.best_m.T for side in SIGNS]
     return jnp.stack([*places, origin], axis=1)
 
 
@@ -192,7 +191,7 @@ def _start(
         unknown * jnp.array([1.0, -1.0]),
         zeros,
         Range(unknown, zeros, corners),
-        zeros,
+        jnp.zeros((count, 2)),
         zeros,
         jnp.ones(count, bool),
     )
@@ -260,6 +259,8 @@ def _updated(
     ends = jnp.where(rejected[:, None], jnp.nan, jnp.stack([jnp.minimum(lower, upper), upper], 1))
     gap = jnp.where(rejected, solver_gap, jnp.maximum(gaps.max(0), solver_gap))
 
+    own_mean = moments.of(seen.extremes)[0][:, 0]
+    at = jnp.stack([jnp.where(attains & is_exact, own_mean, state.m), state.m], axis=1)
     updated = _State(
         state.rounds + 1,
         knots,
@@ -268,7 +269,7 @@ def _updated(
         reached,
         solver_gap,
         Range(ends, gap, extremes),
-        jnp.where(upper < state.found.ends[:, 1], state.m, state.upper_m),
+        jnp.where(jnp.stack([better[:, 0], upper < state.found.ends[:, 1]], 1), at, state.best_m),
         m,
         is_open & ~rejected & ~jnp.isnan(gap),
     )
