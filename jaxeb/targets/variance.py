@@ -157,10 +157,14 @@ def _search(ranges: Ranges, targets: PosteriorVariance) -> tuple[Range, Places]:
 
 @quick_jit
 def _around(state: _State, origin: Rows, tol: Numbers) -> Places:
-    """Either side of each end's m, as far as the search may have missed the best."""
+    """Either side of each end's m, as far as the search may have missed the best.
+
+    It misses the upper end's by less, as it steps to the mean of the best prior.
+    """
     lower, upper = state.found.ends.T
     step = jnp.sqrt(tol * jnp.nan_to_num(jnp.where(upper < jnp.inf, upper - lower, lower)))
-    places = [origin + m + side * step for m in state.best_m.T for side in SIGNS]
+    pairs = zip(state.best_m.T, (step, step * tol**0.25), strict=True)
+    places = [origin + m + side * own for m, own in pairs for side in SIGNS]
     return jnp.stack([*places, origin], axis=1)
 
 
