@@ -27,7 +27,7 @@ from jaxeb.results import ConfidenceInterval
 from jaxeb.statuses import require_target
 from jaxeb.summary import Cells, Summary
 from jaxeb.targets import MarginalDensity, Target
-from jaxeb.targets.base import PosteriorTarget
+from jaxeb.targets.posterior import PosteriorTarget
 
 # The solvers need an interior, so probabilities count as the same within this share of p + _RARE.
 _SAME = 1e-4

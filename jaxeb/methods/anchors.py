@@ -30,7 +30,8 @@ from jaxeb.samples.placement import odds_factor, on_common_scale, standardised
 from jaxeb.summary import Summary
 from jaxeb.summary.observed import CountedRows
 from jaxeb.targets.arguments import raw_estimate
-from jaxeb.targets.base import PosteriorTarget, Target
+from jaxeb.targets.base import Target
+from jaxeb.targets.posterior import PosteriorTarget
 
 _NEIGHBOURS = np.arange(-4, 4)
 # A unit bounds μ to about this many of its standard errors, so noise that is off costs as many.

@@ -22,8 +22,9 @@ from jaxeb.priors.distribution import Distribution, Integrable, Values
 from jaxeb.priors.normal import Normal
 from jaxeb.samples import Sample
 from jaxeb.shrinkage.mixture import Mixture
-from jaxeb.targets.arguments import column
-from jaxeb.targets.base import PosteriorTarget, points, shares
+from jaxeb.targets.arguments import column, points
+from jaxeb.targets.evaluation import shares
+from jaxeb.targets.posterior import PosteriorTarget
 
 _TINY = 1e-300
 

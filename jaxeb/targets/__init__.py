@@ -1,11 +1,12 @@
 """The quantities that an analysis estimates: functionals of the prior."""
 
 from jaxeb.targets.among import Among
-from jaxeb.targets.base import LinearTarget, PosteriorTarget, Target
+from jaxeb.targets.base import Target
 from jaxeb.targets.comparisons import Difference, Relativity
 from jaxeb.targets.components import ComponentMean
 from jaxeb.targets.exaggeration import Exaggeration
 from jaxeb.targets.linear import (
+    LinearTarget,
     MarginalDensity,
     PriorDensity,
     PriorExpectation,
@@ -19,6 +20,7 @@ from jaxeb.targets.posterior import (
     PosteriorMean,
     PosteriorMoment,
     PosteriorProbability,
+    PosteriorTarget,
 )
 from jaxeb.targets.power import MeanPower, PowerShare
 from jaxeb.targets.quantile import PosteriorQuantile

@@ -12,6 +12,18 @@ from jaxeb.core.arrays import Condition
 from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.priors.distribution import Function, Values
 from jaxeb.samples import Sample
+from jaxeb.targets.among import Among
+
+At = Sample | Among
+
+
+def points(at: At) -> At:
+    """The argument `at` of a target, which has no use for counts or clusters."""
+    if isinstance(at, Among):
+        return at
+    if not isinstance(at, Sample):
+        raise ValueError(f"at must be a sample, such as NormalSample(z); got {type(at).__name__}.")
+    return at.replace(counts=None, clusters=None)
 
 
 def interval_rules(lower: Numbers, upper: Numbers) -> list[Condition]:

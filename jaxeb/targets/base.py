@@ -1,4 +1,4 @@
-"""What every target shares."""
+"""What a target is: the interface between the quantities asked for and the methods."""
 
 import abc
 import functools
@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Protocol, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -16,39 +15,24 @@ from jaxeb.core.arrays import Condition, common_shape
 from jaxeb.core.checks import require_x64
 from jaxeb.core.display import flat_arguments, varying
 from jaxeb.core.settings import Settings
-from jaxeb.dependence import DependentPrior
-from jaxeb.dependence.population import DependentPriors, MovedPriors, Population
-from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.ranges import Range, Ratios
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.models import require_compatible
-from jaxeb.models.limits import component_posteriors
-from jaxeb.priors import DiscretePriors, Prior, PriorClass
-from jaxeb.priors.combined import symmetrised
+from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.components import MatrixColumns
-from jaxeb.priors.distribution import Distribution, Values
+from jaxeb.priors.distribution import Values
 from jaxeb.samples import Sample
-from jaxeb.samples.placement import Placement, on_common_scale
-from jaxeb.targets.among import Among, Pooled
-from jaxeb.targets.evaluation import terms_over, value_by_unit, value_under
+from jaxeb.targets.among import Among
+from jaxeb.targets.evaluation import shares, terms_over, under_each_at_once, value_of
+from jaxeb.targets.placing import about_common_effect, within
 from jaxeb.targets.units import (
-    ManyUnits,
     Terms,
     entries_shape,
     is_units,
     reshaped,
     summed_over_units,
 )
-
-# From this many targets × components, leaving out those of weight 0 repays a compilation.
-_WORTH_THINNING = 1 << 22
-_LEAST_MASS = 1e-140
-# The units of a set: at best; with many sets or else with quadrature; and with both.
-_MOST_UNITS = (4096, 256, 32)
-
-
-At = Sample | Among
 
 
 class Ranges(Protocol):
@@ -140,14 +124,7 @@ class Target(eqx.Module):
                 f"got {type(prior).__name__}."
             )
         self.require_defined(prior.priors)
-        target = moderated(self, variances_for(next(iter(self._samples()), None), prior))
-        if isinstance(prior, DependentPrior) and hasattr(target, "at"):
-            return value_by_unit(target, prior)
-        if self.work * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
-            prior = prior.thinned()
-        return value_under(
-            target.within(prior.priors), prior.priors.common().with_weights(prior.weights)
-        )
+        return value_of(self, prior)
 
     def ratio(self, priors: PriorClass) -> Terms:
         """The target over the whole class, as a ratio of two linear functions of the weights."""
@@ -155,35 +132,11 @@ class Target(eqx.Module):
         return terms_over(self.within(priors), priors.common())
 
     def within(self, priors: PriorClass, placed: bool = False) -> "Target":
-        """The same target, as a function of the class's common prior.
+        """The same target, as a function of the class's common prior."""
+        return within(self, priors, placed)
 
-        A set's units are merged, as far as the work on each asks for.
-        """
-        population = priors.population if isinstance(priors, DependentPriors) else None
-        if population and not self._samples():
-            return _OverUnits(self, population) if population.varies else self
-        has_points = isinstance(priors.common(), DiscretePriors)
-        most = _MOST_UNITS[(math.prod(self.shape) > 1) + (not has_points)]
-
-        def own(node: Any) -> Any:
-            if isinstance(node, Among):
-                return node.with_covariates(own(node.rows).covariates).merged(most)
-            if placed or not isinstance(node, Sample) or isinstance(node.covariates, Placement):
-                return node
-            return population.placed(node) if population else node.replace(covariates=None)
-
-        found = jax.tree.map(own, self, is_leaf=lambda node: isinstance(node, Sample | ManyUnits))
-        # A covariate that is not used may still have set the shape.
-        return found if found.shape == self.shape else found.broadcast_to(self.shape)
-
-    def on_common_scale(self) -> "Target":
-        """A placed target that `moves_with_mu`, as one about τ. Far more rows are then alike."""
-        at = self.point
-        if at is None or not (self.moves_with_mu and isinstance(at.covariates, Placement)):
-            return self
-        if at.whole_noise:  # No mean follows a change in the odds.
-            return self
-        return self.moved_to(on_common_scale(at))
+    def on_common_scale(self) -> Self:
+        return about_common_effect(self)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Self:
         return reshaped(self, shape, shape)
@@ -200,13 +153,7 @@ class Target(eqx.Module):
         self, priors: PriorClass, weights: Float[Array, "priors K"]
     ) -> Float[Array, "targets priors"]:
         """For a flat target, its values under many priors of one class."""
-        values, log_weights = self.ratio(priors)
-        shares = jax.nn.softmax(log_weights)
-        masses = shares @ weights.T
-        # Far in a tail, every component of a prior can underflow beside one that it does not use.
-        at_once = (shares * values) @ weights.T / jnp.maximum(masses, _LEAST_MASS)
-        one_by_one = functools.partial(under_each_in_turn, self, priors, weights)
-        return jax.lax.cond(jnp.all(masses > _LEAST_MASS), lambda: at_once, one_by_one)
+        return under_each_at_once(self, priors, weights)
 
     def made_harmless(self, valid: Numbers) -> Self:
         """The targets in one row, with values that cause no NaN where they are not `valid`."""
@@ -295,86 +242,3 @@ class Target(eqx.Module):
         """For a flat target and a split prior: an array that broadcasts to (B,)."""
         values, log_weights = self._pooled_terms(prior.priors)
         return (shares(prior.weights, log_weights) * values).sum(-1)
-
-
-class LinearTarget(Target):
-    """A mean over the prior: Σ w values."""
-
-    @abc.abstractmethod
-    def _values(self, priors: PriorClass) -> Values: ...
-
-    def _terms(self, priors: PriorClass) -> Terms:
-        return Terms(self._values(priors), jnp.zeros(priors.size))
-
-
-class _OverUnits(LinearTarget):
-    """A feature of the prior, averaged over the units' own priors."""
-
-    target: Target
-    units: ManyUnits
-    on_odds: bool = eqx.field(static=True)
-
-    def __init__(self, target: Target, population: Population):
-        self.target, self.on_odds = target, population.dependence.link == "logit"
-        self.units = ManyUnits(population.shares, (population.shifts, population.scales))
-
-    @property
-    def label(self) -> str:
-        return self.target.label
-
-    def arguments(self) -> dict[str, Numbers]:
-        return self.target.arguments()
-
-    def _values(self, priors: PriorClass) -> Values:
-        def of_unit(unit: tuple[Array, Array]) -> Terms:
-            return self.target._terms(MovedPriors(priors, unit[0][0], unit[1][0], self.on_odds))
-
-        return self.units.pooled(of_unit).values
-
-
-class PosteriorTarget(Target):
-    """A feature of the law of μ given Z = z, at each unit of the sample `at`, or `Among` them."""
-
-    at: Any
-
-    def _oriented(self, priors: PriorClass) -> PriorClass:
-        return symmetrised(priors) if self.at.folded else priors
-
-    def _posterior(self, priors: PriorClass) -> tuple[Distribution, Values]:
-        """Each component's posterior, and the log marginal that weighs it."""
-        if isinstance(self.at, Among):
-            posterior = Pooled(self.at, priors)
-            return posterior, posterior.terms(lambda _: 0.0).log_weights
-        return component_posteriors(self.at, priors)
-
-    def _terms(self, priors: PriorClass) -> Terms:
-        posterior, log_weights = self._posterior(priors)
-        values = self._values(posterior, priors)
-        return Terms(jnp.where(log_weights == -jnp.inf, 0.0, values), log_weights)
-
-    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
-        raise ValueError(
-            f"{type(self).__name__} is not a ratio of linear functions of the prior, so it has "
-            "no confidence interval of its own. Call it on a prior for a plug-in estimate."
-        )
-
-
-def under_each_in_turn(targets: Target, priors: PriorClass, weights: Array) -> Array:
-    """`Target.under_each`, for a target that need not be a ratio."""
-    return jax.lax.map(lambda own: targets(priors.with_weights(own)), weights).T
-
-
-def points(at: At) -> At:
-    """The argument `at` of a target, which has no use for counts or clusters."""
-    if isinstance(at, Among):
-        return at
-    if not isinstance(at, Sample):
-        raise ValueError(f"at must be a sample, such as NormalSample(z); got {type(at).__name__}.")
-    return at.replace(counts=None, clusters=None)
-
-
-def shares(weights: Numbers, log_weights: Values) -> Values:
-    """The posterior probability of each component, with a derivative at a weight of 0 too."""
-    top = jnp.where(weights > 0, log_weights, -jnp.inf).max(-1, keepdims=True)
-    masses = weights * jnp.exp(jnp.minimum(log_weights - jax.lax.stop_gradient(top), 300.0))
-    return masses / masses.sum(-1, keepdims=True)

@@ -24,7 +24,9 @@ from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
-from jaxeb.targets.base import LinearTarget, PosteriorTarget, Ranges, Target
+from jaxeb.targets.base import Ranges, Target
+from jaxeb.targets.linear import LinearTarget
+from jaxeb.targets.posterior import PosteriorTarget
 from jaxeb.targets.probing import CAUTIOUS, Pairs, Rows
 from jaxeb.targets.units import Terms
 

@@ -10,7 +10,8 @@ from jaxeb.core.arrays import as_floats, common_shape, finite, non_negative
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.priors import PriorClass
 from jaxeb.priors.components import MatrixColumns
-from jaxeb.targets.base import Target, Terms
+from jaxeb.targets.base import Target
+from jaxeb.targets.units import Terms
 
 
 class ComponentMean(Target):

@@ -1,27 +1,67 @@
-"""The compiled work behind a target's value under one prior, and its terms over a class."""
+"""A target's value under one prior or many, and its terms over a class."""
 
 import functools
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.model import Moves
+from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.derivatives import fixed_where, link, undefined_where
 from jaxeb.kernels.quadrature import weigh
 from jaxeb.kernels.staging.blocks import map_rows
 from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.kernels.staging.tracing import Numbers, is_traced
 from jaxeb.models import is_compatible
 from jaxeb.models.marginal import by_component, rows_per_block
 from jaxeb.priors import Prior, PriorClass
+from jaxeb.priors.distribution import Values
 from jaxeb.samples.covariates import Covariates
 from jaxeb.targets.among import Among, OwnPriors
 from jaxeb.targets.units import Terms
 
 # Targets evaluate themselves through this module, so it cannot import their class.
 Evaluated = Any
+# From this many targets × components, leaving out those of weight 0 repays a compilation.
+_WORTH_THINNING = 1 << 22
+_LEAST_MASS = 1e-140
+
+
+def value_of(target: Evaluated, prior: Prior) -> Array:
+    target = moderated(target, variances_for(next(iter(target._samples()), None), prior))
+    if isinstance(prior, DependentPrior) and hasattr(target, "at"):
+        return _value_by_unit(target, prior)
+    if target.work * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
+        prior = prior.thinned()
+    return _value_under(
+        target.within(prior.priors), prior.priors.common().with_weights(prior.weights)
+    )
+
+
+def under_each_at_once(target: Evaluated, priors: PriorClass, weights: Array) -> Array:
+    values, log_weights = target.ratio(priors)
+    scaled = jax.nn.softmax(log_weights)
+    masses = scaled @ weights.T
+    # Far in a tail, every component of a prior can underflow beside one that it does not use.
+    at_once = (scaled * values) @ weights.T / jnp.maximum(masses, _LEAST_MASS)
+    one_by_one = functools.partial(under_each_in_turn, target, priors, weights)
+    return jax.lax.cond(jnp.all(masses > _LEAST_MASS), lambda: at_once, one_by_one)
+
+
+def under_each_in_turn(targets: Evaluated, priors: PriorClass, weights: Array) -> Array:
+    """`Target.under_each`, for a target that need not be a ratio."""
+    return jax.lax.map(lambda own: targets(priors.with_weights(own)), weights).T
+
+
+def shares(weights: Numbers, log_weights: Values) -> Values:
+    """The posterior probability of each component, with a derivative at a weight of 0 too."""
+    top = jnp.where(weights > 0, log_weights, -jnp.inf).max(-1, keepdims=True)
+    masses = weights * jnp.exp(jnp.minimum(log_weights - jax.lax.stop_gradient(top), 300.0))
+    return masses / masses.sum(-1, keepdims=True)
 
 
 def _is_defined(target: Evaluated, priors: PriorClass) -> Array:
@@ -56,7 +96,7 @@ def terms_over(target: Evaluated, priors: PriorClass) -> Terms:
 
 
 @functools.partial(quick_jit, heavy=lambda target, prior: _is_large(target, prior.priors))
-def value_under(target: Evaluated, prior: Prior) -> Array:
+def _value_under(target: Evaluated, prior: Prior) -> Array:
     defined = _is_defined(target, prior.priors) & jnp.all(prior.weights >= 0)
     source, valid = link(prior, target.by_entry()), target.is_valid()
     target, prior = fixed_where(~defined, (target, prior))
@@ -73,14 +113,14 @@ def value_under(target: Evaluated, prior: Prior) -> Array:
     return undefined_where(jnp.isnan(values), values, source)
 
 
-def value_by_unit(target: Evaluated, prior: DependentPrior) -> Array:
+def _value_by_unit(target: Evaluated, prior: DependentPrior) -> Array:
     """With each unit under a prior of its own."""
     if isinstance(at := target.at, Among):
         prior.dependence.warn_of_novelty(at.rows)
         moves = prior.dependence.moves(at.rows)
         at = at.with_covariates(Covariates(moves._fields, (None,) * len(moves), (*moves,)))
         own = Prior(OwnPriors(prior), prior.weights)
-        return value_under(target.moved_to(at).within(prior.priors, placed=True), own)
+        return _value_under(target.moved_to(at).within(prior.priors, placed=True), own)
     flat = target.flatten()
     prior.dependence.warn_of_novelty(at)
     bare = flat.moved_to(flat.at.replace(covariates=None))
@@ -89,4 +129,4 @@ def value_by_unit(target: Evaluated, prior: DependentPrior) -> Array:
 
 @functools.partial(quick_jit, heavy=lambda target, prior, _: _is_large(target, prior.priors))
 def _value_of_each(target: Evaluated, prior: DependentPrior, moves: Moves) -> Array:
-    return prior.map(value_under, target, moves)
+    return prior.map(_value_under, target, moves)

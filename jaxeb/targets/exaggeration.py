@@ -14,7 +14,8 @@ from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Values
 from jaxeb.targets.among import Among
 from jaxeb.targets.arguments import column
-from jaxeb.targets.base import PosteriorTarget, Ranges, Target
+from jaxeb.targets.base import Ranges, Target
+from jaxeb.targets.posterior import PosteriorTarget
 from jaxeb.targets.replication import estimates
 from jaxeb.targets.units import Terms
 

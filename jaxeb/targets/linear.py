@@ -1,5 +1,6 @@
 """Targets that are linear in the prior."""
 
+import abc
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -7,9 +8,11 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxeb.core.arrays import Condition, as_floats, finite
 from jaxeb.core.functions import pinned
+from jaxeb.dependence.population import DependentPriors, MovedPriors, Population
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models import log_marginal
 from jaxeb.models.selection import log_seen
@@ -21,8 +24,50 @@ from jaxeb.targets.arguments import (
     elementwise,
     event,
     interval_rules,
+    points,
 )
-from jaxeb.targets.base import LinearTarget, Terms, points
+from jaxeb.targets.base import Target
+from jaxeb.targets.units import ManyUnits, Terms
+
+
+class LinearTarget(Target):
+    """A mean over the prior: Σ w values."""
+
+    @abc.abstractmethod
+    def _values(self, priors: PriorClass) -> Values: ...
+
+    def _terms(self, priors: PriorClass) -> Terms:
+        return Terms(self._values(priors), jnp.zeros(priors.size))
+
+    def within(self, priors: PriorClass, placed: bool = False) -> Target:
+        if isinstance(priors, DependentPriors) and priors.population.varies and not self._samples():
+            return _OverUnits(self, priors.population)
+        return super().within(priors, placed)
+
+
+class _OverUnits(LinearTarget):
+    """A feature of the prior, averaged over the units' own priors."""
+
+    target: Target
+    units: ManyUnits
+    on_odds: bool = eqx.field(static=True)
+
+    def __init__(self, target: Target, population: Population):
+        self.target, self.on_odds = target, population.dependence.link == "logit"
+        self.units = ManyUnits(population.shares, (population.shifts, population.scales))
+
+    @property
+    def label(self) -> str:
+        return self.target.label
+
+    def arguments(self) -> dict[str, Numbers]:
+        return self.target.arguments()
+
+    def _values(self, priors: PriorClass) -> Values:
+        def of_unit(unit: tuple[Array, Array]) -> Terms:
+            return self.target._terms(MovedPriors(priors, unit[0][0], unit[1][0], self.on_odds))
+
+        return self.units.pooled(of_unit).values
 
 
 def _single(at: Sample) -> Sample:

@@ -1,4 +1,4 @@
-"""Posterior targets that are ratios of linear functions of the prior."""
+"""Targets of the posterior, and the plain ones that are ratios of linear functions of a prior."""
 
 import math
 from collections.abc import Callable
@@ -10,18 +10,51 @@ import jax.numpy as jnp
 from jaxeb.core.arrays import Condition, as_floats, as_numbers, finite, whole
 from jaxeb.core.functions import pinned
 from jaxeb.kernels.staging.tracing import Numbers
+from jaxeb.models.limits import component_posteriors
 from jaxeb.priors import PriorClass
+from jaxeb.priors.combined import symmetrised
 from jaxeb.priors.distribution import Distribution, Values
+from jaxeb.targets.among import Among, Pooled
 from jaxeb.targets.arguments import (
+    At,
     column,
     elementwise,
     event,
     interval_rules,
+    points,
 )
-from jaxeb.targets.base import At, PosteriorTarget, points
+from jaxeb.targets.base import Target
+from jaxeb.targets.units import Terms
 
 # The Gauss–Hermite rule behind normal moments is exact up to here.
 _HIGHEST_MOMENT = 63
+
+
+class PosteriorTarget(Target):
+    """A feature of the law of μ given Z = z, at each unit of the sample `at`, or `Among` them."""
+
+    at: Any
+
+    def _oriented(self, priors: PriorClass) -> PriorClass:
+        return symmetrised(priors) if self.at.folded else priors
+
+    def _posterior(self, priors: PriorClass) -> tuple[Distribution, Values]:
+        """Each component's posterior, and the log marginal that weighs it."""
+        if isinstance(self.at, Among):
+            posterior = Pooled(self.at, priors)
+            return posterior, posterior.terms(lambda _: 0.0).log_weights
+        return component_posteriors(self.at, priors)
+
+    def _terms(self, priors: PriorClass) -> Terms:
+        posterior, log_weights = self._posterior(priors)
+        values = self._values(posterior, priors)
+        return Terms(jnp.where(log_weights == -jnp.inf, 0.0, values), log_weights)
+
+    def _values(self, posterior: Distribution, priors: PriorClass) -> Values:
+        raise ValueError(
+            f"{type(self).__name__} is not a ratio of linear functions of the prior, so it has "
+            "no confidence interval of its own. Call it on a prior for a plug-in estimate."
+        )
 
 
 class PosteriorMean(PosteriorTarget):

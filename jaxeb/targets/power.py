@@ -12,7 +12,7 @@ from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Values
 from jaxeb.targets.arguments import column, event, interval_rules, probability
-from jaxeb.targets.base import LinearTarget
+from jaxeb.targets.linear import LinearTarget
 from jaxeb.targets.replication import critical_value, estimate_within
 
 # This many standard errors past the critical value, the power is 1 to rounding.

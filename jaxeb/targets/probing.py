@@ -14,8 +14,9 @@ from jaxeb.kernels.ranges import SIGNS, Components, Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import is_traced, namespace, repeat
 from jaxeb.priors import PriorClass
-from jaxeb.targets.base import PosteriorTarget, Ranges, Target, under_each_in_turn
-from jaxeb.targets.posterior import PosteriorMean
+from jaxeb.targets.base import Ranges, Target
+from jaxeb.targets.evaluation import under_each_in_turn
+from jaxeb.targets.posterior import PosteriorMean, PosteriorTarget
 
 Rows = Float[Array, " problems"]
 Open = Bool[Array, " problems"]

@@ -21,8 +21,9 @@ from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
 from jaxeb.priors import AllPriors, Prior, PriorClass
 from jaxeb.priors.base import ROUNDING
 from jaxeb.priors.distribution import Distribution, Values
-from jaxeb.targets.arguments import column, probability, raw_estimate
-from jaxeb.targets.base import At, Ranges, points, shares
+from jaxeb.targets.arguments import At, column, points, probability, raw_estimate
+from jaxeb.targets.base import Ranges
+from jaxeb.targets.evaluation import shares
 from jaxeb.targets.posterior import PosteriorProbability
 from jaxeb.targets.probing import (
     NARROWEST,

@@ -15,8 +15,8 @@ from jaxeb.models.base import pair_of
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
-from jaxeb.targets.arguments import column, probability
-from jaxeb.targets.base import At, PosteriorTarget, points
+from jaxeb.targets.arguments import At, column, points, probability
+from jaxeb.targets.posterior import PosteriorTarget
 
 _TINY = float(np.finfo(float).tiny)
 

@@ -10,8 +10,10 @@ from jaxeb.core.checks import warn
 from jaxeb.kernels.ranges import Range
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Values
-from jaxeb.targets.base import At, PosteriorTarget, Ranges, Target, points, shares
-from jaxeb.targets.posterior import PosteriorProbability
+from jaxeb.targets.arguments import At, points
+from jaxeb.targets.base import Ranges, Target
+from jaxeb.targets.evaluation import shares
+from jaxeb.targets.posterior import PosteriorProbability, PosteriorTarget
 
 _TINY = float(np.finfo(float).tiny)
 

@@ -17,9 +17,10 @@ from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, repeat
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Distribution, Values
-from jaxeb.targets.arguments import column
-from jaxeb.targets.base import At, PosteriorTarget, Ranges, points, shares
-from jaxeb.targets.posterior import PosteriorMean
+from jaxeb.targets.arguments import At, column, points
+from jaxeb.targets.base import Ranges
+from jaxeb.targets.evaluation import shares
+from jaxeb.targets.posterior import PosteriorMean, PosteriorTarget
 from jaxeb.targets.probing import (
     NARROWEST,
     Open,
