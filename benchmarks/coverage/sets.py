@@ -66,13 +66,16 @@ def _questions(se: np.ndarray, scale: np.ndarray) -> list:
     return [SetQuestion(name, kind, x) for kind, (name, x) in zip(kinds, truths, strict=True)]
 
 
-def _experiments(name: str, n: int, power: float) -> Case:
-    se = np.geomspace(0.4, 2.5, n)
+def _experiments(name: str, n: int, dependent: bool) -> Case:
+    """If `dependent`, effects grow with the se, and are larger in one of two groups."""
+    se, group = np.geomspace(0.4, 2.5, n), np.arange(n) % 2
+    scale = (np.sqrt(se) * 1.5**group) ** dependent
+    covariates = {"group": group} if dependent else None
 
     def simulate(rng: Rng) -> Sample:
-        return eb.NormalSample(rng.normal(se**power * effects(rng, n), se), se)
+        return eb.NormalSample(rng.normal(scale * effects(rng, n), se), se, covariates=covariates)
 
-    return Case("sets", name, n, simulate, None, _questions(se, se**power), _AMARI)
+    return Case("sets", name, n, simulate, None, _questions(se, scale), _AMARI)
 
 
 def _published(rng: Rng) -> Sample:
@@ -93,8 +96,8 @@ def cases() -> list[Case]:
         Question("difference", eb.Difference(at, base), z, z * _SCALE / (1 + _SCALE)),
     ]
     return [
-        _experiments("own se", 300, 0),
-        _experiments("effects that grow with se", 1000, 0.5),
+        _experiments("own se", 300, False),
+        _experiments("covariate", 1000, True),
         Case("sets", "published", 1000, _published, None, _questions(one, one)[1:], _AMARI),
         Case("sets", "claims", 50_000, _claims, None, comparisons, _AMARI),
     ]
@@ -102,12 +105,14 @@ def cases() -> list[Case]:
 
 def lists(runs: int, seed: int, n: int = 3000, rate: float = 0.05) -> pd.Series:
     """How often the list's true rate holds, and its own share of wrong signs does."""
-    rows, one = [], np.ones(1)
+    rows, levels = [], np.geomspace(0.4, 2.5, 30)
+    se = np.resize(levels, n)
     for rng in np.random.default_rng(seed).spawn(runs):
-        mu = effects(rng, n)
-        z = rng.normal(mu)
-        found = eb.longest_list(eb.NormalSample(z), rate)
-        true = true_values(one, one, found.threshold)["false signs"] if found.rows.size else 0
+        mu = np.sqrt(se) * effects(rng, n)
+        z = rng.normal(mu, se)
+        found, true = eb.longest_list(eb.NormalSample(z, se), rate), 0.0
+        if found.rows.size:
+            true = true_values(levels, np.sqrt(levels), found.threshold)["false signs"]
         wrong = np.sum((mu * z)[found.rows] <= 0) / max(found.rows.size, 1)
         rows.append((true <= rate, wrong <= rate, true, found.rows.size))
     return pd.DataFrame(rows, columns=["rate holds", "share holds", "true rate", "length"]).mean()

@@ -10,8 +10,10 @@ from benchmarks.table import Table
 from benchmarks.timing import timed
 
 
-def _shipped(analysis: eb.Analysis, data: eb.NormalSample) -> eb.ConfidenceInterval:
-    return analysis.confint(eb.Exaggeration(eb.Among(data, CUT, standardized=True)))
+def _shipped(
+    analysis: eb.Analysis, data: eb.NormalSample, cuts: list[float]
+) -> eb.ConfidenceInterval:
+    return analysis.confint(eb.Exaggeration(eb.Among(data, np.c_[cuts], standardized=True)))
 
 
 def sets(table: Table) -> None:
@@ -21,10 +23,11 @@ def sets(table: Table) -> None:
     for n in 1000, 10**6:
         se = np.exp(rng.normal(0, 0.5, n))
         data = eb.NormalSample(rng.normal(effects(rng, n), se), se)
-        amari, band = eb.prepare(data), eb.prepare(data, method=eb.FLocalization())
+        amari = eb.prepare(data)
         for name, call in {
-            "one set": functools.partial(_shipped, amari, data),
-            "the longest list": functools.partial(eb.longest_list, data, 0.05, band),
+            "one set": functools.partial(_shipped, amari, data, [CUT]),
+            "4 sets": functools.partial(_shipped, amari, data, [CUT, 2.5, 3, 4]),
+            "the longest list, from the rows": functools.partial(eb.longest_list, data),
             "8 relativities": functools.partial(amari.confint, eb.Relativity(at, base)),
         }.items():
             table.add(f"{name}, {n:,} units", timed(call), alone=True)

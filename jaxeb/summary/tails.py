@@ -33,8 +33,22 @@ def summary_tails(summary: Summary) -> Tails | None:
         return None
     is_whole = namespace(rows, summary.n).isclose(rows.counts.sum(), summary.n)
     if is_traced((rows, summary.layout)):
-        return tail_rows(rows, summary, jax.numpy.where(is_whole, (rows.counts > 0).sum(), np.inf))
-    return tail_rows(take_rows(rows, rows.counts > 0), summary) if is_whole else None
+        size = jax.numpy.where(is_whole, (rows.counts > 0).sum(), np.inf)
+        return _as_counted(tail_rows(rows, summary, size), summary)
+    if not is_whole:
+        return None
+    return _as_counted(tail_rows(take_rows(rows, rows.counts > 0), summary), summary)
+
+
+def _as_counted(tails: Tails, summary: Summary) -> Tails:
+    """A row may stand for units across a cut, so each side gets the total of its cells."""
+    rows, xp = tails.rows, namespace(tails, summary.tally.counts)
+    ends, sides = xp.stack(tails[1:]), xp.stack([rows.z <= tails.lower, rows.z > tails.upper])
+    low, high = below(summary.tally.counts.sum(0), summary.layout.cuts, ends)
+    own = sides @ rows.counts
+    factors = xp.stack([low, summary.tally.counts.sum() - high]) / xp.where(own > 0, own, 1)
+    lower, upper = xp.where(own > 0, ends, np.array([-np.inf, np.inf]))
+    return Tails(rows.replace(counts=rows.counts * (factors @ sides)), lower, upper)
 
 
 def tail_rows(data: Sample, summary: Summary, size: Numbers | None = None) -> Tails:
@@ -66,9 +80,12 @@ def _thin_ends(
 ) -> tuple[Numbers, Numbers]:
     xp = namespace(counts, cuts, rows)
     n, units = counts.sum(), below(counts.sum(0), fine, cuts)
-    few = xp.where(by_rate, -1.0, xp.minimum(_UNITS_A_SIDE * xp.minimum(n / rows, 1), 0.0501 * n))
-    lower = xp.where(units <= few, cuts, -np.inf).max()
-    return lower, xp.where(n - units <= few, cuts, np.inf).min()
+    outside = xp.stack([units, n - units])
+    # Ties, or a small sample, can fill the outermost cell past the usual share.
+    outermost = xp.where(outside > 1e-9 * n, outside, np.inf).min(1, keepdims=True)
+    few = xp.where(outermost <= n / 4, xp.maximum(outermost, 0.0501 * n), 0.0501 * n)
+    is_thin = (outside <= xp.minimum(_UNITS_A_SIDE * xp.minimum(n / rows, 1), few)) & (by_rate == 0)
+    return xp.where(is_thin[0], cuts, -np.inf).max(), xp.where(is_thin[1], cuts, np.inf).min()
 
 
 def _beyond(rows: Sample, lower: Numbers, upper: Numbers) -> Numbers:
