@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxeb.core.settings import Settings
+from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
-from jaxeb.kernels.ranges import Range, Ratios, scaled_weights
+from jaxeb.kernels.ranges import Range, Ratios, ratio_range, scaled_weights
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.threads import started
 from jaxeb.kernels.staging.tracing import Numbers
@@ -92,6 +93,9 @@ class CertifiedEngine(WholeClassEngine):
     def terms(self, targets: Target) -> Ratios:
         targets.require_defined(self.priors)
         return ratios_of(targets, self.priors, self.region, self.log_selection, self.anchors)
+
+    def region_range(self, terms: Ratios) -> Range:
+        return reuse.run(ratio_range, self.region, terms, self.search(terms))
 
     def search(self, terms: Ratios) -> Search:
         assert terms.keys is not None

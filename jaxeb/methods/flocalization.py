@@ -81,7 +81,7 @@ class LocalizedEngine(CertifiedEngine):
         return self.localized
 
     def ratio_range(self, terms: Ratios) -> ranges.Range:
-        return reuse.run(ranges.ratio_range, self.region, terms, self.search(terms))
+        return self.region_range(terms)
 
     def minimum_range(self, pair: list[Ratios]) -> ranges.Range:
         return reuse.run(ranges.minimum_range, self.region, pair, self.search(pair[0]))

@@ -58,6 +58,9 @@ class Ranges(Protocol):
 
     def ratio_range(self, terms: Ratios) -> Range: ...
 
+    def region_range(self, terms: Ratios) -> Range:
+        """Over the `region` alone, which for AMARI is the pilot: wider, and far cheaper."""
+
     def minimum_range(self, pair: list[Ratios]) -> Range:
         """The range of the smaller of P(μ ≥ 0 | z) and P(μ ≤ 0 | z)."""
 

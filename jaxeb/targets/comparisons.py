@@ -21,13 +21,13 @@ from jaxtyping import Array, Bool, Float
 
 from jaxeb.kernels.ranges import SIGNS, Range, Ratios
 from jaxeb.kernels.staging.compiling import quick_jit
-from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
+from jaxeb.kernels.staging.tracing import Numbers, is_traced
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples import Sample
 from jaxeb.targets.base import Ranges, Target
 from jaxeb.targets.linear import LinearTarget
 from jaxeb.targets.posterior import PosteriorTarget
-from jaxeb.targets.probing import CAUTIOUS, Pairs, Rows
+from jaxeb.targets.probing import Pairs, Rows
 from jaxeb.targets.units import Terms
 
 _LEAST_SHARE = 0.02
@@ -84,15 +84,11 @@ class Comparison(Target):
         return self.target
 
     def interval(self, ranges: Ranges) -> Range:
-        xp = namespace(ranges.settings.alpha)
-        cautious = ranges.retuned(alpha=xp.full_like(ranges.settings.alpha, CAUTIOUS))
         first, second = ranges.terms(self.target), ranges.terms(self.base)
-        if not all(ranges.settings.ends):
-            cautious = cautious.retuned(ends=(True, True))
-        a, b = cautious.ratio_range(first), cautious.ratio_range(second)
+        a, b = ranges.region_range(first), ranges.region_range(second)
         is_ratio = isinstance(self, Relativity)
         pair, is_linear = _balanced(first, second, a.ends, b.ends, is_ratio)
-        p = cautious.ratio_range(_share(*pair))
+        p = ranges.region_range(_share(*pair))
         contrast = ranges.ratio_range(_contrast(*pair, a.ends, b.ends, p.ends, is_linear, is_ratio))
         return _combined(a, b, p, contrast, is_linear, is_ratio)
 

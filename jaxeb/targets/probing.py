@@ -26,7 +26,7 @@ Places = Float[Array, "problems places"]
 # The share of the tolerance that a solve may use, where its gap adds to the search's.
 _SOLVER_SHARE = 1 / 32
 # At this error rate AMARI's interval is all but the pilot's range.
-CAUTIOUS = 1e-100
+_CAUTIOUS = 1e-100
 # A range narrower than this share of its components' values counts as that wide.
 NARROWEST = 1e-6
 
@@ -116,7 +116,7 @@ def probe(ranges: Ranges, terms: Ratios, wanted: Open, alpha: ArrayLike) -> Prob
 
     def attempt(state: tuple[Array, Probe]) -> tuple[Array, Probe]:
         count, known = state
-        own = for_search(ranges, xp.where(count == 0, alpha, CAUTIOUS))
+        own = for_search(ranges, xp.where(count == 0, alpha, _CAUTIOUS))
         found = own.ratio_range(_only(terms, known.rejected))
         return count + 1, _read(known, found, terms, count == 0, ranges.simultaneous)
 

@@ -167,3 +167,12 @@ def test_a_list_counts_zeros_as_wrong_when_the_other_effects_shift_with_the_nois
     right, wrong = (0.4 * stats.norm.sf(cut - sign * abs(mu) / se).mean() for sign in (1, -1))
     wrong += 0.6 * 2 * stats.norm.sf(cut)
     assert 0.03 < wrong / (right + wrong) < 0.05
+
+
+def test_published_results_replicate_as_z_curve_says(shared_table):
+    z = shared_table("data/published_z_osc2015.csv").z
+    data = eb.SelectedSample(eb.FoldedNormalSample(z[z > 1.96]), 1.96)
+    plug_in = eb.prepare(data, method=eb.FLocalization()).engine.plug_in
+    assert abs(eb.ReplicationProbability(eb.Among(data, 1.96))(plug_in) - 0.62) < 0.01
+    # Ten of the z are tied at 10, the largest, where cells alone cannot place them.
+    assert abs(plug_in.priors.support[plug_in.weights > 1e-6]).max() < 10.5
