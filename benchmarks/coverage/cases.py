@@ -137,23 +137,20 @@ def paper() -> list[Case]:
 
 
 def untuned() -> list[Case]:
-    """Priors that had no part in choosing the methods' constants, under the default class."""
+    """Priors that had no part in choosing the methods' constants, with a fine grid as class."""
     truths: dict[str, Truth] = {
         "Laplace": Exponentials([-1.0, 1.0]),
         "Exponential": Exponentials([1.0]),
         "Two modes": Mixture([0.5, 0.5], [-2.0, 2.0], 0.3),
         "Sparse": Mixture([0.9, 0.1], 0.0, [0.0, 3.0]),
     }
-    at, n = eb.NormalSample(np.linspace(-3, 3, 13)), 5000
-    cases = [
-        Case("untuned", name, n, _simulator(g, _normal, n), None, _questions(g, at, 0.5), _COMPARED)
-        for name, g in truths.items()
-    ]
-    simulate = _simulator(truths["Laplace"], _unequal_normal, n)
-    priors = eb.default_priors(simulate(np.random.default_rng(0)), independent=True)
+    at, n = eb.NormalSample(np.linspace(-3, 3, 31)), 5000
+    priors = eb.DiscretePriors(np.linspace(-10, 10, 161))
+    designs = [(name, prior, _normal) for name, prior in truths.items()]
+    designs.append(("Laplace, per-unit se", truths["Laplace"], _unequal_normal))
     return [
-        *cases,
-        cases[0]._replace(name="Laplace, per-unit se", simulate=simulate, priors=priors),
+        Case("untuned", name, n, _simulator(g, seen, n), priors, _questions(g, at, 0.45), _COMPARED)
+        for name, g, seen in designs
     ]
 
 
