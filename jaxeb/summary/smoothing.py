@@ -16,8 +16,11 @@ Table = Float[Array, "strata cells"]
 # A cell turns sharp as the error of its quadrature passes this share of its count's own.
 _TOLERANCE = 0.01
 _MOST_UNEVEN = 1e6
-_REGULAR = np.arange(-2.0, 4.0)
-_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(3)
+# The quadrature for a cell reads this many more on either side.
+_SIDE = 4
+_NODES = 2 * _SIDE + 2
+_REGULAR = np.arange(-_SIDE, _SIDE + 2.0)
+_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(_SIDE + 1)
 
 
 class Smoothed(NamedTuple):
@@ -38,18 +41,18 @@ def smoothed(
     wanted: Bool[ArrayLike, ""],
 ) -> Smoothed:
     """From the counts and the sums of z in sharp cells."""
-    nodes = jnp.pad(cuts, 3, constant_values=np.inf)[
-        np.arange(cuts.size + 1)[:, None] + np.arange(6)
-    ]
+    windows = np.arange(cuts.size + 1)[:, None] + np.arange(_NODES)
+    nodes = jnp.pad(cuts, _SIDE + 1, constant_values=np.inf)[windows]
     gaps = jnp.diff(nodes)
     usable = wanted & (gaps.max(1) < _MOST_UNEVEN * gaps.min(1))
     nodes = jnp.where(usable[:, None], nodes, _REGULAR)
-    left, width = nodes[:, 2], nodes[:, 3] - nodes[:, 2]
+    last, left, right, following = nodes.T[_SIDE - 1 : _SIDE + 3]
+    width = right - left
 
-    padded = jnp.pad(probabilities, ((0, 0), (2, 2), (0, 0)))
+    padded = jnp.pad(probabilities, ((0, 0), (_SIDE, _SIDE), (0, 0)))
     rules = _rules((nodes - left[:, None]) / width[:, None])
     lower, surprise = (
-        sum(rule[:, i, None] * padded[:, i : i + len(rule)] for i in range(5)) for rule in rules
+        sum(rule[:, i, None] * padded[:, i : i + len(rule)] for i in range(_NODES - 1)) for rule in rules
     )
     # Even a component whose mass is all at one end of the cell errs by no more than this.
     # By index: the derivative of `max` is NaN where fused code rounds its operand in two ways.
@@ -60,7 +63,7 @@ def smoothed(
     allowed = _TOLERANCE * jnp.sqrt(counts.sum(0) + 1) * counts.sum(1, keepdims=True) / n**2
     softness = usable / (1 + (error / (allowed + 1e-30)) ** 4)
     # Each cell's weight in the averages at its left cut and at its right one.
-    weights = softness * (width[:, None] / (nodes[:, 3:5] - nodes[:, 1:3])).T[:, None]
+    weights = softness * (width / jnp.stack([right - last, following - left]))[:, None]
 
     seen = usable & (counts > 0)
     means = jnp.where(seen, sums, 0) / jnp.where(seen, counts, 1)
@@ -77,17 +80,17 @@ def smoothed(
     )
 
 
-def _rules(nodes: Float[Array, "cells 6"]) -> Float[Array, "2 cells 5"]:
-    """Weights on five cells' probabilities, from the quintic through their six cuts.
+def _rules(nodes: Float[Array, "cells nodes"]) -> Float[Array, "2 cells nodes-1"]:
+    """Weights on a run of cells' probabilities, from the polynomial through their cuts.
 
     The middle cell is [0, 1]. The first rule gives E[1 − t] over it, and the second how far its
-    probability is from what the other four foretell.
+    probability is from what the others foretell.
     """
-    leading = 1 / (nodes[:, :, None] - nodes[:, None] + np.eye(6)).prod(2)
+    leading = 1 / (nodes[:, :, None] - nodes[:, None] + np.eye(_NODES)).prod(2)
     offsets = (_POINTS[:, None, None] + 1) / 2 - nodes
     mean = jnp.tensordot(_WEIGHTS / 2, offsets.prod(2, keepdims=True) / offsets, 1) * leading
-    lower, surprise = jnp.stack([mean, leading]) @ np.tri(6, 5, -1)
-    return jnp.stack([lower - (np.arange(5) < 2), surprise / surprise[:, 2:3]])
+    lower, surprise = jnp.stack([mean, leading]) @ np.tri(_NODES, _NODES - 1, -1)
+    return jnp.stack([lower - (_REGULAR[:-1] < 0), surprise / surprise[:, _SIDE, None]])
 
 
 def _spilled(table: Array, down: Array, up: Array) -> Array:
