@@ -52,7 +52,8 @@ def smoothed(
     padded = jnp.pad(probabilities, ((0, 0), (_SIDE, _SIDE), (0, 0)))
     rules = _rules((nodes - left[:, None]) / width[:, None])
     lower, surprise = (
-        sum(rule[:, i, None] * padded[:, i : i + len(rule)] for i in range(_NODES - 1)) for rule in rules
+        sum(rule[:, i, None] * padded[:, i : i + len(rule)] for i in range(_NODES - 1))
+        for rule in rules
     )
     # Even a component whose mass is all at one end of the cell errs by no more than this.
     # By index: the derivative of `max` is NaN where fused code rounds its operand in two ways.

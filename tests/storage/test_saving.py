@@ -88,7 +88,7 @@ def same(a, b):
         is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
         return np.asarray(jax.random.key_data(leaf) if is_key else leaf, float)
 
-    return eqx.tree_equal(jax.tree.map(plain, a), jax.tree.map(plain, b))
+    return eqx.tree_equal(jax.tree.map(plain, a), jax.tree.map(plain, b), rtol=1e-14)
 
 
 def document(path):

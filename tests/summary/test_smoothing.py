@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import norm
+from scipy.stats import chi2, norm
 
 import jaxeb as eb
 
@@ -13,14 +13,41 @@ RNG = np.random.default_rng(0)
 Z = RNG.normal(RNG.laplace(size=3000))
 
 
-def smooth(z, support):
-    return eb.summarize(eb.NormalSample(z)).cells(eb.DiscretePriors(support)).smooth_or_at(None)
+MU, VARIANCES = np.linspace(-6, 6, 60), np.geomspace(0.2, 5, 60)
 
 
-@pytest.mark.parametrize(("spread", "share"), [(1, 0.7), (2, 0.1), (5, 0), (300, 0)])
-def test_data_and_model_are_averaged_over_the_same_ranges(spread, share):
-    z, support = spread * Z, spread * np.linspace(-6, 6, 200)
-    cells = smooth(z, support)
+def smooth(sample, support):
+    return eb.summarize(sample).cells(eb.DiscretePriors(support)).smooth_or_at(None)
+
+
+def normal_cdf(z, mu):
+    return norm.cdf(z - mu)
+
+
+def selected_cdf(z, mu):
+    below, above = norm.cdf(np.minimum(z, -1) - mu), norm.sf(1 - mu)
+    return (below + above - norm.sf(np.maximum(z, 1) - mu)) / (norm.cdf(-1 - mu) + above)
+
+
+# With the least share of cuts that are wholly smooth. Two densities have a jump or a pole.
+CASES = {
+    "narrow": (eb.NormalSample(Z), MU, normal_cdf, 0.9),
+    "wide": (eb.NormalSample(5 * Z), 5 * MU, normal_cdf, 0.3),
+    "unresolved": (eb.NormalSample(300 * Z), 300 * MU, normal_cdf, 0),
+    "jump": (
+        eb.SelectedSample(eb.NormalSample(Z[abs(Z) > 1]), 1, absolute=True),
+        MU,
+        selected_cdf,
+        0.8,
+    ),
+    "pole": (eb.ScaledChiSquaredSample(Z**2, 1), VARIANCES, lambda z, mu: chi2.cdf(z / mu, 1), 0.8),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_data_and_model_are_averaged_over_the_same_ranges(case):
+    sample, support, cdf, share = CASES[case]
+    z, cells = sample.z, smooth(sample, support)
     cuts = np.asarray(cells.cuts)[np.isfinite(cells.cuts)]
     places = np.searchsorted(cuts, z)
     t = (z - cuts[places - 1]) / (cuts[places % cuts.size] - cuts[places - 1])
@@ -32,16 +59,16 @@ def test_data_and_model_are_averaged_over_the_same_ranges(spread, share):
     is_whole = np.isclose(right[:-1] + left[1:], 1, atol=1e-2)
     assert np.all(right[:-1] + left[1:] < 1 + 1e-9) and is_whole.mean() >= share
 
-    def averaged(cdf, integral):
-        means = np.diff(integral, axis=0) / np.diff(cuts)[:, None]
+    def averaged(cdf, means):
         ahead, behind = left * (means - cdf[:-1]), right * (means - cdf[1:])
         return cdf + np.pad(ahead, ((0, 1), (0, 0))) + np.pad(behind, ((1, 0), (0, 0)))
 
-    x = cuts[:, None] - z
-    units = averaged(1.0 * (x >= 0), np.maximum(x, 0)).sum(1)
+    x, widths = cuts[:, None] - z, np.diff(cuts)[:, None]
+    units = averaged(1.0 * (x >= 0), np.diff(np.maximum(x, 0), axis=0) / widths).sum(1)
     assert_allclose(np.cumsum(cells.counts)[: cuts.size], units, atol=1e-6)
-    x = cuts[:, None] - support
-    exact = averaged(norm.cdf(x), x * norm.cdf(x) + norm.pdf(x))
+    points, weights = np.polynomial.legendre.leggauss(100)
+    within = cdf((cuts[:-1, None] + widths * (points + 1) / 2)[..., None], support)
+    exact = averaged(cdf(cuts[:, None], support), weights @ within / 2)
     errors = np.abs(np.cumsum(cells.probabilities[0], 0)[: cuts.size] - exact).max(1)
     assert np.all(errors <= cells.cut_errors[0, : cuts.size] + 1e-10)
     assert cells.cut_errors.max() < 3e-5
@@ -52,7 +79,7 @@ def test_data_and_model_are_averaged_over_the_same_ranges(spread, share):
 
 
 def test_rounded_values_keep_sharp_cells():
-    assert not smooth(np.round(Z, 1), np.linspace(-6, 6, 200)).spills.any()
+    assert not smooth(eb.NormalSample(np.round(Z, 1)), MU).spills.any()
 
 
 def test_a_saved_summary_keeps_its_sums(tmp_path):
