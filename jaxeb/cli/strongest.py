@@ -33,8 +33,8 @@ def strongest_rows(
     last = min(_ROWS, key.size) - 1
     rows = np.flatnonzero((key <= (bar := np.partition(key, last)[last])) | np.isnan(bar))
     # Far out, all rates round to the same number.
-    means = result.posterior_mean[rows]
-    rows = rows[np.lexsort((-(means if order == "prob_top" else abs(means)), key[rows]))][:_ROWS]
+    means = np.asarray(result.posterior_mean[rows])
+    rows = rows[np.lexsort((-means if order == "prob_top" else -abs(means), key[rows]))][:_ROWS]
     if not (rows := rows[~np.isnan(key[rows])]).size:
         return "Every row is missing."
     numbers = {name: np.broadcast_to(x, key.shape)[rows] for name, x in observed.items()}
