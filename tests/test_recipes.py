@@ -41,9 +41,10 @@ def cook(tmp_path, monkeypatch, shared_path):
 
 def test_what_to_ship(cook):
     tests = cook("ship")
-    assert np.sum((tests.svalue <= 0.05) & (tests.posterior_mean > 0)) == pytest.approx(12, abs=1)
+    shipped = tests.query("svalue <= 0.05 and posterior_mean > 0")
+    assert len(shipped) == 12
+    assert list(shipped[["lift", "posterior_mean"]].mean()) == pytest.approx([1.2, 1.13], abs=0.01)
     wins = tests[tests.lift / tests.se > 1.96]
-    assert wins.posterior_mean.mean() == pytest.approx(0.89, abs=0.03)
     worth = pd.read_csv("worth.csv").iloc[0]
     assert (worth.units, worth.mean_z) == pytest.approx((len(wins), wins.lift.mean()))
     assert (worth.lower, worth.estimate, worth.upper) == pytest.approx((0.9, 1.1, 1.4), abs=0.1)
