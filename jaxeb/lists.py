@@ -6,12 +6,10 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxeb.analysis import Analysis, prepare
-from jaxeb.core.checks import warn
 from jaxeb.core.display import percent
 from jaxeb.core.status import Status
 from jaxeb.dependence.fit import noise_varies
 from jaxeb.dependence.links import link_of
-from jaxeb.dependence.population import DependentPriors
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.methods import FLocalization
 from jaxeb.methods.base import as_level
@@ -78,12 +76,6 @@ def longest_list(data: Sample, rate: float = 0.05, analysis: Analysis | None = N
     if analysis is None:
         data = as_statistics(data)
         analysis = prepare(data, method=FLocalization())
-    priors = analysis.priors
-    if isinstance(priors, DependentPriors) and "location" in priors.population.dependence.effects():
-        warn(
-            "This analysis shifts each unit's prior, and so allows for no effects of exactly 0. "
-            "If there are many, the list is too long: make it from the rows alone."
-        )
 
     def beyond(thresholds: np.ndarray) -> FalseSignRate:
         ends = thresholds.reshape(-1, *(1,) * len(data.shape))

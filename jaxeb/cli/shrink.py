@@ -16,7 +16,7 @@ from jaxeb.cli.source import Source, describe
 from jaxeb.cli.specs import parse_priors
 from jaxeb.cli.strongest import strongest_rows
 from jaxeb.core.checks import whole_between
-from jaxeb.dependence.prior import dependence_of
+from jaxeb.dependence.population import dependence_of
 from jaxeb.methods.base import as_level
 from jaxeb.plots.dependence import dependence_panels
 from jaxeb.plots.shrinkage import plot_ranking

@@ -50,6 +50,16 @@ def assembled(
     return Dependence(str(model.link), model.rows.noise_name, names, tuple(terms), *arrays)
 
 
+def centred_law(
+    model: Regression, estimate: Penalised, dependence: Dependence
+) -> Float[np.ndarray, "3 components"]:
+    """The centres, widths and weights of link(τ)'s components, at the centre of the data."""
+    centres, log_widths, log_weights = estimate.x[model.size : -1].reshape(3, -1)
+    log_scale = estimate.x[len(model.design)] - dependence.coefficients[1, 0]
+    centres = dependence.pivot + np.exp(log_scale) * centres
+    return np.stack([centres, np.exp(log_scale + log_widths), special.softmax(log_weights)])
+
+
 def _allow_for_unseen(
     covariance: Matrix, model: Regression, coefficients: np.ndarray, terms: list[Curve | Factor]
 ) -> None:

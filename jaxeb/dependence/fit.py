@@ -4,19 +4,22 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxeb.core.arrays import known_in_place
 from jaxeb.core.checks import warn
 from jaxeb.dependence import regression
-from jaxeb.dependence.assembly import assembled
+from jaxeb.dependence.assembly import assembled, centred_law
 from jaxeb.dependence.likelihood import Regression, quantiles
 from jaxeb.dependence.links import link_of, observations, pooled_link
 from jaxeb.dependence.model import Dependence, design_of
 from jaxeb.dependence.penalties import groups_of
+from jaxeb.dependence.prior import DependentPrior
 from jaxeb.dependence.regression import Penalised
 from jaxeb.dependence.rows import Rows, pooled, thinned
 from jaxeb.dependence.terms import Curve, Factor, covariate_term, noise_curve
 from jaxeb.kernels.staging.threads import one_blas_thread
+from jaxeb.priors import NormalLocationMixtures, NormalScaleMixtures
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import take_rows
 
@@ -25,6 +28,8 @@ _FEW_ROWS, _MOST_ROWS = 1 << 13, 1 << 17
 _MOST_ENTRIES = 1 << 22
 # Noise that varies by less than this factor is equal.
 _ALIKE = 1.01
+# The gain in log likelihood that shows zeros.
+_EVIDENT = 2.0
 
 
 class Fitted(NamedTuple):
@@ -33,6 +38,10 @@ class Fitted(NamedTuple):
     dependence: Dependence
     rows: Rows
     inflation: float
+    uses_noise: bool
+    log_likelihood: float
+    law: Float[np.ndarray, "3 components"]
+    """The centres, widths and weights of the components that stood for τ's prior."""
 
 
 def fit_dependence(chunks: list[Sample]) -> Dependence | None:
@@ -66,7 +75,7 @@ def fitted(chunks: list[Sample], extended: bool) -> Fitted | None:
                 return None
             found = _of_rows(rows, inflation, extended, varies)
             is_exact = first.discrete or rows.shape[0] >= min(rows.counts.sum(), _MOST_ROWS)
-            if is_exact or (found is not None and not _is_steep(found, rows)):
+            if is_exact or (found is not None and not _is_steep(found.dependence, rows)):
                 break
         if found is None:
             warn(
@@ -75,7 +84,22 @@ def fitted(chunks: list[Sample], extended: bool) -> Fitted | None:
                 "given as a PoissonSample or a BinomialSample."
             )
             found = _of_rows(rows, inflation, extended, False)
-    return None if found is None else Fitted(found, rows, inflation)
+    return found
+
+
+def zeros_apart(plain: Fitted) -> DependentPrior | None:
+    """A prior whose zeros stay at 0, if it suits the data as no shifted and scaled prior does."""
+    if plain.rows.discrete:
+        return None
+    with one_blas_thread():
+        found = _of_rows(plain.rows, plain.inflation, True, plain.uses_noise)
+    if found is None or found.log_likelihood < plain.log_likelihood + _EVIDENT:
+        return None
+    if found.dependence.effects().keys() | plain.dependence.effects().keys() <= {"scale"}:
+        return None
+    (centres, widths, weights), share = found.law, found.dependence.null_share
+    priors = NormalScaleMixtures(0.0) | NormalLocationMixtures(centres, widths)
+    return DependentPrior(priors, np.append(share, (1 - share) * weights), found.dependence)
 
 
 def noise_varies(chunks: list[Sample]) -> bool:
@@ -97,7 +121,7 @@ def _is_steep(dependence: Dependence, rows: Rows) -> bool:
     return np.average(np.abs(change) > 0.2 * rows.noise, weights=rows.counts) > 0.1
 
 
-def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Dependence | None:
+def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Fitted | None:
     """It is None if the noise `varies`, but follows z."""
     held = rows.covariates
     names = () if held is None else held.names
@@ -105,7 +129,7 @@ def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Depe
     if held is not None:
         terms += map(covariate_term, held.columns, held.labels, [rows.counts] * len(names))
     columns = sum(len(term.kinds()) for term in terms)
-    rows, raised = thinned(rows, _MOST_ENTRIES // columns)
+    given, (rows, raised) = rows, thinned(rows, _MOST_ENTRIES // columns)
     few, more = thinned(rows, _FEW_ROWS)
 
     estimates = observations(few).estimates
@@ -155,7 +179,9 @@ def _of_rows(rows: Rows, inflation: float, extended: bool, varies: bool) -> Depe
         # A false effect brings false signs, and the more so in a small sample.
         needed = groups.to_enter + 1.5 + 10 / math.sqrt(units)
         estimate, around = regression.unless_needless(model, estimate, around, groups, needed)
-    return assembled(model, estimate, around, groups, names, terms)
+    dependence = assembled(model, estimate, around, groups, names, terms)
+    law = centred_law(model, estimate, dependence)
+    return Fitted(dependence, given, inflation, varies, model.counts @ around.scores.logs, law)
 
 
 def _noise_follows_z(model: Regression, estimate: Penalised, columns: int) -> bool:

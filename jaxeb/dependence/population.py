@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxeb.core.arrays import Condition, known_in_place, stays_on_device
-from jaxeb.dependence.fit import fitted
+from jaxeb.dependence.fit import fitted, zeros_apart
 from jaxeb.dependence.model import Dependence
+from jaxeb.dependence.prior import DependentPrior
 from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
-from jaxeb.priors import PriorClass
+from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.base import Index
 from jaxeb.priors.distribution import Distribution
 from jaxeb.samples import Sample
@@ -34,6 +35,8 @@ class Population(eqx.Module):
     shifts: Float[Numbers, " units"]
     scales: Float[Numbers, " units"]
     shares: Float[Numbers, " units"]
+    with_zeros: DependentPrior | None = None
+    """A rival prior, if the data show effects of exactly 0. No shifted prior can hold those."""
 
     @classmethod
     def of(cls, chunks: list[Sample]) -> "Population | None":
@@ -45,7 +48,7 @@ class Population(eqx.Module):
             return None
         shifts, scales = _affine(found.dependence, found.rows)
         rows, shares = _representatives(shifts, scales, found.rows.counts)
-        return cls(found.dependence, shifts[rows], scales[rows], shares)
+        return cls(found.dependence, shifts[rows], scales[rows], shares, zeros_apart(found))
 
     @property
     def varies(self) -> bool:
@@ -180,3 +183,11 @@ class MovedPriors(Wrapped):
     def components(self) -> Distribution:
         laws = self.priors.components()
         return laws.odds_scaled(self.scale) if self.on_odds else laws.moved(self.shift, self.scale)
+
+
+def dependence_of(prior: Prior) -> Dependence | None:
+    """That of `shrink`'s prior, or of a prior in the default class of the intervals."""
+    if isinstance(prior, DependentPrior):
+        return prior.dependence
+    priors = prior.priors
+    return priors.population.dependence if isinstance(priors, DependentPriors) else None

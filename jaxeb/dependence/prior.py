@@ -11,7 +11,6 @@ from jaxtyping import Array, PyTree
 
 from jaxeb.dependence.links import carried, link_of, pooled_link
 from jaxeb.dependence.model import Dependence, Moves
-from jaxeb.dependence.population import DependentPriors
 from jaxeb.dependence.rows import Rows
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.blocks import map_rows
@@ -74,14 +73,6 @@ class DependentPrior(Prior):
             return function(row, self.of_unit(moves))
 
         return map_rows(lambda block: jax.vmap(of_row)(*block), (rows, moves), _BLOCK)
-
-
-def dependence_of(prior: Prior) -> Dependence | None:
-    """That of `shrink`'s prior, or of a prior in the default class of the intervals."""
-    if isinstance(prior, DependentPrior):
-        return prior.dependence
-    priors = prior.priors
-    return priors.population.dependence if isinstance(priors, DependentPriors) else None
 
 
 def moved(laws: Any, moves: Moves) -> Any:

@@ -1,6 +1,7 @@
 """What the errors of fitting the variances' prior and the dependence add to an interval."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -71,7 +72,18 @@ def with_margins(
             margins += [in_quadrature(found, each * of_dependence)]
         else:
             margins += [each * of_dependence]
+        if (rival := priors.population.with_zeros) is not None and hasattr(target, "at"):
+            margins += [toward(moderated(target, summary.variances), rival, found)]
     return widened(found, margins, reach(target, engine.anchors)) if margins else found
+
+
+def toward(target: Target, rival: Prior, found: Ends) -> Float[Numbers, "targets 2"]:
+    """How far each end would move out, if the estimate were the rival's."""
+    with warnings.catch_warnings(action="ignore"):  # Its covariates have been warned of.
+        value = target(rival)
+    xp = namespace(value, found)
+    change = (xp.asarray(value).ravel() - found.estimate)[:, None] * SIGNS
+    return xp.where(change > 0, change, 0.0)
 
 
 def by_variances(
@@ -220,5 +232,5 @@ def widened(found: Ends, margins: list[Numbers], limits: Any) -> Ends:
     """Each end, moved out by the sum of the margins as far as `limits`."""
     xp = namespace(found.ends, margins, limits)
     room = (xp.asarray(limits) - xp.where(xp.isinf(found.ends), 0, found.ends)) * SIGNS
-    margin = sum(margin[:, None] for margin in margins)
+    margin = sum(margin.reshape(len(room), -1) for margin in margins)
     return found._replace(ends=found.ends + xp.minimum(margin, xp.maximum(room, 0)) * SIGNS)

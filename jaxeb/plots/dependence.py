@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxeb.dependence import DependentPrior
-from jaxeb.dependence.prior import dependence_of
+from jaxeb.dependence.population import dependence_of
 from jaxeb.dependence.rows import Rows
 from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.staging.compiling import quick_jit

@@ -48,7 +48,7 @@ def default_prior(data: Sample, independent: bool = False) -> Prior:
         return _mixture(data, *condensed(_plain_rows(data), _MOST_ROWS // 4, binned=False), None)
     if found is None:
         return _mixture(data, *condensed(_plain_rows(data), _MOST_ROWS), None)
-    dependence, rows, first = found
+    dependence, rows, first, *_ = found
     if moving := dependence if dependence.effects() else None:
         rows, second = thinned(rows, _MOST_ROWS // (1 + (rows.covariates is not None)))
     else:

@@ -13,7 +13,7 @@ from jaxtyping import ArrayLike, Float
 from jaxeb.core.checks import as_key, require, whole_between
 from jaxeb.core.display import format_table
 from jaxeb.dependence import Dependence
-from jaxeb.dependence.prior import dependence_of
+from jaxeb.dependence.population import dependence_of
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.staging.sizes import power_of_two, rounded_up
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace

@@ -13,8 +13,7 @@ from jaxeb.core.status import Status
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.fit import noise_varies
 from jaxeb.dependence.links import link_of
-from jaxeb.dependence.population import DependentPriors
-from jaxeb.dependence.prior import dependence_of
+from jaxeb.dependence.population import DependentPriors, dependence_of
 from jaxeb.families.moderation import moderated, variances_for, with_variances
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.compiling import is_staged

@@ -2,6 +2,7 @@
 
 import functools
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -167,3 +168,22 @@ def test_one_prior_for_all_units_says_what_it_leaves_out():
     assert ["not used" in str(caught[0].message), "not fit" in str(caught[1].message)] == [True] * 2
     with pytest.raises(ValueError, match="covariates that these rows lack: 'x'"):
         analysis().confint(eb.PosteriorMean(eb.NormalSample(0.0)))
+
+
+def test_zeros_beside_shifted_effects_are_allowed_for(tmp_path):
+    rng = np.random.default_rng(0)
+    se = np.exp(0.6 * rng.normal(size=16_000))
+    mu = (rng.random(se.size) < 0.4) * rng.normal(1.3 * np.log(se), 2)
+    found = eb.prepare(eb.NormalSample(rng.normal(mu, se), se), method=METHOD)
+    z, noise = np.array([-0.4, 0.0, 0.4, 2.5]), np.array([0.4, 0.4, 0.4, 2.5])
+    centre, share = 1.3 * np.log(noise), 4 / (4 + noise**2)
+    slab = 0.4 * stats.norm.pdf(z, centre, np.hypot(2, noise))
+    slab /= slab + 0.6 * stats.norm.pdf(z, 0, noise)
+    below = slab * stats.norm.cdf(0, centre + share * (z - centre), np.sqrt(share) * noise)
+    target = eb.PosteriorProbability(eb.NormalSample(z, noise), lower=0.0)
+    ci = found.confint(target)
+    shifted = eqx.tree_at(lambda own: own.priors.population.with_zeros, found, None)
+    assert covers(ci, 1 - below) and not covers(shifted.confint(target), 1 - below)
+    eb.save(tmp_path / "zeros.jaxeb", found)
+    assert_allclose(eb.load(tmp_path / "zeros.jaxeb").confint(target).upper, ci.upper)
+    assert analysis().priors.population.with_zeros is None
