@@ -287,3 +287,16 @@ def test_a_kept_dependent_prior_still_scores_each_kind_of_unit():
     shift, _ = prior.dependence(vague)
     assert_allclose(np.diff(shift), 6, atol=0.5)
     assert_allclose(eb.PosteriorMean(vague)(prior), [0, 6], atol=0.5)
+
+
+def test_a_kept_summary_has_the_sums_of_its_cells_from_version_3_on():
+    summary = eb.load(KEPT.parent / "version_3" / "sums.jaxeb")
+    z, cuts = Z[SE == 1], summary.layout.cuts
+    assert_allclose(np.cumsum(summary.tally.sums), (z <= np.append(cuts, np.inf)[:, None]) @ z)
+    assert eb.load(KEPT / "summary.jaxeb").tally.sums is None
+
+
+def test_a_kept_prior_of_ratios_says_so():
+    prior, columns = archive.read(KEPT.parent / "version_3" / "ratios.jaxeb")
+    assert same(prior, SCALES.with_weights([4, 1, 1, 1, 1]))
+    assert columns == {"family": "normal", "noise": ["ratio", "se"]}
