@@ -300,3 +300,15 @@ def test_a_kept_prior_of_ratios_says_so():
     prior, columns = archive.read(KEPT.parent / "version_3" / "ratios.jaxeb")
     assert same(prior, SCALES.with_weights([4, 1, 1, 1, 1]))
     assert columns == {"family": "normal", "noise": ["ratio", "se"]}
+
+
+def test_a_kept_class_has_the_rival_prior_whose_zeros_stay_put():
+    """Of 1,200 simulated units, half had μ = 0, and the rest μ = 2 or 6 by their kind."""
+    prior = eb.load(KEPT.parent / "version_3" / "zeros.jaxeb")
+    rival = prior.priors.population.with_zeros
+    at = eb.NormalSample([[0.0], [4.0]], covariates={"kind": [["a", "b"]]})
+    assert_allclose(rival.weights[0], 0.5, atol=0.05)
+    assert_allclose(eb.PosteriorMean(at)(rival)[1], [2, 6], atol=1)
+    assert np.all(eb.LocalFalseDiscoveryRate(at)(rival)[0] > 0.8)
+    older = archive.read(KEPT.parent / "version_2" / "covariates.jaxeb").value
+    assert older.priors.population.with_zeros is None
