@@ -36,9 +36,8 @@ def grid_target(
         return spec.build(mu=grid)
     typical = jax.tree.map(lambda column: _quantile(column, 0.5, rows.counts), rows)
     if noise is None:
-        noise = (
-            typical.noise if rows.whole_noise or np.ptp(rows.noise) == 0 else _round(typical.noise)
-        )
+        is_exact = rows.whole_noise or np.ptp(rows.noise) == 0
+        noise = np.asarray(typical.noise if is_exact else _round(typical.noise))
     noise = np.squeeze(noise)
     if grid is None:
         # Only units of about this noise show which z are usual with it.

@@ -66,7 +66,8 @@ class Question(NamedTuple):
                 ends[given] = [source.effect(end, "--among") for end in ends[given]]
             among = eb.Among(
                 data,
-                *ends[..., None],
+                ends[0, :, None],
+                ends[1, :, None],
                 absolute=not self.among,
                 standardized=self._is_standardized,
             )

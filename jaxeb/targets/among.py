@@ -174,7 +174,7 @@ class Among(ManyUnits):
 
         def of_piece(piece: tuple[Sample, Array, Array]) -> Terms:
             unit, lower, upper = piece
-            own, factors = priors, 0.0
+            own, factors = priors, jnp.zeros(())
             if isinstance(priors, OwnPriors):
                 own, factors = priors.of_unit(unit)
                 unit = unit.replace(covariates=None)

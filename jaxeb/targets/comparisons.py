@@ -11,7 +11,7 @@ The last term is a product of two errors, which the ranges of A, B and p over th
 import functools
 import operator
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -77,7 +77,7 @@ class Comparison(Target):
         return own | {
             f"base_{name}": array
             for name, array in self.base.arguments().items()
-            if is_traced(self) or not np.array_equal(array, own.get(name))
+            if is_traced(self) or name not in own or not np.array_equal(array, own[name])
         }
 
     def as_ratio(self) -> Target:
@@ -140,15 +140,15 @@ def _balanced(
 def _pooled(first: Ratios, second: Ratios, factors: tuple, centres: tuple) -> Ratios:
     """The sum of factor × (target − centre) × its share, with no limits."""
     weights = first.weights + second.weights
-    parts = [
+    parts: list[tuple[Array, Any]] = [
         (factor * terms.weights / jnp.where(weights > 0, weights, 1.0), terms)
         for factor, terms in zip(factors, (first, second), strict=True)
     ]
-    values = sum(k * (x.values - c) for (k, x), c in zip(parts, centres, strict=True))
+    values: Any = sum(k * (x.values - c) for (k, x), c in zip(parts, centres, strict=True))
     if first.slack is None:
         return Ratios(values, weights, keys=first.keys)
     ends = jnp.broadcast_to(jnp.inf * SIGNS, (len(weights), 2))
-    slack = sum(jnp.abs(k) * x.slack for k, x in parts)
+    slack: Any = sum(jnp.abs(k) * x.slack for k, x in parts)
     return Ratios(values, weights, slack, ends, ends, first.keys)
 
 

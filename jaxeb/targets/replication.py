@@ -60,7 +60,9 @@ class ReplicationTarget(PosteriorTarget):
     def __init__(self, at: At, se: Any):
         self.at = estimates(self, at, NormalSample, FoldedNormalSample)
         self.new_se = (
-            None if se is None and self.sets else as_floats(at.noise if se is None else se, "se")
+            None
+            if se is None and self.sets
+            else as_floats(at.plain().noise if se is None else se, "se")
         )
 
     def _values(self, posterior: Distribution, priors: PriorClass) -> Values:

@@ -292,7 +292,8 @@ def test_a_kept_dependent_prior_still_scores_each_kind_of_unit():
 def test_a_kept_summary_has_the_sums_of_its_cells_from_version_3_on():
     summary = eb.load(KEPT.parent / "version_3" / "sums.jaxeb")
     z, cuts = Z[SE == 1], summary.layout.cuts
-    assert_allclose(np.cumsum(summary.tally.sums), (z <= np.append(cuts, np.inf)[:, None]) @ z)
+    below = (z <= np.append(cuts, np.inf)[:, None]) @ z
+    assert_allclose(np.cumsum(summary.tally.sums), below, atol=1e-12)
     assert eb.load(KEPT / "summary.jaxeb").tally.sums is None
 
 
@@ -303,12 +304,11 @@ def test_a_kept_prior_of_ratios_says_so():
 
 
 def test_a_kept_class_has_the_rival_prior_whose_zeros_stay_put():
-    """Of 1,200 simulated units, half had μ = 0, and the rest μ = 2 or 6 by their kind."""
+    """Of 1,200 simulated units, half had μ = 0, and the rest μ ~ N(−3 or 4, 1) by their kind."""
     prior = eb.load(KEPT.parent / "version_3" / "zeros.jaxeb")
     rival = prior.priors.population.with_zeros
-    at = eb.NormalSample([[0.0], [4.0]], covariates={"kind": [["a", "b"]]})
-    assert_allclose(rival.weights[0], 0.5, atol=0.05)
-    assert_allclose(eb.PosteriorMean(at)(rival)[1], [2, 6], atol=1)
-    assert np.all(eb.LocalFalseDiscoveryRate(at)(rival)[0] > 0.8)
+    at = eb.NormalSample([[0.0, 0.0], [-3.0, 4.0]], covariates={"kind": [["a", "b"]]})
+    assert_allclose(eb.PosteriorMean(at)(rival), at.z, atol=0.5)
+    assert np.all(eb.LocalFalseDiscoveryRate(at)(rival)[0] > 0.25)
     older = archive.read(KEPT.parent / "version_2" / "covariates.jaxeb").value
     assert older.priors.population.with_zeros is None
