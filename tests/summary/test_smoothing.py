@@ -104,3 +104,14 @@ def test_every_set_moves_with_the_observations_as_differences_do():
     moved = jax.jit(lambda z: jax.jvp(misfits, (z,), (direction,)))
     differences = (moved(z + 1e-7 * direction)[0] - moved(z - 1e-7 * direction)[0]) / 2e-7
     assert_allclose(moved(z)[1], differences, rtol=1e-4)
+
+
+def test_cuts_follow_exact_values_and_the_ends_of_censored_ranges():
+    def cuts(scale):
+        data = eb.CensoredSample.beyond(eb.NormalSample(scale * Z), at_least=2 * scale)
+        return eb.summarize(data).cuts
+
+    points, slopes = map(np.asarray, jax.jvp(cuts, (1.0,), (1.0,)))
+    is_cut = np.isfinite(points)
+    assert points[is_cut].max() == 2
+    assert_allclose(slopes[is_cut], points[is_cut], atol=1e-12)
