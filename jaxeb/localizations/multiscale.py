@@ -66,7 +66,7 @@ class Multiscale(Localization):
         if self.bins is None:
             return _default_set(cells, alpha)
         knots = self.bins.shape[-1]
-        spans = 3 ** np.arange(int(np.log(knots) / np.log(3)) + 1)
+        spans = [3**power for power in range(int(np.log(knots) / np.log(3)) + 1)]
         ranges = [_below(knots, 1), *(_between(knots, span, max(span // 3, 1)) for span in spans)]
         pairs = np.hstack(ranges)
         return _odds_set(cells, pairs, np.ones(pairs.shape[1]), alpha)

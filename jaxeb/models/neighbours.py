@@ -27,7 +27,7 @@ def range_keys(rows: Sample, coarsening: float = 1.0) -> Float[Numbers, " rows"]
     return xp.floor(place) * 4095 + level % 4096 + place
 
 
-def numbered(keys: Float[Array, " rows"], counts: Array, size: int) -> Int[Array, " rows"]:
+def numbered(keys: Float[Numbers, " rows"], counts: Array, size: int) -> Int[Array, " rows"]:
     """Each row's number among at most `size` ranges, evenly picked; or `size` if it has none."""
     ranges = jnp.where((counts > 0) & jnp.isfinite(keys), jnp.floor(keys), np.inf)
     ordered = jnp.sort(ranges, stable=False)

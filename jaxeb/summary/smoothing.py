@@ -73,7 +73,7 @@ def smoothed(
     down, up = weights[0, ..., None] * lower, weights[1, ..., None] * (probabilities - lower)
 
     beside = jnp.pad(cut_errors, ((0, 0), (1, 1)))
-    beside = softness * jnp.maximum(beside[:, :-1], beside[:, 1:])
+    beside = jnp.asarray(softness * jnp.maximum(beside[:, :-1], beside[:, 1:]))
     cut_errors = jnp.maximum(cut_errors, jnp.maximum(beside[:, :-1], beside[:, 1:]))
     cut_errors += (weights[1] * error)[:, :-1] + (weights[0] * error)[:, 1:]
     return Smoothed(
