@@ -71,11 +71,11 @@ class PosteriorVariance(SearchedTarget):
         """An end is a least value over m, often at a kink. Its two sides mix to a slope of 0."""
         left, right = slopes[:, 0:4:2], slopes[:, 1:4:2]
         share = jnp.clip(jnp.nan_to_num(right / (right - left), nan=0.5), 0, 1)
-        if not attains:  # The upper end's m is not the best, and follows the mean.
-            share = share.at[:, 1].set(0.5)
         moved = share * changes[:, 0:4:2] + (1 - share) * changes[:, 1:4:2]
         if not attains:
-            moved = moved.at[:, 1].add(jnp.nan_to_num(left + right)[:, 1] / 2 * changes[:, 4])
+            # The upper end's m is the mean's middle. The lower end's is taken to move with that.
+            following = changes[:, :4] + jnp.nan_to_num(slopes[:, :4]) * changes[:, 4:]
+            moved = following.reshape(-1, 2, 2).mean(2)
         return jnp.where((ends > 0) & (ends < jnp.inf), moved, 0)
 
     def _value(self, prior: Prior) -> Values:
