@@ -26,7 +26,7 @@ _REACH, _BIAS_PRICE = 6.0, 0.35
 
 
 @quick_jit
-def joint_band(fold: Fold, ratios: Ratios, alpha: ArrayLike, draws: Array) -> Band:
+def joint_band(fold: Fold, ratios: Ratios, alpha: ArrayLike, draws: ArrayLike) -> Band:
     """Two estimators for each ratio, within the 1 − alpha quantile of their largest error."""
     rows, readings = fold.region.rows, fold.readings
     centre = _moving_centre(rows, fold.region.centre)[: rows.components]
@@ -64,7 +64,7 @@ def _estimator(
     weights /= weights @ centre + 1e-300
     values -= (values * weights) @ centre
 
-    def step(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def step(index: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         _, se, trust = state
         functional = values * weights - sign * _REACH * se * (weights - 1)
         weighted = design * trust
