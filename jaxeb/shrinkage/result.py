@@ -19,9 +19,8 @@ from jaxeb.kernels.staging.sizes import power_of_two, rounded_up
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.priors import Prior
 from jaxeb.samples import Sample
-from jaxeb.shrinkage.general import LogPredictive
 from jaxeb.shrinkage.lists import times_in_top
-from jaxeb.shrinkage.scores import drawing
+from jaxeb.shrinkage.scores import drawing, predictive
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,7 +103,7 @@ class Shrinkage(eqx.Module):
                 f"again must measure a {self.data.parameter_name}, with no selection or censoring; "
                 f"got a {type(again).__name__}."
             )
-        return namespace(self.posterior_mean).asarray(LogPredictive(self.data, again)(self.prior))
+        return namespace(self.posterior_mean).asarray(predictive(self.data, again, self.prior))
 
     def _batches(self, count: int, key: Any) -> Iterator[Float[Numbers, "rows draws"]]:
         count, key = whole_between(count, "The number of draws", 1, _MOST_DRAWS), as_key(key)

@@ -23,6 +23,7 @@ from jaxeb.families import (
     ScaledChiSquaredSample,
     StudentSample,
 )
+from jaxeb.families.moderation import moderated
 from jaxeb.kernels.derivatives import link, undefined_where
 from jaxeb.kernels.spike_slabs import Scores
 from jaxeb.kernels.staging.compiling import is_staged, quick_jit
@@ -78,6 +79,13 @@ def drawing(data: Sample, prior: Prior, count: int) -> Callable[[Array], Numbers
         return xp.where(xp.isnan(z + noise), np.nan, found)
 
     return draw
+
+
+def predictive(data: Sample, again: Sample, prior: Prior) -> Array:
+    """The log density of each unit's second observation. Only its first one places the unit."""
+    again = moderated(again, getattr(prior, "variances", None))
+    data, prior = _as_scored(data, prior)
+    return general.LogPredictive(data, again)(prior)
 
 
 def _as_scored(data: Sample, prior: Prior) -> tuple[Sample, Prior]:
