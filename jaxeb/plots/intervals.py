@@ -75,7 +75,7 @@ def plot_intervals(
     level = f"{percent(first.level)} confidence" if same_level else "Confidence"
     classes = dict.fromkeys(ci.priors.describe() for ci in intervals)
     note = "; ".join([*(classes if len(classes) == 1 else []), *fixed])
-    label, quantity = first.label, first.label.partition(" among ")[0]
+    label, quantity = first.label, first.label.partition(" in a set ")[0]
     return finish(ax, f"{level} intervals for {label}", _x_label(moving), quantity, note)
 
 
