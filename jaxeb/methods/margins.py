@@ -72,7 +72,7 @@ def with_margins(
             margins += [in_quadrature(found, each * of_dependence)]
         else:
             margins += [each * of_dependence]
-        if (rival := priors.population.with_zeros) is not None and hasattr(target, "at"):
+        if (rival := priors.population.with_zeros) is not None:
             margins += [toward(moderated(target, summary.variances), rival, found)]
     return widened(found, margins, reach(target, engine.anchors)) if margins else found
 
