@@ -100,6 +100,16 @@ def test_second_observations_have_their_conjugate_laws():
     assert_allclose(found.log_predictive(eb.FoldedNormalSample(z[::-1])), expected)
 
 
+def test_a_second_observation_needs_no_covariates():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    first, second = rng.normal(rng.normal(2 * x), size=(2, 2000))
+    data = eb.NormalSample(first, covariates=x)
+    found = eb.shrink(data, eb.npmle(data)).log_predictive(eb.NormalSample(second))
+    true = stats.norm.logpdf(second, x + first / 2, 1.5**0.5)
+    assert found.mean() == pytest.approx(true.mean(), abs=0.03)
+
+
 def test_decisions_under_the_default_prior_are_calibrated():
     rng = np.random.default_rng(0)
     mu = (rng.random(4000) < 0.3) * rng.normal(0.5, 2.5, 4000)
