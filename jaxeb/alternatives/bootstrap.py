@@ -15,11 +15,11 @@ from jaxeb.core.settings import Settings
 from jaxeb.core.status import Status
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.staging.blocks import in_batches
+from jaxeb.kernels.staging.compiling import optimised_jit
 from jaxeb.kernels.staging.rows import over_rows
 from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.methods.base import Ends, Engine, Evidence, Method
-from jaxeb.methods.certified import compiled
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import Prior
 from jaxeb.summary import Summary
@@ -75,7 +75,7 @@ class Bootstrap(Method):
         return _Engine(priors, settings, status, model.prior(weights), refits)
 
 
-@compiled
+@optimised_jit
 def _refits(given: tuple[MixtureModel, Array, Array], draws: Numbers) -> tuple[Array, Array]:
     """Each stratum keeps its size, as every unit keeps its noise."""
     model, weights, key = given
@@ -106,7 +106,7 @@ class _Engine(Engine):
     def numbers_per_target(self) -> int:
         return 4 * sum(self.refits.shape)
 
-    @compiled
+    @optimised_jit
     def ends(self, targets: Target) -> Ends:
         tail = tail_share(self.settings)
         values = targets.under_each(self.priors, self.refits)

@@ -16,11 +16,11 @@ from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.critical import half_width
 from jaxeb.kernels.ranges import SIGNS, Ratios, ratio_range
-from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import optimised_jit, quick_jit
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.localizations import Localization, default_localization
 from jaxeb.methods.base import Ends, Engine, Evidence, Method, as_level
-from jaxeb.methods.certified import WholeClassEngine, compiled, ratios_of
+from jaxeb.methods.certified import WholeClassEngine, ratios_of
 from jaxeb.methods.regions import localize, require_localization
 from jaxeb.mixture.model import MixtureModel
 from jaxeb.priors import NormalLocationMixtures
@@ -134,7 +134,7 @@ class _Engine(WholeClassEngine):
         return _intervals(self, *_functionals(self, targets))
 
 
-@compiled
+@optimised_jit
 def _functionals(engine: _Engine, targets: Target) -> tuple[Ratios, Array]:
     """The target at each component, and at each point of the grid. A density needs the blur."""
     points = NormalLocationMixtures(engine.estimator.grid, engine.estimator.blur)
@@ -143,7 +143,7 @@ def _functionals(engine: _Engine, targets: Target) -> tuple[Ratios, Array]:
     return ratios, jnp.where(jnp.isfinite(psi), psi, 0)
 
 
-@compiled
+@optimised_jit
 def _intervals(engine: _Engine, ratios: Ratios, psi: Array) -> Ends:
     cells, settings, q = engine.cells, engine.settings, engine.estimator(psi)
     count, cutoffs = q.shape[:2]

@@ -23,10 +23,9 @@ from jaxeb.kernels.alternatives.splines import (
 from jaxeb.kernels.clusters import Clustering
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.ranges import SIGNS
-from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import optimised_jit, quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.methods.base import Ends, Engine, Evidence, Method
-from jaxeb.methods.certified import compiled
 from jaxeb.mixture.model import MixtureModel, Outcomes
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.samples.distinct import distinct_rows, padded
@@ -125,7 +124,7 @@ def _spline(priors: PriorClass, df: int) -> tuple[Array, Array]:
     return jnp.where(is_spread, natural_basis(places, df), jnp.nan), is_spread
 
 
-@functools.partial(quick_jit, heavy=lambda *_, **__: True, static=("exhaustive",))
+@functools.partial(optimised_jit, static=("exhaustive",))
 def _fit(
     outcomes: Outcomes,
     basis: Any,
@@ -159,7 +158,7 @@ class _Engine(Engine):
     def prior_at(self, coefficients: Array) -> Prior:
         return self.model.prior(jax.nn.softmax(self.basis @ coefficients))
 
-    @compiled
+    @optimised_jit
     def ends(self, targets: Target) -> Ends:
         if targets.jumps_on_atoms:
             if not self.priors.has_density:

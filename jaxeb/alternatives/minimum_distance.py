@@ -16,10 +16,9 @@ from jaxeb.kernels.conic.region import Region
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.sets import Band
-from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import optimised_jit, quick_jit
 from jaxeb.kernels.staging.tracing import concrete, is_traced
 from jaxeb.localizations import DKW
-from jaxeb.methods.certified import compiled
 from jaxeb.methods.regions import localize
 from jaxeb.mixture.defaults import default_priors
 from jaxeb.mixture.model import MixtureModel
@@ -96,7 +95,7 @@ def _narrowed(band: Band, n: Array) -> Band:
     return Band(jnp.column_stack([band.matrix, band.centre]), band.centre, radius)
 
 
-@compiled
+@optimised_jit
 def _nearest(region: Region, n: Array, valid: Array) -> tuple[Array, ...]:
     share = jnp.ones((1, region.rows.components)).at[0, -1].set(0)
     search = Search(Newton(), jnp.array(1e-5), jnp.zeros((1, 1)))

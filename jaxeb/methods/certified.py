@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -141,11 +140,6 @@ def estimates_of(
     if not isinstance(plug_in.priors, AllPriors):
         return targets(plug_in)
     return estimates(targets, plug_in, log_selection, 1e30 if n is None else n)
-
-
-def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """A solver's kernel, compiled once for each shape, whatever the target or the class."""
-    return quick_jit(kernel, heavy=lambda *_: True)
 
 
 def floored(log_selection: Array | None) -> Any:

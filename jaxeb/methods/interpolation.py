@@ -17,11 +17,12 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxeb.kernels.conic import reuse
 from jaxeb.kernels.conic.sweep import blend
+from jaxeb.kernels.staging.compiling import optimised_jit
 from jaxeb.kernels.staging.progress import track
 from jaxeb.kernels.staging.rows import take_padded
 from jaxeb.kernels.staging.threads import in_parallel
 from jaxeb.methods.base import Ends
-from jaxeb.methods.certified import CertifiedEngine, compiled
+from jaxeb.methods.certified import CertifiedEngine
 from jaxeb.methods.meshes import Located, Points, Rows, coordinates, first_corners, locator
 from jaxeb.targets import Target
 
@@ -146,7 +147,7 @@ def _stored(store: PyTree, choices: PyTree, place: int) -> PyTree:
     )
 
 
-@compiled
+@optimised_jit
 def _certified(
     engine: CertifiedEngine, store: PyTree, targets: Target, corners: Array, shares: Array
 ) -> Float[Array, "rows 4"]:

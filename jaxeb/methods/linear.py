@@ -9,9 +9,9 @@ from jaxeb.kernels import modulus as kernel
 from jaxeb.kernels.amari import Fold, Rule, linear_estimator
 from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.ranges import Ratios
+from jaxeb.kernels.staging.compiling import optimised_jit
 from jaxeb.methods.amari import AmariEngine
 from jaxeb.methods.base import Engine
-from jaxeb.methods.certified import compiled
 from jaxeb.targets import LinearTarget, MarginalDensity, Target
 
 
@@ -54,7 +54,7 @@ def modulus(engine: AmariEngine, rows: tuple[Target, Array]) -> kernel.Continuit
     return _modulus(engine.folds[0], terms, delta, engine.search(terms))
 
 
-@compiled
+@optimised_jit
 def _modulus(fold: Fold, ratios: Ratios, delta: Array, search: Search) -> kernel.Continuity:
     keys = jnp.column_stack([jnp.log(delta), search.keys])
     return kernel.modulus(fold, ratios, delta, search._replace(keys=keys))
@@ -65,7 +65,7 @@ def estimator(engine: AmariEngine, targets: Target) -> AffineEstimator:
     return _estimator(engine.folds[0], engine.basis, terms, engine.rule, engine.search(terms))
 
 
-@compiled
+@optimised_jit
 def _estimator(
     fold: Fold, basis: Array, ratios: Ratios, rule: Rule, search: Search
 ) -> AffineEstimator:

@@ -1,7 +1,6 @@
 """From a localization to a factored region."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ from jaxeb.kernels.conic.interior import find_region, spectrum
 from jaxeb.kernels.conic.pruning import implied_rows
 from jaxeb.kernels.conic.region import ConeRows, Region, cone_rows
 from jaxeb.kernels.sets import Band, Constraint
-from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import optimised_jit, quick_jit
 from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import concrete
 from jaxeb.localizations import Localization
@@ -89,7 +88,7 @@ def _needed_rows(constraint: Constraint) -> Int[np.ndarray, " rows"] | None:
     return np.sort(np.argsort(implied, kind="stable")[:half])
 
 
-@functools.partial(quick_jit, heavy=lambda _: True)
+@optimised_jit
 def _implied(band: Band) -> Array:
     return implied_rows(cone_rows(jax.lax.stop_gradient(band)).matrix)
 

@@ -17,7 +17,7 @@ from jaxeb.kernels.derivatives import fixed_where
 from jaxeb.kernels.mixture.streamed import Streamed
 from jaxeb.kernels.npmle import DEFAULT_TOL, MixtureFit, mixture_weights, streamed_weights
 from jaxeb.kernels.staging.blocks import in_batches
-from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, quick_jit
+from jaxeb.kernels.staging.compiling import LIGHT_ENTRIES, optimised_jit, quick_jit
 from jaxeb.kernels.staging.sizes import power_of_two
 from jaxeb.kernels.staging.tracing import Numbers, namespace
 from jaxeb.kernels.truncation import ROUNDING
@@ -230,7 +230,7 @@ def _fit(model: MixtureModel, tol: ArrayLike, guess: Weights | None) -> tuple[Mi
     return fit._replace(log_likelihood=fit.log_likelihood + log_scale), impossible
 
 
-@functools.partial(quick_jit, heavy=lambda *_: True)
+@optimised_jit
 def _streamed_fit(model: MixtureModel, guess: Weights, tol: ArrayLike) -> tuple[MixtureFit, Array]:
     own, shared = eqx.partition(model.rows, lambda leaf: leaf.ndim > 0)
 

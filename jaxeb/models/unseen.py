@@ -5,7 +5,6 @@ law of the noise: its estimate gives each seen unit the weight 1 / P(seen | its 
 fitted prior. With that law in place, the seen units are one mixture again.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Bool, Float
 
-from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import optimised_jit
 from jaxeb.kernels.truncation import SeenUnits, Weights, truncated_weights
 from jaxeb.models import marginal
 from jaxeb.models.selection import log_seen, made_finite
@@ -84,7 +83,7 @@ class Chances(NamedTuple):
         )
 
 
-@functools.partial(quick_jit, heavy=lambda *_: True)
+@optimised_jit
 def fit_unseen(rows: Sample, priors: PriorClass) -> Unseen:
     """From flat rows with counts, each of which is a group."""
     counts, rows = jnp.asarray(rows.counts), rows.replace(counts=None, clusters=None)

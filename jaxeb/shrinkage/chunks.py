@@ -1,6 +1,5 @@
 """Work on a sample's rows in chunks of one shape, wherever those rows are kept."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from jaxtyping import PyTree
 
 from jaxeb.dependence import Dependence
 from jaxeb.dependence.model import Moves
-from jaxeb.kernels.staging.compiling import is_staged, quick_jit
+from jaxeb.kernels.staging.compiling import is_staged, optimised_jit
 from jaxeb.kernels.staging.progress import track
 from jaxeb.kernels.staging.sizes import block_size, rounded_up
 from jaxeb.kernels.staging.threads import in_parallel
@@ -72,6 +71,4 @@ def _chunk(
     return rows.replace(covariates=None), dependence.moves(rows)
 
 
-_chunk_on_device = functools.partial(quick_jit, heavy=lambda *_, **__: True)(
-    _chunk, static=("size",)
-)
+_chunk_on_device = optimised_jit(_chunk, ("size",))

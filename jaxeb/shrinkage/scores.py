@@ -26,7 +26,7 @@ from jaxeb.families import (
 from jaxeb.families.moderation import moderated
 from jaxeb.kernels.derivatives import link, undefined_where
 from jaxeb.kernels.spike_slabs import Scores
-from jaxeb.kernels.staging.compiling import is_staged, quick_jit
+from jaxeb.kernels.staging.compiling import is_staged, optimised_jit
 from jaxeb.kernels.staging.rows import eagerly
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.priors import Prior
@@ -190,4 +190,4 @@ def _way(data: Sample, prior: Prior, threshold: Any) -> _Way:
 @functools.cache
 def _compiled(function: Callable) -> Callable:
     static = {"count", "nodes"} & set(inspect.signature(function).parameters)
-    return quick_jit(function, lambda *_, **__: True, tuple(sorted(static)))
+    return optimised_jit(function, tuple(sorted(static)))

@@ -12,7 +12,7 @@ from jaxeb.dependence.model import Moves
 from jaxeb.dependence.prior import moved, standardised
 from jaxeb.dependence.rows import Rows
 from jaxeb.families import CustomSample, ScaledChiSquaredSample
-from jaxeb.kernels.staging.compiling import quick_jit
+from jaxeb.kernels.staging.compiling import optimised_jit
 from jaxeb.kernels.staging.rows import take_padded
 from jaxeb.models import log_marginal, log_selection
 from jaxeb.models.base import pair_of
@@ -63,7 +63,7 @@ def _blocks(tree: Any, count: int, size: int) -> list[Any]:
     ]
 
 
-@functools.partial(quick_jit, heavy=lambda *_: True, static=("noises",))
+@functools.partial(optimised_jit, static=("noises",))
 def _block(
     rows: Rows, moves: Moves | None, priors: PriorClass, reach: float, noises: int | None
 ) -> tuple[Array, ...]:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import jax
 from jaxtyping import PyTree
 
-from ..staging.compiling import quick_jit
+from ..staging.compiling import optimised_jit
 
 Result = TypeVar("Result")
 
@@ -87,6 +87,6 @@ def run(kernel: Callable[..., Result], *given: Any) -> Result:
     return found
 
 
-@functools.partial(quick_jit, heavy=lambda *_: True, static=("kernel", "record"))
+@functools.partial(optimised_jit, static=("kernel", "record"))
 def _compiled(kernel: Callable[..., Result], record: bool, given: tuple) -> tuple[Result, list]:
     return recorded(kernel, *given) if record else (kernel(*given), [])

@@ -122,6 +122,13 @@ def quick_jit(
     return call
 
 
+def optimised_jit(
+    function: Callable[Arguments, Result], static: tuple[str, ...] = ()
+) -> Callable[Arguments, Result]:
+    """`quick_jit`, for work that repays optimised code at any size."""
+    return quick_jit(function, lambda *_, **__: True, static)
+
+
 def is_staged() -> bool:
     """Whether the caller has a say in how this is compiled: by a transform, a mesh or a switch."""
     current = get_opaque_trace_state()
