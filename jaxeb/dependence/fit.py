@@ -16,12 +16,12 @@ from jaxeb.dependence.model import Dependence, design_of
 from jaxeb.dependence.penalties import groups_of
 from jaxeb.dependence.prior import DependentPrior
 from jaxeb.dependence.regression import Penalised
-from jaxeb.dependence.rows import Rows, pooled, thinned
+from jaxeb.dependence.rows import pooled, thinned
 from jaxeb.dependence.terms import Curve, Factor, covariate_term, noise_curve
 from jaxeb.kernels.staging.threads import one_blas_thread
 from jaxeb.priors import NormalLocationMixtures, NormalScaleMixtures
 from jaxeb.samples import Sample
-from jaxeb.samples.rows import take_rows
+from jaxeb.samples.rows import Rows, take_rows
 
 # The search starts on a sample of few rows, and ends on many.
 _FEW_ROWS, _MOST_ROWS = 1 << 13, 1 << 17

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy import special
 
 from jaxeb.dependence.links import Vector, carried, link_of, observations
-from jaxeb.dependence.rows import Rows
+from jaxeb.samples.rows import Rows
 
 Parameters = Float[np.ndarray, " parameters"]
 """The coefficients of the shift, the log scale and the null's log odds; then those of τ's law: its

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from jaxeb.dependence.rows import Rows
 from jaxeb.families import BinomialSample, NormalSample, PoissonSample, StudentSample
 from jaxeb.families.student import t_laws
 from jaxeb.kernels.special import LOG_ROOT_TWO_PI
 from jaxeb.samples import Sample
+from jaxeb.samples.rows import Rows
 
 Vector = Float[np.ndarray, " rows"]
 Table = Float[np.ndarray, "K rows"]

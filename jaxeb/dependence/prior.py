@@ -11,7 +11,6 @@ from jaxtyping import Array, PyTree
 
 from jaxeb.dependence.links import carried, link_of, pooled_link
 from jaxeb.dependence.model import Dependence, Moves
-from jaxeb.dependence.rows import Rows
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.blocks import map_rows
 from jaxeb.priors import (
@@ -26,6 +25,7 @@ from jaxeb.priors import (
 from jaxeb.priors.beta import Beta
 from jaxeb.priors.gamma import Gamma
 from jaxeb.priors.normal import Normal
+from jaxeb.samples.rows import Rows
 
 _CLASSES = {"identity": NormalLocationMixtures, "log": GammaMixtures, "logit": BetaMixtures}
 _BLOCK = 256

@@ -16,6 +16,7 @@ from jaxeb.samples import Sample
 from jaxeb.samples.covariates import Covariates
 from jaxeb.samples.distinct import tabulated
 from jaxeb.samples.rows import (
+    Rows,
     device_blocks,
     drawn,
     flat_rows,
@@ -23,9 +24,6 @@ from jaxeb.samples.rows import (
     usable_blocks,
     usable_rows,
 )
-
-# A sample that has counts, and whose arrays are all NumPy vectors of one length.
-Rows = Any
 
 _FEW, _EXTREMES, _DRAWN, _BLOCK = 1 << 11, 1 << 11, 1 << 17, 1 << 20
 # The size of a bin: in standard errors, and in log standard error.

@@ -27,8 +27,8 @@ from jaxeb.models.selection import log_seen
 from jaxeb.priors.continuum import AllPriors, Stretches
 from jaxeb.samples import Sample
 from jaxeb.samples.placement import odds_factor, on_common_scale, standardised
+from jaxeb.samples.rows import Rows
 from jaxeb.summary import Summary
-from jaxeb.summary.observed import CountedRows
 from jaxeb.targets.arguments import raw_estimate
 from jaxeb.targets.base import Target
 from jaxeb.targets.posterior import PosteriorTarget
@@ -89,7 +89,7 @@ class Anchors(NamedTuple):
         bound = constrained_maximum(values, log_sizes, is_credit, growing)
         return jnp.where(unit.counts > 0, bound, jnp.inf)
 
-    def _nearest(self, at: Sample) -> CountedRows:
+    def _nearest(self, at: Sample) -> Rows:
         """The best of the units beside this z: among those of like noise, and among all."""
         size, estimate = len(self.keys), raw_estimate(at)
         estimate = jnp.abs(estimate) if self.rows.folded else estimate
@@ -97,7 +97,7 @@ class Anchors(NamedTuple):
         alike = jnp.searchsorted(self.keys, noise_class(at.noise) * (size + 1) + place)
         index = jnp.clip(jnp.stack([place, alike])[:, None] + _NEIGHBOURS, 0, size - 1)
         index = jnp.append(index[0], self.by_noise[index[1]])
-        rows: CountedRows = jax.tree.map(lambda leaf: leaf[index], self.rows)
+        rows: Rows = jax.tree.map(lambda leaf: leaf[index], self.rows)
         some = on_common_scale(rows)
         places = jnp.stack(jnp.broadcast_arrays(raw_estimate(some), estimate), axis=1)
         peak, here = likelihood_at(some).log_density(jnp.clip(places, *some.parameter_range)).T

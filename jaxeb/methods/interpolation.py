@@ -24,6 +24,7 @@ from jaxeb.kernels.staging.threads import in_parallel
 from jaxeb.methods.base import Ends
 from jaxeb.methods.certified import CertifiedEngine
 from jaxeb.methods.meshes import Located, Points, Rows, coordinates, first_corners, locator
+from jaxeb.samples.distinct import distinct_places
 from jaxeb.targets import Target
 
 Table = Float[np.ndarray, "rows 4"]
@@ -40,7 +41,7 @@ _CORNER_SHARE = 0.25
 def interpolated_ends(engine: CertifiedEngine, targets: Target, capacity: int) -> Ends:
     """The ends of a flat target whose values are known. About `capacity` solutions are kept."""
     leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, targets))
-    first, inverse = _distinct(leaves)
+    first, inverse = distinct_places(leaves)
     targets = jax.tree.unflatten(structure, [leaf[first] for leaf in leaves])
     points, found = coordinates(targets), np.empty((first.size, 4))
     mesh = _Interpolation(engine, targets, points, max(capacity, 4 * _FIRST_CORNERS))
@@ -58,15 +59,6 @@ def interpolated_ends(engine: CertifiedEngine, targets: Target, capacity: int) -
         pass
     table: Any = found[inverse]
     return Ends(table[:, :2], table[:, 2], table[:, 3])
-
-
-def _distinct(columns: list[np.ndarray]) -> tuple[Rows, Rows]:
-    """The first row of each kind, and each row's kind."""
-    kinds = np.zeros(len(columns[0]), int)
-    for column in columns:
-        values, codes = np.unique(column, return_inverse=True)
-        _, first, kinds = np.unique(kinds * values.size + codes, True, True)
-    return first, kinds
 
 
 @dataclasses.dataclass

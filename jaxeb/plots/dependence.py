@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.population import dependence_of
-from jaxeb.dependence.rows import Rows
 from jaxeb.families.moderation import moderated, variances_for
 from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.mixture.fit import Fit
@@ -18,7 +17,7 @@ from jaxeb.plots.style import Axes, canvas, colour, finish, tint
 from jaxeb.priors import Prior
 from jaxeb.samples import Sample
 from jaxeb.samples.covariates import Covariates
-from jaxeb.samples.rows import flat_rows, take_rows, usable_rows
+from jaxeb.samples.rows import Rows, flat_rows, take_rows, usable_rows
 from jaxeb.shrinkage import Shrinkage
 
 _MOST_DOTS, _PLACES, _MOST_LABELS, _MOST_PANELS = 20_000, 60, 30, 3

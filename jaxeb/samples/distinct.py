@@ -11,7 +11,14 @@ from jaxeb.core.arrays import stays_on_device
 from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.samples.base import Sample
-from jaxeb.samples.rows import NO_USABLE_ROWS, flat_rows, take_rows, usable_blocks, usable_rows
+from jaxeb.samples.rows import (
+    NO_USABLE_ROWS,
+    Rows,
+    flat_rows,
+    take_rows,
+    usable_blocks,
+    usable_rows,
+)
 
 _BLOCK = 1 << 20
 
@@ -31,14 +38,22 @@ def distinct_rows(data: Sample, most_rows: float) -> tuple[Sample | None, int]:
     return (rows if math.prod(rows.shape) <= most_rows else None), missing
 
 
-def without_repeats(rows: Any) -> tuple[Any, Numbers]:
-    """The distinct ones of flat rows with counts, and each row's place among them."""
-    xp = namespace(rows)
-    place = xp.zeros(rows.shape, int)
-    for column in jax.tree.leaves(rows.replace(counts=None)):
+def distinct_places(columns: list[Numbers]) -> tuple[Numbers, Numbers]:
+    """The first row of each kind, and each row's kind."""
+    xp = namespace(columns)
+    place = xp.zeros(len(columns[0]), int)
+    for column in columns:
         values, code = xp.unique(column, return_inverse=True)
         _, first, place = xp.unique(place * values.size + code, True, True)
-    return take_rows(rows, first).replace(counts=xp.bincount(place, rows.counts)), place
+    return first, place
+
+
+def without_repeats(rows: Rows) -> tuple[Rows, Numbers]:
+    """The distinct rows, and each row's place among them."""
+    first, place = distinct_places(jax.tree.leaves(rows.replace(counts=None)))
+    return take_rows(rows, first).replace(
+        counts=namespace(rows).bincount(place, rows.counts)
+    ), place
 
 
 def tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:

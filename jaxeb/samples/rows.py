@@ -18,6 +18,9 @@ from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, known_on_host, namespace
 from jaxeb.samples.base import Sample
 
+# A sample that has counts, and whose arrays are all vectors of one length.
+Rows = Any
+
 NO_USABLE_ROWS = (
     "The sample is empty: every row is missing (NaN), or has a standard error of 0 or inf."
 )
@@ -55,8 +58,7 @@ def take_rows(sample: Sample, index: Any) -> Sample:
     return taken if taken.clusters is None else taken.replace(clusters=taken.clusters.astype(int))
 
 
-def flat_rows(data: Sample) -> Any:
-    """The sample with counts, and with every array a vector of one length."""
+def flat_rows(data: Sample) -> Rows:
     rows, shape = data.replace(counts=1.0) if data.counts is None else data, data.shape
     return jax.tree.map(lambda x: namespace(x).broadcast_to(x, shape).reshape(-1), rows)
 
@@ -110,6 +112,10 @@ def drawn(sample: Sample, size: int) -> Sample:
     return jax.tree.map(known_on_host, sample)
 
 
+def at_limit(noise: Numbers) -> Numbers:
+    return (noise == 0) | (noise == np.inf)
+
+
 def warn_of_missing(missing: int, rows: int) -> None:
     """Call this from the public function that the user called."""
     if missing:
@@ -122,7 +128,7 @@ def _masks(sample: Sample) -> tuple[Numbers, Numbers]:
     z, noise = known_in_place(sample.z), known_in_place(sample.noise)
     missing = _union(*(namespace(x).isnan(x) for x in (z, noise) if x is not None))
     if sample.additive_noise and noise is not None:
-        return missing, _union(missing, _at_limit(noise))
+        return missing, _union(missing, at_limit(noise))
     return missing, missing
 
 
@@ -134,12 +140,8 @@ def _union(*masks: Numbers) -> Numbers:
     return union
 
 
-def _at_limit(noise: Numbers) -> Any:
-    return (noise == 0) | (noise == np.inf)
-
-
 def _limits_uncounted(sample: Sample) -> Sample:
-    at_limit = _at_limit(sample.noise)
-    stand_in = jax.lax.stop_gradient(sample.noise).ravel()[jnp.argmin(at_limit)]
-    counts = jnp.where(at_limit, 0.0, 1.0) * (1.0 if sample.counts is None else sample.counts)
-    return sample.replace(noise=jnp.where(at_limit, stand_in, sample.noise), counts=counts)
+    unusable = at_limit(sample.noise)
+    stand_in = jax.lax.stop_gradient(sample.noise).ravel()[jnp.argmin(unusable)]
+    counts = jnp.where(unusable, 0.0, 1.0) * (1.0 if sample.counts is None else sample.counts)
+    return sample.replace(noise=jnp.where(unusable, stand_in, sample.noise), counts=counts)

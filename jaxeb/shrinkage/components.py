@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxeb.dependence.rows import Rows, condensed
+from jaxeb.dependence.rows import condensed
 from jaxeb.families import CustomSample, ScaledChiSquaredSample
 from jaxeb.families.custom import likelihood_peaks
 from jaxeb.kernels.grids import Units
 from jaxeb.models.scales import stable_scale
 from jaxeb.priors import NormalLocationMixtures, PriorClass, UniformMixtures
+from jaxeb.samples.rows import Rows
 
 Vector = Float[np.ndarray, " K"]
 

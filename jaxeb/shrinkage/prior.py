@@ -17,7 +17,7 @@ from scipy.special import logsumexp
 from jaxeb.dependence import Dependence, DependentPrior
 from jaxeb.dependence.fit import fitted
 from jaxeb.dependence.prior import standardised
-from jaxeb.dependence.rows import Rows, condensed, thinned
+from jaxeb.dependence.rows import condensed, thinned
 from jaxeb.kernels.dirichlet import dirichlet_weights
 from jaxeb.kernels.staging.threads import one_blas_thread
 from jaxeb.priors import (
@@ -27,6 +27,7 @@ from jaxeb.priors import (
     UniformMixtures,
 )
 from jaxeb.samples import Sample
+from jaxeb.samples.rows import Rows
 from jaxeb.shrinkage.components import Components, Vector, components
 from jaxeb.shrinkage.merging import groupings, merged, with_moments
 from jaxeb.shrinkage.selected import over_noise, selected_weights

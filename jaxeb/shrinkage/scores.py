@@ -34,7 +34,7 @@ from jaxeb.priors.normal import Normal
 from jaxeb.samples import Sample
 from jaxeb.samples.distinct import without_repeats
 from jaxeb.samples.placement import Placement
-from jaxeb.samples.rows import flat_rows, take_rows
+from jaxeb.samples.rows import Rows, at_limit, flat_rows, take_rows
 from jaxeb.shrinkage import conjugate, general, normal, panels, student
 from jaxeb.shrinkage.chunks import in_chunks
 from jaxeb.shrinkage.mixture import Mixture, as_mixture
@@ -123,10 +123,10 @@ def _scores(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple[Scor
     return in_chunks(of_chunk, data, _dependence(prior), way.module is normal)
 
 
-def _total(rows: Any, logs: Float[Numbers, " rows"]) -> Any:
+def _total(rows: Rows, logs: Float[Numbers, " rows"]) -> Any:
     xp = namespace(rows, logs)
-    at_limit = rows.additive_noise & ((rows.noise == 0) | (rows.noise == np.inf))
-    unused = at_limit | xp.isnan(rows.z + rows.noise) | (rows.counts == 0) & ~xp.isfinite(logs)
+    unused = rows.additive_noise & at_limit(rows.noise) | xp.isnan(rows.z + rows.noise)
+    unused |= (rows.counts == 0) & ~xp.isfinite(logs)
     return (rows.counts * xp.where(unused, 0.0, logs + math.log(2) * rows.folded)).sum()
 
 
@@ -134,7 +134,7 @@ def _transformed(data: Sample, prior: Prior, tail: Any, threshold: Any) -> tuple
     """Bad rows are NaN. A good row stands in for them, which keeps NaN out of other derivatives."""
     rows = flat_rows(data)
     valid, missing = rows.is_valid(), jnp.isnan(rows.z + rows.noise)
-    good: Any = take_rows(rows, jnp.where(valid, jnp.arange(valid.size), valid.argmax()))
+    good: Rows = take_rows(rows, jnp.where(valid, jnp.arange(valid.size), valid.argmax()))
     good = good.replace(counts=jnp.where(valid, good.counts, 0.0))
     scores, total = _scores(good, prior, tail, threshold)
     valid &= (tail > 0) & (tail < 0.5) & jnp.isfinite(threshold)

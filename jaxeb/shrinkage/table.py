@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.prior import moved, standardised
-from jaxeb.dependence.rows import Rows
 from jaxeb.families import CustomSample, ScaledChiSquaredSample
 from jaxeb.kernels.staging.compiling import optimised_jit
 from jaxeb.kernels.staging.rows import take_padded
@@ -20,6 +19,7 @@ from jaxeb.models.likelihood import observation_of
 from jaxeb.models.selection import log_seen
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
+from jaxeb.samples.rows import Rows
 from jaxeb.shrinkage import student
 from jaxeb.shrinkage.components import Vector
 

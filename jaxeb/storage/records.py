@@ -30,9 +30,10 @@ from jaxeb.priors import NormalLocationScaleMixtures, Prior, PriorClass
 from jaxeb.priors.base import parameters
 from jaxeb.samples import Sample, SelectedSample
 from jaxeb.samples.placement import Placement, odds_factor
+from jaxeb.samples.rows import flat_rows
 from jaxeb.summary import Summary, shifts
 from jaxeb.summary.layout import Layout
-from jaxeb.summary.observed import MOST_ROWS, flat
+from jaxeb.summary.observed import MOST_ROWS
 from jaxeb.summary.t_laws import MOMENTS_PER_LAW
 from jaxeb.summary.tally import ClusterTally, Tally
 
@@ -254,7 +255,7 @@ def _as_rows(family: Sample, table: np.ndarray) -> Sample:
         rows = student if rows.selection() is None else eqx.tree_at(lambda s: s.inner, rows, bare)
     if table.ndim != 2 or z.size > MOST_ROWS or not np.all(rows.is_valid()):
         raise ValueError("the summary's observed rows are not valid")
-    return flat(rows)
+    return flat_rows(rows)
 
 
 class ModeratedPriorRecord(NamedTuple):

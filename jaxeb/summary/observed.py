@@ -13,11 +13,8 @@ import numpy as np
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, namespace
 from jaxeb.models.neighbours import numbered, range_keys
 from jaxeb.samples import CensoredSample, Sample
-from jaxeb.samples.rows import device_blocks, take_rows, usable_blocks, usable_rows
+from jaxeb.samples.rows import Rows, device_blocks, flat_rows, take_rows, usable_blocks, usable_rows
 from jaxeb.summary.passes import BLOCK, SUBSAMPLE
-
-# A sample that has counts, and whose arrays are all vectors of one length.
-CountedRows = Any
 
 MOST_ROWS = 1 << 20
 _SIZES = (1 << 12, 1 << 16, MOST_ROWS)
@@ -43,7 +40,7 @@ def observed_rows(sample: Sample, earlier: Sample | None) -> Sample | None:
     return earlier
 
 
-def merged(first: CountedRows | None, second: CountedRows | None) -> Sample | None:
+def merged(first: Rows | None, second: Rows | None) -> Sample | None:
     if first is None or second is None:
         return first or second
     xp = namespace(first, second)
@@ -61,7 +58,7 @@ def _padded_size(count: int) -> int:
     return next(size for size in _SIZES if count <= size)
 
 
-def padded(rows: CountedRows) -> Sample:
+def padded(rows: Rows) -> Sample:
     """The rows, filled out with uncounted ones to one of three sizes."""
     count, size = rows.z.size, _padded_size(rows.z.size)
     rows = take_rows(rows, np.minimum(np.arange(size), count - 1))
@@ -78,12 +75,7 @@ def _is_addressable(array: Numbers) -> bool:
     return isinstance(array, np.ndarray | jax.core.Tracer) or array.is_fully_addressable
 
 
-def flat(rows: Sample) -> Sample:
-    rows = rows.replace(counts=1.0) if rows.counts is None else rows
-    return jax.tree.map(lambda leaf: namespace(leaf).broadcast_to(leaf, rows.shape), rows)
-
-
-def _condensed(rows: CountedRows, coarsening: float = 1.0) -> Sample | None:
+def _condensed(rows: Rows, coarsening: float = 1.0) -> Sample | None:
     """Each range's first row past its centre, or else its last. Parts then merge as the whole."""
     if rows.counts is not None:
         rows = take_rows(rows, np.flatnonzero(np.broadcast_to(rows.counts, rows.shape)))
@@ -98,7 +90,7 @@ def _condensed(rows: CountedRows, coarsening: float = 1.0) -> Sample | None:
     starts = np.append(0, 1 + np.flatnonzero(ranges[1:] != ranges[:-1]))
     if starts.size > MOST_ROWS:
         return _condensed(rows, 2 * coarsening)
-    rows, sizes = flat(rows), np.diff(starts, append=keys.size)
+    rows, sizes = flat_rows(rows), np.diff(starts, append=keys.size)
     counts = sizes * rows.counts[0] if is_plain else np.add.reduceat(rows.counts[order], starts)
     central = np.searchsorted(keys, ranges[starts] + 0.5).clip(starts, starts + sizes - 1)
     return take_rows(rows, central if is_plain else order[central]).replace(counts=counts)
@@ -107,7 +99,7 @@ def _condensed(rows: CountedRows, coarsening: float = 1.0) -> Sample | None:
 @jax.jit
 def _central(sample: Sample) -> Sample:
     """`_condensed` on a device, with a bounded number of rows."""
-    rows: CountedRows = flat(take_rows(sample, slice(None)))
+    rows: Rows = flat_rows(take_rows(sample, slice(None)))
     keys, n = range_keys(jax.lax.stop_gradient(rows)), rows.z.size
     size = _padded_size(min(n, SUBSAMPLE))
     number, place = numbered(keys, rows.counts, size), keys % 1

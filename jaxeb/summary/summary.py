@@ -14,11 +14,12 @@ from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespac
 from jaxeb.models import require_compatible
 from jaxeb.priors import PriorClass
 from jaxeb.samples import Sample
+from jaxeb.samples.rows import Rows
 from jaxeb.summary.cells import Cells, regroup
 from jaxeb.summary.cuts import DEFAULT_CUTS, choose_cuts, keep, take
 from jaxeb.summary.layout import GROUPS, Layout
 from jaxeb.summary.levels import noise_levels, typical_noise
-from jaxeb.summary.observed import CountedRows, merged, padded
+from jaxeb.summary.observed import merged, padded
 from jaxeb.summary.selected import selected_cells
 from jaxeb.summary.t_laws import first_df, with_df
 from jaxeb.summary.tally import Tally, add
@@ -44,7 +45,7 @@ class Summary(eqx.Module):
     cuts: Numbers
     variances: VariancePrior | None
     nearby_variances: VariancePrior | None
-    observed: CountedRows | None
+    observed: Rows | None
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ from jaxeb.models.limits import component_posteriors
 from jaxeb.priors import PriorClass
 from jaxeb.priors.distribution import Distribution, Function, Values
 from jaxeb.samples import CensoredSample, Sample
-from jaxeb.samples.rows import NO_USABLE_ROWS, require_units, take_rows
+from jaxeb.samples.rows import NO_USABLE_ROWS, at_limit, require_units, take_rows
 from jaxeb.targets.units import ManyUnits, Terms
 
 # Units are merged within cells of this size at first, and never in larger ones than the second.
@@ -278,8 +278,8 @@ def _usable(sample: Sample) -> tuple[Sample, Numbers, Any]:
     shares = xp.ones(np.count_nonzero(usable)) * (1.0 if rows.counts is None else rows.counts)
     rows = jax.tree.map(lambda x: x.reshape(-1), rows.replace(z=1.0, counts=None))
     if noise is None and sample.additive_noise:
-        at_limit = (rows.noise == 0) | (rows.noise == np.inf)
-        rows, shares = rows.replace(noise=xp.where(at_limit, 1.0, rows.noise)), shares * ~at_limit
+        unusable = at_limit(rows.noise)
+        rows, shares = rows.replace(noise=xp.where(unusable, 1.0, rows.noise)), shares * ~unusable
     return rows, shares / shares.sum(), kept
 
 
