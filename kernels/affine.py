@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from . import logspace
 from .clusters import Clustering
 from .derivatives import first_order_only
 
@@ -44,8 +45,7 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def _root_form(form: Float[Array, "rank rank"], influence: Influence) -> Float[Array, "*batch"]:
-    square = jnp.sum(influence @ form * influence, axis=-1)
-    return jnp.where(square <= 0, 0, jnp.sqrt(jnp.where(square <= 0, 1, square)))
+    return logspace.sqrt(jnp.sum(influence @ form * influence, axis=-1))
 
 
 class Readings(NamedTuple):

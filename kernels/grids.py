@@ -195,3 +195,8 @@ def _nearest(grid: Vector, units: Units) -> Int[np.ndarray, " units"]:
 
 def _misfit(grid: Vector, units: Units) -> Vector:
     return np.abs(units.value - grid[_nearest(grid, units)]) / units.spread
+
+
+def scattered(size: int) -> Float[np.ndarray, " size"]:
+    """Numbers in [0, 1), every run of which is evenly spread."""
+    return np.arange(size) * (np.sqrt(5) - 1) / 2 % 1

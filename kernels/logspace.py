@@ -1,14 +1,23 @@
-"""Logarithms whose derivatives stay finite where the value is -inf."""
+"""Logarithms and roots whose derivatives stay finite at 0."""
 
+import sys
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+TINY = sys.float_info.min
+
 
 def log(x: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
     zero = jnp.equal(x, 0)
     return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1.0, x)))
+
+
+def sqrt(x: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
+    """0 for an x that rounding has made negative."""
+    zero = jnp.less_equal(x, 0)
+    return jnp.where(zero, 0.0, jnp.sqrt(jnp.where(zero, 1.0, x)))
 
 
 def log_power(x: Float[ArrayLike, "..."], power: Float[ArrayLike, "..."]) -> Float[Array, "..."]:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float
 
+from . import logspace
+from .logspace import TINY
 from .special import LOG_ROOT_TWO_PI, normal_cdf
 
 Rows = Float[Array, " rows"]
 Table = Float[Array, "slabs rows"]
 
-_TINY = float(np.finfo(float).tiny)
 _MOST_STEPS = 200
 # Halley's method cubes the error, so the step that follows this one would be below 1e-8.
 _LAST_STEP = 2e-3
@@ -90,10 +90,10 @@ def scores(prior: SpikeSlabs, z: Rows, se: Rows, tail: ArrayLike, threshold: Arr
     beyond, above, lost = jax.lax.cond(threshold == 0, at_zero, at_threshold)
     found = Scores(
         mean,
-        jnp.sqrt(jnp.where(variance == 0, 1.0, variance)) * (variance != 0),
+        logspace.sqrt(variance),
         lower,
         upper,
-        jnp.clip(spike + jnp.minimum(negative, positive), _TINY, 1.0),
+        jnp.clip(spike + jnp.minimum(negative, positive), TINY, 1.0),
         spike,
         jnp.minimum(beyond, 1.0),
         jnp.minimum(above, 1.0),

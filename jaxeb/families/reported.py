@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxeb.core.arrays import Condition, as_columns, as_floats, common_shape
 from jaxeb.core.checks import require, warn
+from jaxeb.kernels.grids import scattered
 from jaxeb.samples.screening import RATIOS
 
 Floats = Float[np.ndarray, "*rows"]
@@ -138,7 +139,7 @@ def _from_sizes(value: Floats, size: Floats, is_bound: Bool[np.ndarray, "*rows"]
     least = np.where(is_bound, 0, (distance - half) / (size + step))[rough]
     most = ((distance + half) / np.maximum(size - step, 0))[rough]
     count = np.searchsorted(others, most) - (first := np.searchsorted(others, least))
-    evenly = (0.5 + np.arange(count.size) * (5**0.5 - 1) / 2) % 1
+    evenly = (0.5 + scattered(count.size)) % 1
     drawn = np.append(others, np.nan)[first + (evenly * count).astype(int)]
     se[rough] = np.where(count > 0, drawn, se[rough])
     if guessed := np.sum((count > 0) | is_bound[rough]):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jaxeb.kernels import logspace
 from jaxeb.kernels.chi_squared import upper_quantile
 from jaxeb.kernels.clusters import Clustering, quadratic_quantile
 from jaxeb.kernels.sets import ChiSquaredBall
@@ -170,9 +171,7 @@ def _ball(counts: Array, probabilities: Array, errors: Array, threshold: Array) 
     share, slack = jnp.where(seen, observed, 1.0), threshold / (2 * n)
     least = share**2 / (share + slack + jnp.sqrt(slack * (2 * share + slack)))
     relative = jnp.where(seen, errors / least, 0.0)
-    squared_shift = n * (errors * relative).sum()
-    moved = squared_shift > 0
-    shift = jnp.where(moved, jnp.sqrt(jnp.where(moved, squared_shift, 1.0)), 0.0)
+    shift = logspace.sqrt(n * (errors * relative).sum())
     shrink = jnp.maximum(1 - relative.max(), 1e-12)
     widened = (jnp.sqrt(threshold) + shift) ** 2 / shrink + n * jnp.where(seen, 0.0, errors).sum()
     return ChiSquaredBall(probabilities, observed, n, widened)

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb.core.arrays import as_floats
 from jaxeb.core.checks import as_key, require
+from jaxeb.kernels import logspace
 from jaxeb.kernels.critical import DRAWS, fixed_draws, largest_quantile
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import quick_jit
@@ -77,7 +78,7 @@ def _band(band: DensityBand, cells: Cells, alpha: ArrayLike, draws: Numbers) -> 
         # Each cell has its own draws however much padding follows it.
         draws = jax.random.normal(band.key, (DEFAULT_CUTS + 1, DRAWS))[: len(draws)]
     centre = weights @ observed
-    root = jnp.where(observed > 0, jnp.sqrt(jnp.where(observed > 0, observed, 1.0) / cells.n), 0.0)
+    root = logspace.sqrt(observed / cells.n)
     radius = _radius(weights, centre, (weights - centre[:, None]) * root, cells.n, alpha, draws)
     if cells.clusters is not None:
         basis = weights.T[None]

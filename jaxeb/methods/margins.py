@@ -16,6 +16,7 @@ from jaxeb.dependence.population import DependentPriors
 from jaxeb.families import StudentSample
 from jaxeb.families.moderation import is_estimated, moderated
 from jaxeb.families.variances import VariancePrior
+from jaxeb.kernels import logspace
 from jaxeb.kernels.chi_squared import approximate_quantile
 from jaxeb.kernels.ranges import SIGNS
 from jaxeb.kernels.staging.compiling import quick_jit
@@ -101,7 +102,7 @@ def _by_variances(
     values = jax.lax.map(
         lambda each: estimates_of(moderated(targets, each).within(priors), plug_in), nearby
     )
-    return _root(jnp.nansum((values[::2] - values[1::2]) ** 2, axis=0))
+    return logspace.sqrt(jnp.nansum((values[::2] - values[1::2]) ** 2, axis=0))
 
 
 def by_dependence(
@@ -130,7 +131,7 @@ def _by_dependence(plug_in: Prior, n: Numbers | None, targets: Any, errors: Numb
     by_scale = (values[0] - values[1]) / (2 * _SCALE_STEP)
     by_shift = 0 * by_scale if at.discrete else (values[2] - values[3]) / (2 * step)
     products = jnp.stack([by_shift**2, 2 * by_shift * by_scale, by_scale**2], axis=-1)
-    return _root(jnp.nansum(products * errors, axis=-1))
+    return logspace.sqrt(jnp.nansum(products * errors, axis=-1))
 
 
 def _of_sets(
@@ -163,8 +164,8 @@ def _by_draws(plug_in: Prior, priors: DependentPriors, target: Target) -> Array:
         noise = jnp.where(sample.noise > 0, sample.noise, jnp.inf)[..., None]
         steps = shift / (_SCALE_STEP if sample.discrete else _SHIFT_STEP * noise)
         squares = steps**2 + (not sample.discrete) * (scale / _SCALE_STEP) ** 2
-        sizes.append(_root(jnp.nanmean(squares.reshape(-1, squares.shape[-1]), axis=0)))
-    size = jax.lax.stop_gradient(jnp.stack(sizes).max(0))
+        sizes.append(jnp.nanmean(squares.reshape(-1, squares.shape[-1]), axis=0))
+    size = jnp.sqrt(jnp.nan_to_num(jax.lax.stop_gradient(jnp.stack(sizes))).max(0))
 
     def estimate(step: Array) -> Array:
         moves = jnp.pad(jnp.einsum("d,kdc->kc", step, dependence.root), [(0, 1), (0, 0)])
@@ -179,11 +180,7 @@ def _by_draws(plug_in: Prior, priors: DependentPriors, target: Target) -> Array:
 
     steps = jnp.diag((size > 0) / jnp.where(size > 0, size, 1.0))
     up, down = jnp.split(jax.lax.map(estimate, jnp.concatenate([steps, -steps])), 2)
-    return _root(jnp.nansum(jnp.moveaxis(up - down, 0, -1) ** 2 * (size / 2) ** 2, axis=-1))
-
-
-def _root(squares: Array) -> Array:
-    return jnp.sqrt(jnp.where(squares > 0, squares, 1.0)) * (squares > 0)
+    return logspace.sqrt(jnp.nansum(jnp.moveaxis(up - down, 0, -1) ** 2 * (size / 2) ** 2, axis=-1))
 
 
 def normal_quantile(level: Numbers, sides: int) -> Numbers:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jaxeb import targets
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.model import Moves
+from jaxeb.kernels import logspace
 from jaxeb.kernels.spike_slabs import Scores
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models.base import pair_of
@@ -36,13 +37,12 @@ def scores(
         return prior.map(lambda row, own: scores(own, row, None, tail, threshold), rows, moves)
     levels = jnp.stack([tail, 1 - tail]).reshape(2, *[1] * len(rows.shape))
     lower, upper = targets.PosteriorQuantile(rows, levels)(prior)
-    variance = targets.PosteriorVariance(rows)(prior)
     size = jnp.where(threshold < 0, -threshold, threshold)
     tails = jnp.array([[size, threshold, -size], [1, 1, -1]]).reshape(2, 3, *levels.shape[1:])
     outside, above, opposite = _Past(rows, *tails)(prior)
     return Scores(
         mean=targets.PosteriorMean(rows)(prior),
-        sd=jnp.where(variance == 0, 0.0, jnp.sqrt(jnp.where(variance == 0, 1.0, variance))),
+        sd=logspace.sqrt(targets.PosteriorVariance(rows)(prior)),
         lower=lower,
         upper=upper,
         lfsr=targets.LocalFalseSignRate(rows)(prior),

@@ -9,6 +9,7 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 from scipy import special
 
+from jaxeb.kernels.logspace import TINY
 from jaxeb.kernels.quadrature import bisect, gauss_legendre
 from jaxeb.kernels.spike_slabs import Scores
 from jaxeb.kernels.staging.blocks import in_batches
@@ -25,17 +26,16 @@ _SCORES = np.arange(-8.0, 9.0, 2.0)[:, None]
 # A node with more of the posterior than this shows that its panel is too wide, and it is cut up.
 _HEAVIEST, _MOST_PASSES = 0.25, 8
 _ZOOM = np.linspace(-1, 1, 17)
-_TINY = float(np.finfo(float).tiny)
 
 
 def prior_cuts(laws: Any) -> Float[np.ndarray, " cuts"]:
     """Values of μ between which every component is smooth: its quantiles, less needless ones."""
     if isinstance(laws, Gamma):
         marks = laws.scale * special.gammaincinv(laws.shape, special.ndtr(_SCORES))
-        places = np.log(np.maximum(marks, _TINY))
+        places = np.log(np.maximum(marks, TINY))
     elif isinstance(laws, Beta):
         marks = special.betaincinv(laws.a, laws.b, special.ndtr(_SCORES))
-        places = special.logit(np.clip(marks, _TINY, 1 - 1e-15))
+        places = special.logit(np.clip(marks, TINY, 1 - 1e-15))
     elif isinstance(laws, Normal):
         marks = places = laws.location + laws.scale * _SCORES
     else:
@@ -78,7 +78,7 @@ def _of_block(prior: Mixture, cuts: Array, rows: Sample, tail: float, threshold:
     mean, negative, positive = expected(mu), expected(mu < 0), expected(mu > 0)
     variance = spike * mean**2 + expected((mu - mean[:, None, None]) ** 2)
     lower, upper = _quantiles(prior, edges, masses, spike, jnp.array([tail, 1 - tail]))
-    lfsr = jnp.clip(spike + jnp.minimum(negative, positive), _TINY, 1.0)
+    lfsr = jnp.clip(spike + jnp.minimum(negative, positive), TINY, 1.0)
     beyond = jnp.minimum(expected(jnp.abs(mu) > jnp.abs(threshold)), 1.0)
     above = jnp.minimum(expected(mu > threshold) + spike * (threshold < 0), 1.0)
     loss = expected(jnp.maximum(threshold - mu, 0.0)) + spike * jnp.maximum(threshold, 0.0)

@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxeb.core.arrays import stays_on_device
+from jaxeb.kernels.grids import scattered
 from jaxeb.kernels.staging.tracing import Numbers, is_traced
 from jaxeb.samples import Sample
 from jaxeb.samples.rows import device_blocks, take_rows, usable_blocks, usable_rows
@@ -58,9 +59,8 @@ def _subsample(sample: Sample) -> Sample:
     n = math.prod(sample.shape)
     index: Any = slice(None)
     if n > SUBSAMPLE:
-        jitter = np.arange(SUBSAMPLE) * (math.sqrt(5) - 1) / 2 % 1
         starts = np.arange(SUBSAMPLE + 1) * n // SUBSAMPLE
-        index = starts[:-1] + (jitter * np.diff(starts)).astype(int)
+        index = starts[:-1] + (scattered(SUBSAMPLE) * np.diff(starts)).astype(int)
     return jax.tree.map(_gathered, take_rows(sample.replace(counts=None), index))
 
 

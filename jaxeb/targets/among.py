@@ -16,6 +16,7 @@ from jaxeb.core.checks import warn
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.model import Moves
 from jaxeb.dependence.population import Wrapped
+from jaxeb.kernels import logspace
 from jaxeb.kernels.staging.sizes import rounded_up
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, known_on_host, namespace
 from jaxeb.models.limits import component_posteriors
@@ -343,5 +344,4 @@ class Pooled(Distribution):
         return self._log_mean(lambda law: law.log_probability(lower, upper, slack))
 
     def _log_mean(self, log_feature: Callable[[Distribution], Values]) -> Values:
-        mean = self.terms(lambda law: jnp.exp(log_feature(law))).values
-        return jnp.where(mean == 0, -jnp.inf, jnp.log(jnp.where(mean == 0, 1.0, mean)))
+        return logspace.log(self.terms(lambda law: jnp.exp(log_feature(law))).values)

@@ -4,12 +4,12 @@ import abc
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.special import ndtri
 
 from jaxeb.core.arrays import Condition, as_floats, positive
 from jaxeb.families import FoldedNormalSample, NormalSample, StudentSample
 from jaxeb.families.normal import NormalLikelihood
+from jaxeb.kernels.logspace import TINY
 from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.models.base import pair_of
 from jaxeb.priors import PriorClass
@@ -17,8 +17,6 @@ from jaxeb.priors.distribution import Distribution, Values
 from jaxeb.samples import Sample
 from jaxeb.targets.arguments import At, column, points, probability
 from jaxeb.targets.posterior import PosteriorTarget
-
-_TINY = float(np.finfo(float).tiny)
 
 
 class SignAgreementProbability(PosteriorTarget):
@@ -37,7 +35,7 @@ class SignAgreementProbability(PosteriorTarget):
         negative = column(self.at.z) < 0
         lower, upper = jnp.where(negative, -jnp.inf, 0.0), jnp.where(negative, 0.0, jnp.inf)
         # A negative slack opens the ends.
-        return jnp.exp(posterior.log_probability(lower, upper, -(priors.slack() + _TINY)))
+        return jnp.exp(posterior.log_probability(lower, upper, -(priors.slack() + TINY)))
 
 
 class FalseSignRate(SignAgreementProbability):

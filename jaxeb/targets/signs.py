@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 from jaxeb.core.checks import warn
+from jaxeb.kernels.logspace import TINY
 from jaxeb.kernels.ranges import Range
 from jaxeb.priors import Prior, PriorClass
 from jaxeb.priors.distribution import Values
@@ -14,8 +14,6 @@ from jaxeb.targets.arguments import At, points
 from jaxeb.targets.base import Ranges, Target
 from jaxeb.targets.evaluation import shares
 from jaxeb.targets.posterior import PosteriorProbability, PosteriorTarget
-
-_TINY = float(np.finfo(float).tiny)
 
 
 class LocalFalseSignRate(PosteriorTarget):
@@ -54,6 +52,6 @@ class LocalFalseSignRate(PosteriorTarget):
             log_sides = posterior.log_probability(lower, upper, prior.priors.slack())
             positive = (possible & (prior.weights > 0) & (log_sides > -jnp.inf)).any(-1)
             value = (weights * jnp.exp(log_sides)).sum(-1)
-            return jnp.where(positive & (value < _TINY), _TINY, value)
+            return jnp.where(positive & (value < TINY), TINY, value)
 
         return jnp.minimum(side(zero, infinity), side(-infinity, zero))

@@ -8,6 +8,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
+from ..grids import scattered
 from ..staging.batching import unthreaded
 from .streamed import Streamed
 
@@ -81,8 +82,3 @@ def hessian_rows(
     drawn = jnp.searchsorted(cumulative, (np.arange(size) + jitter) * spacing)
     rows = likelihood.take(drawn) if isinstance(likelihood, Streamed) else likelihood[drawn]
     return rows, jnp.sqrt(spacing / marginal[drawn])[:, None]
-
-
-def scattered(size: int) -> Float[np.ndarray, " size"]:
-    """Numbers in [0, 1), every run of which is evenly spread."""
-    return np.arange(size) * (np.sqrt(5) - 1) / 2 % 1

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from ..grids import scattered
 from .objective import (
     Iterate,
     Likelihood,
@@ -14,7 +15,6 @@ from .objective import (
     evaluate,
     hessian_rows,
     masked,
-    scattered,
     unit_diagonal,
 )
 from .streamed import Streamed
