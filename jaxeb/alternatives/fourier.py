@@ -29,8 +29,6 @@ from jaxeb.summary.cells import require_enough_clusters
 from jaxeb.targets import LinearTarget, Target
 
 _CUTOFFS = 12
-# Just off 0.5%, so that whole counts are never on the edge.
-_TAIL = 0.00500123
 
 
 class Fourier(Method):
@@ -97,8 +95,7 @@ def _estimator(summary: Summary, cells: Cells, cutoff: Numbers | None) -> Deconv
     noise = jnp.exp(logs / jnp.where(units > 0, units, 1))
 
     cuts = jnp.minimum(cells.cuts, jnp.max(cells.cuts, where=cells.cuts < np.inf, initial=-np.inf))
-    below = jnp.cumsum(cells.counts.sum(0)[:-1]) / cells.n
-    lower, upper = (cuts[jnp.minimum((below < q).sum(), cuts.size - 1)] for q in (_TAIL, 1 - _TAIL))
+    lower, upper = cells.central_range()
     spread = jnp.maximum((upper - lower) / 5, cells.noise)
     # Outliers count as if they were at these ends, so that they do not coarsen the grid.
     lower = jnp.maximum(lower - 10 * spread, cuts[0])

@@ -16,12 +16,10 @@ from jaxeb.kernels.staging.compiling import quick_jit
 from jaxeb.kernels.staging.tracing import Numbers, concrete
 from jaxeb.localizations.base import Localization, padded_band
 from jaxeb.summary import Cells
-from jaxeb.summary.cells import require_enough_clusters
+from jaxeb.summary.cells import TAIL, require_enough_clusters
 from jaxeb.summary.cuts import DEFAULT_CUTS
 
 _POINTS = 101
-# Just off 0.5%, so that whole counts are never on the edge of the default range.
-_TAIL = 0.00500123
 
 
 class DensityBand(Localization):
@@ -120,8 +118,7 @@ def _kernel_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " 
     bounded = jnp.isfinite(left) & jnp.isfinite(right)
     middle = jnp.where(bounded, left / 2 + right / 2, 0.0)
     below = jnp.cumsum(cells.counts[0, :-1]) / cells.n
-    quantiles = jnp.array([(below < _TAIL).sum(), (below < 1 - _TAIL).sum()])
-    ends = cells.cuts[jnp.minimum(quantiles, jnp.isfinite(cells.cuts).sum() - 1)]
+    ends = cells.central_range()
     lower = ends[0] if band.lower is None else band.lower
     upper = ends[1] if band.upper is None else band.upper
 
@@ -132,7 +129,7 @@ def _kernel_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " 
         width = jnp.maximum(upper - lower, 1e-6 * natural)
         pull = jnp.clip(width / (_POINTS * natural) - 1, 0, 1) / 2
         cuts = jnp.clip(cells.cuts, lower, upper)
-        shares = jnp.clip((below - _TAIL) / (1 - 2 * _TAIL), 0, 1)
+        shares = jnp.clip((below - TAIL) / (1 - 2 * TAIL), 0, 1)
         rank = (1 - pull) * (cuts - lower) / width + pull * shares
         points = jnp.interp(np.linspace(0, 1, _POINTS), rank, cuts, lower, upper)
     # A kernel narrower than the spacing would miss the data between points.

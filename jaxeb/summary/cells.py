@@ -24,6 +24,9 @@ from jaxeb.summary.cuts import as_bins, on_scale, require_cuts, take
 from jaxeb.summary.smoothing import smoothed
 from jaxeb.summary.tally import ClusterTally
 
+# Just off 0.5%, so that whole counts are never on the edge of the central range.
+TAIL = 0.00500123
+
 
 class Cells(eqx.Module):
     """A table of noise strata by cells (−∞, b₀], (b₀, b₁], …, (b_last, ∞).
@@ -123,6 +126,12 @@ class Cells(eqx.Module):
         Entries may be negative, though a mixture near the fit has none that are.
         """
         return self if self.unseen is None else _tangent(self, self.unseen.weights)
+
+    def central_range(self) -> Float[Array, " 2"]:
+        """The cuts around all but `TAIL` of the units on either side."""
+        below = jnp.cumsum(self.counts.sum(0)[:-1]) / self.n
+        places = jnp.array([(below < TAIL).sum(), (below < 1 - TAIL).sum()])
+        return jnp.asarray(self.cuts)[jnp.minimum(places, jnp.isfinite(self.cuts).sum() - 1)]
 
     def error_of(self, q: Float[Array, "*batch strata cells"]) -> Float[Array, " *batch"]:
         """For every prior, a bound on the error in E q(cell) that grouping the noise brings."""
