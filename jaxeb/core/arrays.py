@@ -3,8 +3,8 @@
 import functools
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from jaxeb.core.checks import require
 from jaxeb.kernels.staging.compiling import is_staged
 from jaxeb.kernels.staging.tracing import Numbers, is_traced, known_on_host, namespace
 from jaxeb.kernels.staging.tuning import tuning
+
+Module = TypeVar("Module")
 
 _BLOCK = 1 << 16
 
@@ -52,6 +54,13 @@ def as_floats(value: Any, name: str) -> Numbers:
     """`as_numbers`, in float64."""
     array = as_numbers(value, name)
     return array if array.dtype == np.float64 else array.astype(np.float64)
+
+
+def unchecked(kind: type[Module], fields: Mapping[str, Any]) -> Module:
+    """A module with these fields, made without its constructor's conversions and checks."""
+    module = object.__new__(kind)
+    vars(module).update(fields)
+    return module
 
 
 def stays_on_device(tree: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxeb.core.arrays import unchecked
 from jaxeb.families.normal import NormalSample
 from jaxeb.families.student import KnownScaleStudentSample, Part, StudentSample
 from jaxeb.families.variances import FLAT, VariancePrior, fit_variances
@@ -105,6 +106,4 @@ def _moderated(rows: StudentSample, variances: VariancePrior) -> Sample:
 
 
 def _changed(sample: Sample, family: type[Sample], **fields: Any) -> Sample:
-    copy = object.__new__(family)
-    vars(copy).update(vars(sample) | fields)
-    return copy
+    return unchecked(family, vars(sample) | fields)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxeb import models
-from jaxeb.core.arrays import as_floats, non_negative, whole
+from jaxeb.core.arrays import as_floats, non_negative, unchecked, whole
 from jaxeb.core.checks import require, require_x64
 from jaxeb.kernels.derivatives import fixed_where
 from jaxeb.kernels.mixture.streamed import Streamed
@@ -179,9 +179,7 @@ _BLANK: dict[str, Any] = dict.fromkeys(MixtureModel.__dataclass_fields__) | {"fo
 
 
 def _assembled(fields: dict[str, Any]) -> MixtureModel:
-    model = object.__new__(MixtureModel)
-    vars(model).update(_BLANK | fields)
-    return model
+    return unchecked(MixtureModel, _BLANK | fields)
 
 
 def _is_large(model: MixtureModel, *_: Any) -> bool:

@@ -17,6 +17,7 @@ from jaxeb.core.arrays import (
     known_in_place,
     missing_if_void,
     non_negative,
+    unchecked,
 )
 from jaxeb.core.checks import require_x64
 from jaxeb.kernels.staging.tracing import Numbers, concrete, namespace
@@ -184,9 +185,7 @@ class Sample(eqx.Module):
             fields["covariates"] = as_covariates(covariates, ndim)
         if clusters is not _KEEP:
             fields["clusters"] = as_clusters(clusters)
-        copy = object.__new__(type(self))
-        vars(copy).update(fields)
-        return copy
+        return unchecked(type(self), fields)
 
     def bare(self) -> Self:
         """The family and its settings, with none of the other arrays."""
@@ -194,9 +193,7 @@ class Sample(eqx.Module):
 
     def with_rows(self, rows: "Sample | None") -> Self:
         """This family and its settings, with the other arrays of `rows` just as they are."""
-        copy = self.replace()
-        vars(copy).update({name: getattr(rows, name, None) for name in _OF_ROWS})
-        return copy
+        return unchecked(type(self), vars(self) | {x: getattr(rows, x, None) for x in _OF_ROWS})
 
     @abc.abstractmethod
     def cdf_curvature(self, lowest_noise: Numbers) -> Numbers | float:

@@ -3,7 +3,6 @@
 The names of these fields are part of the file format.
 """
 
-import copy
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeb.analysis import Analysis, prepare
-from jaxeb.core.arrays import non_negative, positive
+from jaxeb.core.arrays import non_negative, positive, unchecked
 from jaxeb.core.status import Status
 from jaxeb.families import StudentSample
 from jaxeb.families.moderation import ModeratedPrior
@@ -249,8 +248,9 @@ def _as_rows(family: Sample, table: np.ndarray) -> Sample:
         rows = rows.replace(covariates=Placement(0 * laws[0], laws[0]))
     elif laws:
         parts = tuple(Part(*laws[start : start + 3]) for start in range(1, len(laws), 3))
-        student = copy.copy(rows.plain())
-        vars(student).update(df=laws[0], parts=parts)
+        student = unchecked(
+            type(plain := rows.plain()), vars(plain) | {"df": laws[0], "parts": parts}
+        )
         bare = student.bare()
         rows = student if rows.selection() is None else eqx.tree_at(lambda s: s.inner, rows, bare)
     if table.ndim != 2 or z.size > MOST_ROWS or not np.all(rows.is_valid()):

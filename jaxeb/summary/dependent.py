@@ -2,6 +2,7 @@
 
 import equinox as eqx
 
+from jaxeb.core.arrays import unchecked
 from jaxeb.dependence.population import DependentPriors, Population
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.priors import PriorClass
@@ -24,9 +25,7 @@ class DependentSummary(Summary):
 
     @property
     def plain(self) -> Summary:
-        plain = object.__new__(Summary)
-        vars(plain).update({name: getattr(self, name) for name in Summary.__dataclass_fields__})
-        return plain
+        return unchecked(Summary, {x: getattr(self, x) for x in Summary.__dataclass_fields__})
 
     def under(self, priors: PriorClass) -> Summary:
         return (isinstance(priors, DependentPriors) and self.standardised) or self.plain

@@ -1,6 +1,5 @@
 """A set of units, as the place at which a posterior target is taken."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any, Self
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
-from jaxeb.core.arrays import Condition, as_floats, common_shape
+from jaxeb.core.arrays import Condition, as_floats, common_shape, unchecked
 from jaxeb.core.checks import warn
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.model import Moves
@@ -256,9 +255,7 @@ class Among(ManyUnits):
         return (absolute if self.absolute else "z") + f"{over}se" * self.standardized
 
     def _changed(self, **fields: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(fields)
-        return changed
+        return unchecked(type(self), vars(self) | fields)
 
 
 def _usable(sample: Sample) -> tuple[Sample, Numbers, Any]:
