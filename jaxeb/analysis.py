@@ -239,9 +239,7 @@ def prepare(
         mesh: devices to shard the data pass and the targets over.
     """
     require_x64()
-    method = AMARI() if method is None else method
-    if not isinstance(method, Method):
-        raise ValueError(f"method must be one such as AMARI(); got {method!r}.")
+    method = as_method(method)
     if isinstance(priors, PriorClass):
         require_grid_size(priors)
     data, level = in_effective_units(data), as_level(level, "level")
@@ -276,6 +274,12 @@ def prepare(
         if isinstance(priors, DependentPriors):
             shown = DependentPriors(shown, priors.population)
         return Analysis(engine, whole, method, level, shown, source)
+
+
+def as_method(method: Method | None) -> Method:
+    if method is not None and not isinstance(method, Method):
+        raise ValueError(f"method must be one such as AMARI(); got {method!r}.")
+    return AMARI() if method is None else method
 
 
 def _class_for(

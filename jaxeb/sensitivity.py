@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxeb.analysis import Analysis, prepare
+from jaxeb.analysis import Analysis, as_method, prepare
 from jaxeb.core.checks import as_key, require_x64
 from jaxeb.core.display import format_table, percent, status_names, varying
 from jaxeb.core.status import Status
 from jaxeb.dependence.population import DependentPriors
 from jaxeb.kernels.staging.tracing import is_traced
-from jaxeb.methods import AMARI, Method
+from jaxeb.methods import Method
 from jaxeb.methods.base import all_bins, as_level
 from jaxeb.methods.splitting import halves
 from jaxeb.mixture.defaults import default_priors
@@ -146,9 +146,7 @@ def sensitivity(
     require_x64()
     require_target(target)
     named, level, key = _named(classes), as_level(level, "level"), as_key(key)
-    method = AMARI() if method is None else method
-    if not isinstance(method, Method):
-        raise ValueError(f"method must be one such as AMARI(); got {method!r}.")
+    method = as_method(method)
     for priors in named.values():
         target.require_defined(priors)
     richest = max(named.values(), key=lambda priors: isinstance(priors, DependentPriors))

@@ -55,9 +55,8 @@ def unit_rows(evidence: Evidence, method: str, families: tuple[type[Sample], ...
     sample, summary = evidence.sample.replace(covariates=None), evidence.summary
     require_enough_clusters(summary.tally.clusters)
     if sample.clusters is not None:
-        rows = usable_rows(sample.replace(clusters=summary.layout.slots(sample.clusters) % GROUPS))[
-            0
-        ]
+        groups = summary.layout.slots(sample.clusters) % GROUPS
+        rows = usable_rows(sample.replace(clusters=groups))[0]
     else:
         rows = distinct_rows(sample, _MOST_ROWS)[0]
     if rows is None:

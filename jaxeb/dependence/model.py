@@ -178,11 +178,8 @@ def design_of(
 ) -> Float[Numbers, "columns rows"]:
     """A constant and the columns of each term, for the flattened rows."""
     given = _variables(names, terms, sample)
-    xp = (
-        jnp
-        if traced or is_traced(values := [x for x, _ in given]) or stays_on_device(values)
-        else np
-    )
+    values = [x for x, _ in given]
+    xp = jnp if traced or is_traced(values) or stays_on_device(values) else np
     columns = [
         term.columns(xp.broadcast_to(xp.asarray(x, float), sample.shape).reshape(-1), labels)
         for term, (x, labels) in zip(terms, given, strict=True)

@@ -52,7 +52,8 @@ def condensed(data: Sample, most: int, binned: bool = True) -> tuple[Rows, float
 
 def pooled(chunks: list[Sample], most: int, binned: bool) -> tuple[Rows | None, float]:
     """`condensed` of the usable rows of all the chunks, a block at a time."""
-    chunks, raised = zip(*map(fetched, chunks, [binned] * len(chunks)), strict=True)  # type: ignore[assignment]
+    found = [fetched(chunk, binned) for chunk in chunks]
+    chunks, raised = [chunk for chunk, _ in found], max(factor for _, factor in found)
     total = sum(math.prod(chunk.shape) for chunk in chunks)
     blocks = (rows for chunk in chunks for rows, _ in usable_blocks(chunk, _BLOCK) if rows)
     parts = [
@@ -60,12 +61,12 @@ def pooled(chunks: list[Sample], most: int, binned: bool) -> tuple[Rows | None, 
         for rows in blocks
     ]
     if len(parts) <= 1:
-        return (parts[0][0], parts[0][1] * max(raised)) if parts else (None, 1.0)
+        return (parts[0][0], parts[0][1] * raised) if parts else (None, 1.0)
     first = np.average(
         [part[1] for part in parts], weights=[part[0].counts.sum() for part in parts]
     )
     rows, second = condensed(_joined([part[0] for part in parts]), most, binned)
-    return rows, float(first) * second * max(raised)
+    return rows, float(first) * second * raised
 
 
 def fetched(data: Sample, binned: bool) -> tuple[Sample, float]:

@@ -156,6 +156,13 @@ class Sample(eqx.Module):
     def require_cdf(self) -> None:
         """Refuse a family whose distribution function cannot be had."""
 
+    def require_standard_errors(self) -> None:
+        if not self.additive_noise:
+            raise ValueError(
+                "standardized needs estimates with standard errors; "
+                f"got a {type(self.plain()).__name__}."
+            )
+
     def require_levels(self, exact: bool) -> None:
         """Refuse a summary that groups unequal noise, if the error of that has no bound."""
 

@@ -43,11 +43,8 @@ class SelectedSample(PartialSample):
         self.absolute = bool(absolute) and not sample.folded
         self.additive_noise = sample.additive_noise
         self.standardized = bool(standardized)
-        if standardized and not sample.additive_noise:
-            raise ValueError(
-                "standardized needs estimates with standard errors; "
-                f"got a {type(sample.plain()).__name__}."
-            )
+        if standardized:
+            sample.require_standard_errors()
         if sample.additive_noise and not standardized and (ends := self._in_standard_errors()):
             (self.lower, self.upper), self.standardized = ends, True
         self._check()

@@ -62,11 +62,8 @@ class Among(ManyUnits):
             raise ValueError(
                 f"Among takes a sample, such as NormalSample(z); got {type(sample).__name__}."
             )
-        if standardized and not sample.plain().additive_noise:
-            raise ValueError(
-                "standardized needs estimates with standard errors; "
-                f"got a {type(sample.plain()).__name__}."
-            )
+        if standardized:
+            sample.plain().require_standard_errors()
         require_units(sample)
         sample.require_cdf()
         if sample.selection_varies():
