@@ -51,9 +51,8 @@ def distinct_places(columns: list[Numbers]) -> tuple[Numbers, Numbers]:
 def without_repeats(rows: Rows) -> tuple[Rows, Numbers]:
     """The distinct rows, and each row's place among them."""
     first, place = distinct_places(jax.tree.leaves(rows.replace(counts=None)))
-    return take_rows(rows, first).replace(
-        counts=namespace(rows).bincount(place, rows.counts)
-    ), place
+    counts = namespace(rows).bincount(place, rows.counts)
+    return take_rows(rows, first).replace(counts=counts), place
 
 
 def tabulated(data: Sample, most_rows: float) -> tuple[Sample | None, int]:

@@ -249,7 +249,7 @@ def _as_rows(family: Sample, table: np.ndarray) -> Sample:
     elif laws:
         parts = tuple(Part(*laws[start : start + 3]) for start in range(1, len(laws), 3))
         student = unchecked(
-            type(plain := rows.plain()), vars(plain) | {"df": laws[0], "parts": parts}
+            type(rows.plain()), vars(rows.plain()) | {"df": laws[0], "parts": parts}
         )
         bare = student.bare()
         rows = student if rows.selection() is None else eqx.tree_at(lambda s: s.inner, rows, bare)
