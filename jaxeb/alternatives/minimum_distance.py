@@ -17,7 +17,7 @@ from jaxeb.kernels.conic.sweep import Search
 from jaxeb.kernels.derivatives import refuse_derivative
 from jaxeb.kernels.sets import Band
 from jaxeb.kernels.staging.compiling import optimised_jit, quick_jit
-from jaxeb.kernels.staging.tracing import concrete, is_traced
+from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced
 from jaxeb.localizations import DKW
 from jaxeb.methods.regions import localize
 from jaxeb.mixture.defaults import default_priors
@@ -96,7 +96,7 @@ def _narrowed(band: Band, n: Array) -> Band:
 
 
 @optimised_jit
-def _nearest(region: Region, n: Array, valid: Array) -> tuple[Array, ...]:
+def _nearest(region: Region, n: Array, valid: Numbers) -> tuple[Array, ...]:
     share = jnp.ones((1, region.rows.components)).at[0, -1].set(0)
     search = Search(Newton(), jnp.array(1e-5), jnp.zeros((1, 1)))
     found = ranges.ratio_range(region, ranges.Ratios(share, jnp.ones_like(share)), search)

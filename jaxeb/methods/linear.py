@@ -61,6 +61,7 @@ def _modulus(fold: Fold, ratios: Ratios, delta: Array, search: Search) -> kernel
 
 
 def estimator(engine: AmariEngine, targets: Target) -> AffineEstimator:
+    assert engine.basis is not None
     terms = engine.terms(targets)
     return _estimator(engine.folds[0], engine.basis, terms, engine.rule, engine.search(terms))
 
