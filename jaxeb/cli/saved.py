@@ -113,6 +113,6 @@ def _as_before(path: Path, source: Source, columns: Any) -> Source:
     if family != before and {family, before} != {"folded", "p-values"}:
         raise ValueError(f"{path} was fitted with --family {before}, not {family}.")
     for option in columns.get("noise", ()):
-        if option not in source.given() and family == before:
+        if option not in source.stated() and family == before:
             raise ValueError(f"{path} was fitted with --{option}: give it for the new rows too.")
     return source._replace(family=family)

@@ -54,13 +54,17 @@ class Source(NamedTuple):
     standardized: bool = False
     ratio: bool = False
     ci_level: float | None = None
+    only_statistics: bool = False
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Source":
         """From a command's arguments."""
         noise = {name: options[name] for name in (*OPTIONS, *_ERRORS)}
         fields = {**options, "noise": noise, "covariates": options["covariate"]}
-        if noise["statistic"] and not (options["value"] or noise["se"]):
+        fields["only_statistics"] = bool(noise["statistic"]) and not (
+            options["value"] or noise["se"]
+        )
+        if fields["only_statistics"]:
             fields |= {"value": noise["statistic"], "noise": noise | {"statistic": None, "se": "1"}}
         return cls(**{name: fields[name] for name in cls._fields})
 
@@ -72,6 +76,10 @@ class Source(NamedTuple):
         errors = {"se"} if self._errors() and not self._has_only_p() else set()
         others = {option for option in self._noise() if option not in _ERRORS}
         return errors | others | ({"ratio"} if self.ratio else set())
+
+    def stated(self) -> set[str]:
+        """Those of them that a saved fit asks of new rows. Bare statistics state no se."""
+        return self.given() - ({"se"} if self.only_statistics else set())
 
     def effect(self, number: float, option: str) -> float:
         """A number that was given on the scale of the values, on that of μ."""
@@ -128,7 +136,7 @@ class Source(NamedTuple):
                 "sums of survey weights, the intervals are wrong: give one row for each unit."
             )
         name = next(name for name, each in COMMANDS.items() if each is family)
-        return Reading(data, table, {"family": name, "noise": sorted(self.given())})
+        return Reading(data, table, {"family": name, "noise": sorted(self.stated())})
 
     def _has_only_p(self) -> bool:
         return self._errors() in _P_VALUES and not self.value
