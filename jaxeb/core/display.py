@@ -65,7 +65,8 @@ def varying(columns: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], l
 
 def as_ratios(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The arguments of a target, with those that are logarithms of ratios as the ratios."""
-    logs = ("z", "z_from", "z_to", "base_z", "mean_z", "mu_from", "mu_to")
+    logs = ["z", "z_from", "z_to", "base_z", "mean_z", "mu_from", "mu_to"]
+    logs += ["abs_z_from", "abs_z_to", "mean_abs_z"]
     # Rounding gives back a 3 that was typed, and not 3.0000000000000004.
     return {name: np.exp(x).round(13) if name in logs else x for name, x in columns.items()}
 
