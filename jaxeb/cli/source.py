@@ -94,7 +94,7 @@ class Source(NamedTuple):
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be . or , and not {self.decimal!r}.")
         noise, errors = self._noise(), self._errors()
-        if self.ratio and "se" not in self.given():
+        if self.ratio and "se" not in self.stated():
             raise ValueError(f"--ratio needs --value, and one of {_listed(_ERRORS)}.")
         if self.ci_level is not None and errors != "ci":
             raise ValueError("--ci-level is the level of --ci. That of the results is --level.")

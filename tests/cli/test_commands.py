@@ -123,6 +123,8 @@ def test_a_saved_prior_scores_new_rows_and_refuses_other_data(run, tmp_path):
         "--se s --save new.csv": "is the input file",
     }.items():
         assert cause in run(f"shrink new.csv --value b --load fit {options}", status=1).err
+    assert "fitted with --se" in run("shrink new.csv --statistic b --load fit", status=1).err
+    assert "needs --value" in run("shrink new.csv --statistic s --ratio", status=1).err
     assert "holds no analysis" in run("intervals --load fit", status=1).err
 
 
