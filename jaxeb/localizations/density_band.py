@@ -123,7 +123,9 @@ def _kernel_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " 
     upper = ends[1] if band.upper is None else band.upper
 
     points = jnp.linspace(lower, upper, _POINTS)
-    natural = cells.noise / jnp.sqrt(jnp.log(jnp.maximum(cells.n, 2.0)))
+    # Data span some 5 standard errors at least, unless their noise is not in the units of z.
+    noise = jnp.minimum(cells.noise, jnp.where(ends[1] > ends[0], ends[1] - ends[0], jnp.inf) / 2)
+    natural = noise / jnp.sqrt(jnp.log(jnp.maximum(cells.n, 2.0)))
     if band.lower is None and band.upper is None:
         # Over a range of many standard errors, up to half of the points follow the data.
         width = jnp.maximum(upper - lower, 1e-6 * natural)
@@ -137,7 +139,7 @@ def _kernel_rows(band: DensityBand, cells: Cells) -> tuple[Array, Bool[Array, " 
     x = (points[:, None] - middle) / (jnp.pi * bandwidth[:, None])
     kernel = 1.05 / jnp.pi * jnp.sinc(1.05 * x) * jnp.sinc(0.05 * x)
     # Densities per standard error, so that the rows do not depend on the units of z.
-    return jnp.where(bounded, kernel * cells.noise / bandwidth.min(), 0.0), jnp.ones(_POINTS, bool)
+    return jnp.where(bounded, kernel * noise / bandwidth.min(), 0.0), jnp.ones(_POINTS, bool)
 
 
 def _radius(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+import jaxeb as eb
 from jaxeb.families import BinomialSample, NormalSample, PoissonSample
 from jaxeb.kernels.sets import Band, HalfSpaces
 from jaxeb.localizations import DKW, ChiSquared, DensityBand, Multiscale, default_localization
@@ -260,3 +261,12 @@ def test_a_batch_of_traced_data_sets_gives_the_eager_sets():
     batch = jax.jit(jax.vmap(lambda z: loads(summarize(NormalSample(z, 0.2)), 0.1)))
     expected = [loads(summarize(sample), 0.1) for sample in samples]
     np.testing.assert_allclose(batch(np.stack([s.z for s in samples])), expected, rtol=1e-9)
+
+
+def test_a_density_band_of_tiny_variances_rules_out_a_wrong_prior():
+    variances = 1e-6 * np.random.default_rng(0).chisquare(8, 2000) / 8
+    priors = eb.DiscretePriors(1e-6 * np.array([0.25, 1.0, 4.0]))
+    cells = eb.summarize(eb.ScaledChiSquaredSample(variances, 8)).cells(priors)
+    matrix, centre, radius = eb.DensityBand().constraint(cells, 0.01)
+    holds = np.all(np.abs(matrix.T - centre) <= radius, axis=1)
+    assert holds.tolist() == [False, True, False]
