@@ -1,7 +1,6 @@
 """How the prior depends on a unit's noise and covariates."""
 
-from jaxeb.dependence.fit import fit_dependence
 from jaxeb.dependence.model import Dependence
 from jaxeb.dependence.prior import DependentPrior
 
-__all__ = ["Dependence", "DependentPrior", "fit_dependence"]
+__all__ = ["Dependence", "DependentPrior"]

@@ -44,18 +44,13 @@ class Fitted(NamedTuple):
     """The centres, widths and weights of the components that stood for τ's prior."""
 
 
-def fit_dependence(chunks: list[Sample]) -> Dependence | None:
+def fitted(chunks: list[Sample], extended: bool) -> Fitted | None:
     """How the prior of some samples, taken together, depends on their noise and covariates.
 
     It is None for equal noise without covariates, and for data that have no link. Values must be
-    known, and estimated standard errors moderated.
+    known, and estimated standard errors moderated. If `extended`, counts get a scale too, and a
+    share of any other μ stays at exactly 0.
     """
-    found = fitted(chunks, extended=False)
-    return None if found is None else found.dependence
-
-
-def fitted(chunks: list[Sample], extended: bool) -> Fitted | None:
-    """If `extended`, counts get a scale too, and a share of any other μ stays at exactly 0."""
     first = chunks[0]
     if link_of(first) is None:
         if first.covariates is not None:

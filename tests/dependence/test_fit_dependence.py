@@ -8,11 +8,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import jaxeb as eb
-from jaxeb.dependence import fit_dependence
+from jaxeb.dependence.fit import fitted
 from jaxeb.samples.rows import take_rows
 from jaxeb.storage.schema import decode, encode
 
 ENDS = eb.NormalSample(0.0, np.exp([-1.0, 1.0]))
+
+
+def fit_dependence(chunks):
+    found = fitted(chunks, extended=False)
+    return None if found is None else found.dependence
 
 
 def units(n, seed=0):
