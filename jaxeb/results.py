@@ -22,7 +22,7 @@ from jaxeb.core.status import Status
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.plots.intervals import plot_intervals, plot_modulus
 from jaxeb.priors import PriorClass
-from jaxeb.targets import PosteriorMean, PosteriorQuantile, Target
+from jaxeb.targets import Difference, PosteriorMean, PosteriorQuantile, Target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 def is_effect(target: Target) -> bool:
     """Whether the target's values are on the scale of μ."""
+    if isinstance(target, Difference):
+        return is_effect(target.target) and is_effect(target.base)
     return isinstance(target, PosteriorMean | PosteriorQuantile)
 
 
@@ -111,7 +113,9 @@ class ConfidenceInterval(_Tabular, eqx.Module):
 
     @property
     def label(self) -> str:
-        label = "exp " * (self.in_ratios and is_effect(self.target)) + self.target.label
+        label = self.target.label
+        if self.in_ratios and is_effect(self.target):
+            label = f"exp({label})" if isinstance(self.target, Difference) else f"exp {label}"
         return label + " in a set of units" * bool(self.target.sets)
 
     def as_ratios(self) -> "ConfidenceInterval":
@@ -129,7 +133,8 @@ class ConfidenceInterval(_Tabular, eqx.Module):
 
     def _heading(self) -> tuple[str, dict[str, str]]:
         title = f"{percent(self.level)} confidence intervals for {self.label}"
-        ends = {"below": np.isinf(self.lower), "above": np.isinf(self.upper)}
+        floor = 0 if self.in_ratios and is_effect(self.target) else -np.inf
+        ends = {"below": np.asarray(self.lower) == floor, "above": np.isinf(self.upper)}
         opened = [f"{way} at {x.sum():,} of {x.size:,}" for way, x in ends.items() if x.any()]
         facts = {"method": self.method, "guarantee": self.guarantee}
         return title, facts | {"unbounded": ", ".join(opened)}

@@ -193,6 +193,7 @@ def intervals(
                 results[name] = analyses[-1].confint(goal)
 
     arguments = flat_arguments(goal.columns())
+    is_open = any(np.isinf([each.lower, each.upper]).any() for each in results.values())
     if source.ratio:
         arguments = as_ratios(arguments)
         results = {name: each.as_ratios() for name, each in results.items()}
@@ -215,7 +216,6 @@ def intervals(
     members = as_ratios(members) if source.ratio else members
     arguments, shown = arguments | members, varying(arguments)[0] | members
     print(format_table(shown | (wide if len(each) == 1 else _brief(estimates, each))))
-    is_open = any(np.isinf([c["lower"], c["upper"]]).any() for c in each.values())
     if is_open and members and is_effect(goal) and not side:
         note(_OPEN_SET)
     if list_rate:

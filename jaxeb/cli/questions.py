@@ -11,6 +11,7 @@ from jaxeb.cli.points import grid_target, in_logarithms, row_target
 from jaxeb.cli.source import Source, is_missing
 from jaxeb.cli.specs import Spec, parse_grid, parse_range, parse_spec
 from jaxeb.methods.base import as_level
+from jaxeb.results import is_effect
 from jaxeb.samples import Sample
 from jaxeb.targets import Target
 
@@ -83,7 +84,10 @@ class Question(NamedTuple):
         at = at.plain().replace(z=z, noise=base[1] if base.size > 1 else at.noise)
         if not np.all(at.is_valid() | np.isnan(at.noise)):
             raise ValueError(f"A {type(at).__name__} cannot have the base z = {z:g} at that noise.")
-        return (eb.Difference if self.minus else eb.Relativity)(goal, spec.build(at=at))
+        in_logs = source.ratio and is_effect(goal)
+        if in_logs and self.minus:
+            raise ValueError("With --ratio, compare means by --relative-to, and not by --minus.")
+        return (eb.Difference if self.minus or in_logs else eb.Relativity)(goal, spec.build(at=at))
 
     def members(self, goal: Target, data: Sample) -> dict[str, np.ndarray]:
         """How many units each set has in the data, and their mean z before any correction."""

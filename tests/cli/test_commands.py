@@ -285,3 +285,19 @@ def test_sets_and_relativities_are_those_of_the_library(run, bichsel):
     own = bichsel.confint(eb.Relativity(at, eb.PosteriorMean(eb.PoissonSample(0))))
     assert_allclose(pd.read_csv("out.csv").upper, np.ravel(own.upper), rtol=1e-9)
     assert "takes the place of --at" in run(f"{same} --at 1 --among 1:", status=1).err
+
+
+def test_sets_and_relativities_of_ratios_are_ratios(run):
+    odds = np.exp(np.random.default_rng(0).normal(0, 0.1 * 10**0.5, 1500))
+    pd.DataFrame({"OR": odds}).to_csv("in.csv")
+    same = "intervals in.csv --value OR --se 0.1 --ratio --method floc --out out.csv"
+    run(f"{same} --at 0.7,1.1,1.3 --relative-to 1.3")
+    found = pd.read_csv("out.csv")
+    truth = (found.z / 1.3) ** 0.9
+    assert np.all((found.lower <= truth) & (truth <= found.upper))
+    assert_allclose(found.estimate, truth, rtol=0.05)
+    assert "by --relative-to" in run(f"{same} --minus 1", status=1).err
+    run(f"{same} --among-abs 1.2:2")
+    found, sizes = pd.read_csv("out.csv").iloc[0], np.maximum(odds, 1 / odds)
+    mean = stats.gmean(sizes[(sizes >= 1.2) & (sizes <= 2)])
+    assert_allclose([found.abs_z_from, found.abs_z_to, found.mean_abs_z], [1.2, 2, mean])
