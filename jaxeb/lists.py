@@ -10,6 +10,7 @@ from jaxeb.core.display import percent
 from jaxeb.core.status import Status
 from jaxeb.dependence.fit import noise_varies
 from jaxeb.dependence.links import link_of
+from jaxeb.families import FoldedNormalSample
 from jaxeb.kernels.staging.tracing import is_traced
 from jaxeb.methods import FLocalization
 from jaxeb.methods.base import as_level
@@ -40,9 +41,11 @@ class SignList(NamedTuple):
 
     def __repr__(self) -> str:
         promise = f"at most {percent(self.rate)} with {percent(self.band.level)} confidence"
+        if self.threshold == np.inf:
+            least = f"{100 * np.nanmin(self.band.upper):.3g}%"
+            return f"No list has a false sign rate of {promise}: the least bound is {least}."
         if not self.rows.size:
-            least = np.nanmin(self.band.upper)
-            return f"No list has a false sign rate of {promise}: the least bound is {least:.1%}."
+            return f"No row has |z|/se ≥ {self.threshold:.4g}, for a false sign rate of {promise}."
         return (
             f"The {self.rows.size:,} rows with |z|/se ≥ {self.threshold:.4g} have a false sign "
             f"rate of {promise}."
@@ -50,17 +53,23 @@ class SignList(NamedTuple):
 
 
 def as_statistics(data: Sample) -> Sample:
-    """z / se, if the default prior would depend on the noise or covariates; or else `data`.
+    """z / se, if it has ties near 0 or the default prior would vary by unit; or else `data`.
 
     μ / se has the sign of μ, and one prior for it holds under any dependence. A fitted shift would
     move the zeros off 0, and count half of their signs as right.
     """
-    if link_of(data) != "identity" or not (data.covariates is not None or noise_varies([data])):
+    if not isinstance(data, Sample) or not data.plain().additive_noise:
+        raise ValueError(f"A list needs estimates with standard errors; got {type(data).__name__}.")
+    if link_of(data) != "identity" and type(data) is not FoldedNormalSample:
         return data
     se = np.asarray(data.noise)
     t = np.asarray(data.z) / np.where((se > 0) & (se < np.inf), se, np.nan)
     # Statistics of low counts or few digits pile up near 0, where a list needs only their number.
-    ends = (np.where(abs(t) <= 1, end, t) for end in (-1.0, 1.0))
+    near = abs(t) <= 1
+    has_ties = np.unique(t[near]).size < near.sum()
+    if not (has_ties or data.covariates is not None or noise_varies([data])):
+        return data
+    ends = (np.where(near, end, t) for end in (0.0 if data.folded else -1.0, 1.0))
     return CensoredSample(data.replace(z=t, noise=1.0, covariates=None), *ends)
 
 

@@ -169,6 +169,14 @@ def test_a_list_counts_zeros_as_wrong_when_the_other_effects_shift_with_the_nois
     assert 0.03 < wrong / (right + wrong) < 0.05
 
 
+def test_p_values_that_pile_up_near_1_still_give_a_list():
+    rng = np.random.default_rng(0)
+    mu = rng.normal(0, 4, 3000) * (rng.random(3000) < 0.3)
+    z = rng.normal(mu)
+    found = eb.longest_list(eb.FoldedNormalSample(np.where(abs(z) < 0.5, 0.25, abs(z))))
+    assert found.rows.size > 400 and np.mean((mu * z)[found.rows] <= 0) < 0.05
+
+
 def test_published_results_replicate_as_z_curve_says(shared_table):
     z = shared_table("data/published_z_osc2015.csv").z
     data = eb.SelectedSample(eb.FoldedNormalSample(z[z > 1.96]), 1.96)
