@@ -26,6 +26,7 @@ _SURELY_COUNTS = 20
 _P_VALUES = {"p", "log10p"}
 _ERRORS = ("se", "variance", "statistic", "p", "log10p", "ci")
 _RATIO_NAME = re.compile(r"(?i)a?(or|rr|hr|irr)|(odds|risk|hazard|rate).?ratio|relative.?risk")
+_ADJUSTED_NAME = re.compile(r"(?i)p.?adj.*|adj.?p.*|fdr.*|q.?val(ue)?|bonf(erroni)?")
 
 
 class Reading(NamedTuple):
@@ -130,6 +131,8 @@ class Source(NamedTuple):
         is_named_ratio = _RATIO_NAME.fullmatch(self.value or "") and not self.ratio
         if data.additive_noise and is_named_ratio and not np.any(data.z <= 0):
             warn(RATIOS)
+        if _ADJUSTED_NAME.fullmatch(names.get("p", "")):
+            warn(f"{names['p']!r} sounds adjusted for multiple tests. Give the raw p-values.")
         if data.counts is not None and np.any(data.counts % 1) and design_effect(data) == 1:
             note(
                 "--counts are not whole numbers, and are taken as numbers of units. If they are "

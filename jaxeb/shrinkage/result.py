@@ -158,7 +158,8 @@ class Shrinkage(eqx.Module):
         if self.svalue is not None:
             chosen, no_effect = self.svalue <= alpha, float(self.in_ratios)
             positive = units(chosen & (self.posterior_mean > no_effect))
-            found.append(f"{units(chosen)} with svalue ≤ {alpha:.3g} ({positive} positive)")
+            signs = "" if self.data.folded else f" ({positive} positive)"
+            found.append(f"{units(chosen)} with svalue ≤ {alpha:.3g}{signs}")
         if self.qvalue is not None:
             found.append(f"{units(self.qvalue <= alpha)} with qvalue ≤ {alpha:.3g}")
         return "; ".join(found)

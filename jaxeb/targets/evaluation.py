@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxeb.core.checks import warn
 from jaxeb.dependence import DependentPrior
 from jaxeb.dependence.model import Moves
 from jaxeb.families.moderation import moderated, variances_for
@@ -35,6 +36,11 @@ def value_of(target: Evaluated, prior: Prior) -> Array:
     target = moderated(target, variances_for(next(iter(target._samples()), None), prior))
     if isinstance(prior, DependentPrior) and hasattr(target, "at"):
         return _value_by_unit(target, prior)
+    if isinstance(prior, DependentPrior) and not is_traced(prior) and prior.dependence.effects():
+        warn(
+            "This prior differs by unit, and a target with no `at` takes that of a central one. "
+            "For all units, take a posterior target at Among(data)."
+        )
     if target.work * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
         prior = prior.thinned()
     return _value_under(

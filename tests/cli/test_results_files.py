@@ -165,5 +165,7 @@ def test_a_wrong_option_is_named(read, options, cause):
 def test_likely_mistakes_get_a_warning(read):
     with pytest.warns(UserWarning, match="χ² or F"):
         read("edger.csv", value="logFC", statistic="LR")
+    with pytest.warns(UserWarning, match="raw p-values"):
+        read("edger.csv", value="logFC", p="FDR")
     with pytest.warns(UserWarning, match="Add --ratio"):
         eb.NormalSample.from_results(ODDS["OR"], ci=(ODDS["L95"], ODDS["U95"]))

@@ -46,6 +46,11 @@ def test_each_part_of_the_dependence_is_named(screen):
     assert "location on x; scale on se; share of zeros on group" in screen[1].describe()
 
 
+def test_a_feature_of_a_prior_that_differs_by_unit_says_whose_it_is(screen):
+    with pytest.warns(UserWarning, match="central one"):
+        eb.PriorProbability(lower=0)(screen[1].prior)
+
+
 def test_targets_on_the_prior_agree_with_the_columns(screen):
     data, found = screen
     rows = take_rows(data, slice(40))
