@@ -218,8 +218,10 @@ def test_published_z_close_to_the_tolerance(shared_table):
     assert widths_in_errors(analysis, data, 1.0)[0].max() < 14
     ci = analysis.confint(eb.PosteriorMean(eb.NormalSample([2.0, 2.1])))
     assert np.all(ci.status == eb.Status.OK)
-    # A linear program over the DKW band gives these.
-    assert_allclose([ci.lower[0], ci.upper[0]], [1.67, 2.07], atol=0.07)
+    # A linear program over the DKW band gives these, and the default band is tighter.
+    dkw = eb.confint(ci.target, data, method=eb.FLocalization(eb.DKW()))
+    assert_allclose([dkw.lower[0], dkw.upper[0]], [1.67, 2.07], atol=0.07)
+    assert np.all((dkw.lower < ci.lower) & (ci.upper < dkw.upper))
 
 
 def test_an_estimate_between_far_units_is_not_snapped_to_one(shared_table):
