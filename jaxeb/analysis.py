@@ -88,12 +88,7 @@ class Analysis(eqx.Module):
                 found = self._over(_ends, rows, [*rows.sweep()])
             if not is_open and rows is not placed:
                 found = _restored(found, placed)
-            if (
-                not is_open
-                and self.summary
-                and target._samples()
-                and isinstance(engine, WholeClassEngine)
-            ):
+            if not is_open and self.summary and isinstance(engine, WholeClassEngine):
                 fits = engine, self.priors, self.summary, self.level
                 given = target if target.point is None else target.made_harmless(valid)
                 found = margins.with_margins(found, given, placed, *fits, self._over)

@@ -94,7 +94,8 @@ def zeros_apart(plain: Fitted) -> DependentPrior | None:
         return None
     (centres, widths, weights), share = found.law, found.dependence.null_share
     priors = NormalScaleMixtures(0.0) | NormalLocationMixtures(centres, widths)
-    return DependentPrior(priors, np.append(share, (1 - share) * weights), found.dependence)
+    prior = priors.with_weights(np.append(share, (1 - share) * weights))
+    return DependentPrior.among(prior, found.dependence, found.rows)
 
 
 def noise_varies(chunks: list[Sample]) -> bool:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxeb.core.arrays import Condition, known_in_place, stays_on_device
 from jaxeb.dependence.fit import fitted, zeros_apart
 from jaxeb.dependence.model import Dependence
-from jaxeb.dependence.prior import DependentPrior
+from jaxeb.dependence.prior import DependentPrior, representatives
 from jaxeb.kernels.staging.sizes import block_size
 from jaxeb.kernels.staging.tracing import Numbers, concrete, is_traced, namespace
 from jaxeb.priors import Prior, PriorClass
@@ -21,7 +21,6 @@ from jaxeb.samples import Sample
 from jaxeb.samples.placement import Placement, standardised
 from jaxeb.samples.rows import take_rows
 
-_UNITS = 256
 _BLOCK, _COLUMNS = 1 << 16, 32
 
 
@@ -47,7 +46,7 @@ class Population(eqx.Module):
         if (found := fitted(chunks, extended=False)) is None:
             return None
         shifts, scales = _affine(found.dependence, found.rows)
-        rows, shares = _representatives(shifts, scales, found.rows.counts)
+        rows, shares = representatives(shifts, scales, found.rows.counts)
         return cls(found.dependence, shifts[rows], scales[rows], shares, zeros_apart(found))
 
     @property
@@ -94,26 +93,6 @@ def _in_blocks(function: Any, sample: Sample) -> Any:
         return function(sample)
     parts = [function(take_rows(sample, slice(i, i + step))) for i in range(0, size, step)]
     return [namespace(x).concatenate(x).reshape(sample.shape) for x in zip(*parts, strict=True)]
-
-
-def _representatives(
-    shifts: np.ndarray, scales: np.ndarray, counts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A systematic sample of rows that favours the extreme ones, and the share of each."""
-
-    def ranks(values: np.ndarray) -> np.ndarray:
-        _, place = np.unique(values, return_inverse=True)
-        sizes = np.bincount(place, counts) / counts.sum()
-        return (np.cumsum(sizes) - sizes / 2)[place]
-
-    by_shift, by_scale = ranks(shifts), ranks(scales)
-    rarity = (0.5 - np.maximum(abs(by_shift - 0.5), abs(by_scale - 0.5))) ** -0.5
-    # Where both vary, the order snakes through the scales within bands of the shift.
-    band = np.floor(by_shift * np.sqrt(_UNITS))
-    order = np.lexsort((by_shift, by_scale * (-1) ** band, band))
-    totals = np.cumsum((counts * rarity)[order])
-    rows = order[np.searchsorted(totals, (np.arange(_UNITS) + 0.5) / _UNITS * totals[-1])]
-    return rows, 1 / rarity[rows] / np.sum(1 / rarity[rows])
 
 
 class Wrapped(PriorClass):

@@ -7,12 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from jaxeb.dependence.links import carried, link_of, pooled_link
 from jaxeb.dependence.model import Dependence, Moves
 from jaxeb.families.variances import VariancePrior
 from jaxeb.kernels.staging.blocks import map_rows
+from jaxeb.kernels.staging.tracing import Numbers
 from jaxeb.priors import (
     BetaMixtures,
     GammaMixtures,
@@ -28,7 +29,7 @@ from jaxeb.priors.normal import Normal
 from jaxeb.samples.rows import Rows
 
 _CLASSES = {"identity": NormalLocationMixtures, "log": GammaMixtures, "logit": BetaMixtures}
-_BLOCK = 256
+_BLOCK, _UNITS = 256, 256
 
 
 class DependentPrior(Prior):
@@ -40,6 +41,8 @@ class DependentPrior(Prior):
 
     dependence: Dependence
     variances: VariancePrior | None
+    units: Float[Numbers, "7 units"] | None
+    """The shares and the `Moves` of some units, over which a feature of the prior is averaged."""
 
     def __init__(
         self,
@@ -47,13 +50,24 @@ class DependentPrior(Prior):
         weights: Any,
         dependence: Dependence,
         variances: VariancePrior | None = None,
+        units: Numbers | None = None,
     ):
         super().__init__(priors, weights)
-        self.dependence, self.variances = dependence, variances
+        self.dependence, self.variances, self.units = dependence, variances, units
+        if units is not None and np.shape(units)[:-1] != (1 + len(Moves._fields),):
+            raise ValueError("its units do not fit its dependence")
         kind = _CLASSES[dependence.link]
         has_spike = isinstance(priors, UnionPriors) and type(priors.a) is NormalScaleMixtures
         if type(_slabs(priors)) is not kind or has_spike != (kind is NormalLocationMixtures):
             raise ValueError(f"{priors.describe()} cannot move on the {dependence.link} scale.")
+
+    @classmethod
+    def among(cls, prior: Prior, dependence: Dependence, rows: Rows) -> "DependentPrior":
+        """For the units that these weighted rows stand for."""
+        moves = dependence.moves(rows)
+        some, shares = representatives(moves.shift, moves.scale * moves.null_odds, rows.counts)
+        units = np.vstack([shares, np.stack(moves)[:, some]]) if dependence.effects() else None
+        return cls(prior.priors, prior.weights, dependence, units=units)
 
     def thinned(self) -> "DependentPrior":
         return self
@@ -73,6 +87,26 @@ class DependentPrior(Prior):
             return function(row, self.of_unit(moves))
 
         return map_rows(lambda block: jax.vmap(of_row)(*block), (rows, moves), _BLOCK)
+
+
+def representatives(
+    shifts: Numbers, scales: Numbers, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A systematic sample of rows that favours the extreme ones, and the share of each."""
+
+    def ranks(values: Numbers) -> np.ndarray:
+        _, place = np.unique(values, return_inverse=True)
+        sizes = np.bincount(place, counts) / counts.sum()
+        return (np.cumsum(sizes) - sizes / 2)[place]
+
+    by_shift, by_scale = ranks(shifts), ranks(scales)
+    rarity = (0.5 - np.maximum(abs(by_shift - 0.5), abs(by_scale - 0.5))) ** -0.5
+    # Where both vary, the order snakes through the scales within bands of the shift.
+    band = np.floor(by_shift * np.sqrt(_UNITS))
+    order = np.lexsort((by_shift, by_scale * (-1) ** band, band))
+    totals = np.cumsum((counts * rarity)[order])
+    rows = order[np.searchsorted(totals, (np.arange(_UNITS) + 0.5) / _UNITS * totals[-1])]
+    return rows, 1 / rarity[rows] / np.sum(1 / rarity[rows])
 
 
 def moved(laws: Any, moves: Moves) -> Any:

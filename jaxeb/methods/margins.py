@@ -54,10 +54,10 @@ def with_margins(
     `rows` is the target, placed. `over` applies a function of the engine to flat rows.
     """
     nearby, ends = summary.nearby_variances, engine.settings.ends
-    if (at := target.point) is None:
+    of_variances = of_dependence = None
+    if (at := target.point) is None and target._samples():
         of_variances, of_dependence = _of_sets(target, engine, priors, summary)
-    else:
-        of_variances = of_dependence = None
+    elif at is not None:
         if nearby is not None and is_estimated(at):
             of_variances = over(by_variances, target, [*target.sweep()], (nearby, priors))
         if isinstance(priors, DependentPriors):
@@ -73,8 +73,8 @@ def with_margins(
             margins += [in_quadrature(found, each * of_dependence)]
         else:
             margins += [each * of_dependence]
-        if (rival := priors.population.with_zeros) is not None:
-            margins += [toward(moderated(target, summary.variances), rival, found)]
+    if isinstance(priors, DependentPriors) and (rival := priors.population.with_zeros) is not None:
+        margins += [toward(moderated(target, summary.variances), rival, found)]
     return widened(found, margins, reach(target, engine.anchors)) if margins else found
 
 

@@ -55,7 +55,7 @@ def default_prior(data: Sample, independent: bool = False) -> Prior:
     else:
         rows, second = condensed(_plain_rows(rows), _MOST_ROWS)
     prior = _mixture(data, rows, first * second, moving)
-    return DependentPrior(prior.priors, prior.weights, dependence)
+    return DependentPrior.among(prior, dependence, found.rows)
 
 
 def _plain_rows(data: Sample) -> Sample:

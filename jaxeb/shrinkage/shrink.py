@@ -158,5 +158,5 @@ def _check_one_prior(data: Sample, priors: Any) -> None:
 
 def _with_variances(prior: Prior, variances: VariancePrior | None) -> Prior:
     if isinstance(prior, DependentPrior):
-        return DependentPrior(prior.priors, prior.weights, prior.dependence, variances)
+        return DependentPrior(prior.priors, prior.weights, prior.dependence, variances, prior.units)
     return with_variances(prior, variances)

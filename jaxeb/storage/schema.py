@@ -40,7 +40,7 @@ ADDED: dict[int, dict[str, tuple[str, ...]]] = {
         "Summary": ("variances", "nearby_variances", "observed", "clusters", "shifts"),
         "SelectedSample": ("standardized",),
     },
-    3: {"Summary": ("sums",), "Population": ("with_zeros",)},
+    3: {"Summary": ("sums",), "Population": ("with_zeros",), "DependentPrior": ("units",)},
 }
 
 

@@ -36,10 +36,12 @@ def value_of(target: Evaluated, prior: Prior) -> Array:
     target = moderated(target, variances_for(next(iter(target._samples()), None), prior))
     if isinstance(prior, DependentPrior) and hasattr(target, "at"):
         return _value_by_unit(target, prior)
+    if isinstance(prior, DependentPrior) and prior.units is not None:
+        return _value_over_units(target, prior)
     if isinstance(prior, DependentPrior) and not is_traced(prior) and prior.dependence.effects():
         warn(
-            "This prior differs by unit, and a target with no `at` takes that of a central one. "
-            "For all units, take a posterior target at Among(data)."
+            "This prior was saved without its units, so a target with no `at` takes the prior of a "
+            "central one. For all units, take a posterior target at Among(data)."
         )
     if target.work * prior.priors.size > _WORTH_THINNING and not is_traced(prior):
         prior = prior.thinned()
@@ -136,3 +138,11 @@ def _value_by_unit(target: Evaluated, prior: DependentPrior) -> Array:
 @functools.partial(quick_jit, heavy=lambda target, prior, _: _is_large(target, prior.priors))
 def _value_of_each(target: Evaluated, prior: DependentPrior, moves: Moves) -> Array:
     return prior.map(_value_under, target, moves)
+
+
+@quick_jit
+def _value_over_units(target: Evaluated, prior: DependentPrior) -> Array:
+    """The mean of a feature of the prior, which is linear."""
+    shares, *moves = jnp.asarray(prior.units)
+    values = jax.lax.map(lambda own: _value_under(target, prior.of_unit(own)), Moves(*moves))
+    return jnp.tensordot(shares, values, 1)

@@ -185,6 +185,7 @@ def test_zeros_beside_shifted_effects_are_allowed_for(tmp_path):
     ci = found.confint(target)
     shifted = eqx.tree_at(lambda own: own.priors.population.with_zeros, found, None)
     assert covers(ci, 1 - below) and not covers(shifted.confint(target), 1 - below)
+    assert covers(found.confint(eb.PriorProbability(lower=0.0)), (mu >= 0).mean())
     eb.save(tmp_path / "zeros.jaxeb", found)
     assert_allclose(eb.load(tmp_path / "zeros.jaxeb").confint(target).upper, ci.upper)
     assert analysis().priors.population.with_zeros is None

@@ -46,9 +46,13 @@ def test_each_part_of_the_dependence_is_named(screen):
     assert "location on x; scale on se; share of zeros on group" in screen[1].describe()
 
 
-def test_a_feature_of_a_prior_that_differs_by_unit_says_whose_it_is(screen):
-    with pytest.warns(UserWarning, match="central one"):
-        eb.PriorProbability(lower=0)(screen[1].prior)
+def test_a_feature_of_a_prior_that_differs_by_unit_is_their_average():
+    rng = np.random.default_rng(0)
+    group = rng.random(4000) < 0.5
+    mu = rng.normal(np.where(group, 2, -1), np.where(group, 0.5, 1.5))
+    data = eb.NormalSample(rng.normal(mu), covariates={"group": np.where(group, "a", "b")})
+    shares = eb.PriorProbability(lower=np.array([-2.0, 0.0]))(eb.shrink(data).prior)
+    np.testing.assert_allclose(shares, [(mu >= -2).mean(), (mu >= 0).mean()], atol=0.03)
 
 
 def test_targets_on_the_prior_agree_with_the_columns(screen):

@@ -310,5 +310,6 @@ def test_a_kept_class_has_the_rival_prior_whose_zeros_stay_put():
     at = eb.NormalSample([[0.0, 0.0], [-3.0, 4.0]], covariates={"kind": [["a", "b"]]})
     assert_allclose(eb.PosteriorMean(at)(rival), at.z, atol=0.5)
     assert np.all(eb.LocalFalseDiscoveryRate(at)(rival)[0] > 0.25)
+    assert_allclose(eb.PriorProbability(upper=-1.0)(rival), 0.25, atol=0.06)
     older = archive.read(KEPT.parent / "version_2" / "covariates.jaxeb").value
     assert older.priors.population.with_zeros is None
