@@ -68,7 +68,7 @@ def ratio_terms(target: Target, analysis: eb.Analysis) -> tuple[np.ndarray, np.n
 
 def cell_design(analysis: eb.Analysis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For equal noise: AMARI's design √(n / f̄) F, the scales √(n / f̄), and the cells' counts."""
-    cells = analysis.summary.cells(analysis.priors).pooled()
+    cells = analysis.summary.cells(analysis.priors).smooth_or_at(None, pooled=True)
     probabilities, counts = np.asarray(cells.probabilities[0]), np.asarray(cells.counts[0])
     live = probabilities.any(axis=1)
     probabilities, counts, n = probabilities[live], counts[live], counts.sum()

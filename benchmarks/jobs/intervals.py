@@ -86,10 +86,9 @@ def other_tables(table: Table) -> None:
     for name, value, se in (
         ("gwas_bmi", "beta", "se"),
         ("ab_tests", "lift", "se"),
-        ("deseq2_airway", "log2FoldChange", "lfcSE"),
     ):
         rows = pd.read_csv(inputs.shared_file(f"{name}.csv"))
-        z = (rows[value] / rows[se]).dropna().to_numpy()
+        z = (rows[value] / rows[se]).to_numpy()
         reach = np.quantile(np.abs(z), 0.995)
         priors = eb.NormalLocationMixtures(np.linspace(-reach, reach, 121), scale=0.25)
         table.first, target = None, inputs.mean_at(_Z)

@@ -26,8 +26,9 @@ def modulus(table: Table, with_peers: bool = False) -> None:
     """The modulus at 1,000 z × 14 δ, against Clarabel."""
     data, z = eb.NormalSample(inputs.prostate()), np.linspace(-3, 3, 1000)
     target = eb.MarginalDensity(eb.NormalSample(z[:, None]))
+    method = eb.AMARI(eb.DensityBand())
     for solver in (eb.Newton(), eb.Projected()):
-        analysis = eb.prepare(data, inputs.location_class(), tol=_TOL, solver=solver)
+        analysis = eb.prepare(data, inputs.location_class(), method, tol=_TOL, solver=solver)
         ours = timed(functools.partial(analysis.modulus, target, DELTAS))
         run = f"`{type(solver).__name__}()`, marginal density, 14,000 problems"
         table.add(run, ours, certified(ours.result))

@@ -1,6 +1,7 @@
 """What a caller's own transforms cost."""
 
 import functools
+import warnings
 
 import jax
 import numpy as np
@@ -56,6 +57,7 @@ def gradient(table: Table) -> None:
     table.add("AMARI, prostate, 201 z, under `jit`", forward)
     slopes = jax.jit(jax.grad(lambda z, analysis: ends(analysis, z).sum()))
     backward = timed(lambda: slopes(z, analysis))
+    warnings.filterwarnings("ignore", ".* are LOOSE")
     exact = _analysis(tol=1e-8)
     fine, coarse = (
         (_intervals(exact, z + step).upper - _intervals(exact, z - step).upper) / (2 * step)

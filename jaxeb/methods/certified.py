@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -128,6 +129,8 @@ def ratios_of(
         ratios = bounding_ratios(targets, priors, region, log_selection, anchors)
     else:
         values, log_weights = targets.ratio(priors)
+        # A linear target's are constant, and XLA would take seconds to fold them.
+        log_weights = jax.lax.optimization_barrier(log_weights)
         weights = scaled_weights(region, log_weights - floored(log_selection))
         ratios = Ratios(values.astype(float), weights)
     return ratios._replace(keys=jnp.stack(targets.sweep(), axis=-1))

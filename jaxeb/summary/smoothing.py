@@ -44,7 +44,8 @@ def smoothed(
     windows = np.arange(cuts.size + 1)[:, None] + np.arange(_NODES)
     nodes = jnp.pad(cuts, _SIDE + 1, constant_values=np.inf)[windows]
     gaps = jnp.diff(nodes)
-    usable = wanted & (gaps.max(1) < _MOST_UNEVEN * gaps.min(1))
+    # XLA's max and min can skip the NaN of a gap between infinite cuts.
+    usable = wanted & jnp.isfinite(nodes).all(1) & (gaps.max(1) < _MOST_UNEVEN * gaps.min(1))
     nodes = jnp.where(usable[:, None], nodes, _REGULAR)
     last, left, right, following = nodes.T[_SIDE - 1 : _SIDE + 3]
     width = right - left

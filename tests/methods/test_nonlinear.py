@@ -171,7 +171,7 @@ def test_the_ends_have_derivatives_in_a_batch(target):
         ci = localized("location").confint(target(eb.NormalSample(z)))
         return jax.numpy.stack([ci.lower, ci.upper], -1)
 
-    z, step = CASES["location"].z, 0.02
+    z, step = CASES["location"].z, 0.005
     differences = (ends(z + step) - ends(z - step)) / (2 * step)
     found = jax.jit(jax.vmap(jax.jacrev(ends)))(z)
     np.testing.assert_allclose(found, differences, rtol=0.02, atol=2e-3)

@@ -115,3 +115,12 @@ def test_cuts_follow_exact_values_and_the_ends_of_censored_ranges():
     is_cut = np.isfinite(points)
     assert points[is_cut].max() == 2
     assert_allclose(slopes[is_cut], points[is_cut], atol=1e-12)
+
+
+def test_smooth_cells_under_vmap_are_those_of_each_data_set():
+    def counts(z):
+        cells = eb.summarize(eb.NormalSample(z)).cells(eb.DiscretePriors(np.linspace(-3, 3, 9)))
+        return cells.smooth_or_at(None).counts
+
+    data = np.random.default_rng(0).normal(0, 1.5, (2, 2000))
+    np.testing.assert_allclose(jax.jit(jax.vmap(counts))(data)[1], counts(data[1]), atol=1e-8)
